@@ -1,0 +1,214 @@
+//! A strided view of a buffer.
+
+mod copy;
+mod view;
+pub(crate) mod walk;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use crate::memory::{Buffer, try_with_capacity};
+use crate::pointwise::{self, formulas};
+use crate::shape::{self, Dims};
+use crate::threads::{self, GRAIN};
+use crate::{DType, Device, Element, Result, Scalar};
+
+/// A dense n-dimensional array. Clones and views share the buffer, which is written only while a
+/// single array holds it.
+#[derive(Clone)]
+pub struct Array {
+    buffer: Arc<Buffer>,
+    shape: Dims,
+    strides: Dims,
+    offset: usize,
+}
+
+/// Equal stamps mean equal contents, so a stamp can key a cache without keeping the buffer alive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp(u64, usize, Dims, Dims);
+
+impl Array {
+    fn allocate(shape: &[usize], dtype: DType, device: Device) -> Result<(Self, bool)> {
+        let (buffer, zeroed) = Buffer::new(dtype, shape::count(shape)?, device)?;
+        let (buffer, strides) = (Arc::new(buffer), shape::row_major_strides(shape));
+        Ok((Self { buffer, shape: Dims::from_slice(shape), strides, offset: 0 }, zeroed))
+    }
+
+    /// A contiguous array of stale numbers, for a kernel to overwrite.
+    pub fn empty(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
+        Ok(Self::allocate(shape, dtype, device)?.0)
+    }
+
+    /// A contiguous array of zeros.
+    pub fn zeros(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
+        let (mut array, zeroed) = Self::allocate(shape, dtype, device)?;
+        if !zeroed {
+            array.update(&formulas::SECOND, &[Scalar::Int(0).into()])?;
+        }
+        Ok(array)
+    }
+
+    /// A contiguous array with `value` everywhere.
+    pub fn full(shape: &[usize], value: Scalar, dtype: DType, device: Device) -> Result<Self> {
+        let operands = [value.stored_as(dtype)?.into()];
+        pointwise::fill(Self::empty(shape, dtype, device)?, &formulas::IDENTITY, &operands, dtype)
+    }
+
+    /// An array that shows `value` everywhere and stores it once.
+    pub fn constant(shape: &[usize], value: Scalar, dtype: DType, device: Device) -> Result<Self> {
+        Self::full(&[], value, dtype, device)?.expand(shape)
+    }
+
+    /// A CPU array whose element at each row-major position is `element(position)`.
+    pub fn from_fn<T: Element>(
+        shape: &[usize],
+        element: impl Fn(usize) -> T + Sync,
+    ) -> Result<Self> {
+        let mut array = Self::empty(shape, T::DTYPE, Device::Cpu)?;
+        threads::for_each_chunk(array.as_mut_slice::<T::Stored>(), GRAIN, |start, chunk| {
+            for (position, out) in (start..).zip(chunk) {
+                *out = element(position).to_stored();
+            }
+        });
+        Ok(array)
+    }
+
+    /// A CPU vector with a copy of `data`.
+    pub fn from_slice<T: Element>(data: &[T]) -> Result<Self> {
+        Self::from_fn(&[data.len()], |position| data[position])
+    }
+
+    /// The size of each dimension.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The step, in elements, along each dimension.
+    pub fn strides(&self) -> &[usize] {
+        &self.strides
+    }
+
+    /// The position of the first element in the buffer.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.buffer.dtype()
+    }
+
+    /// Where the elements live.
+    #[inline]
+    pub fn device(&self) -> Device {
+        self.buffer.device()
+    }
+
+    /// The bytes of the elements, counting a broadcast one once.
+    pub fn stored_bytes(&self) -> usize {
+        self.unexpanded().numel() * self.dtype().size_in_bytes()
+    }
+
+    /// Whether the elements lie in row-major order with no gaps.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = 1;
+        let fits = |(&size, &stride): (&usize, &usize)| {
+            let fits = size == 1 || stride == expected;
+            expected *= size;
+            fits
+        };
+        self.shape.iter().zip(&self.strides).rev().all(fits) || self.numel() == 0
+    }
+
+    /// Whether a kernel may write here: it is contiguous, and nothing else holds the buffer.
+    pub fn is_writable(&mut self) -> bool {
+        self.is_contiguous() && Arc::get_mut(&mut self.buffer).is_some()
+    }
+
+    /// Makes the array writable, by a copy if need be.
+    pub fn make_writable(&mut self) -> Result<()> {
+        if !self.is_writable() {
+            *self = self.copy()?;
+        }
+        Ok(())
+    }
+
+    /// Identifies the present contents, unless someone outside rushlight can change them.
+    pub fn stamp(&self) -> Option<Stamp> {
+        Some(Stamp(self.buffer.version(), self.offset, self.shape.clone(), self.strides.clone()))
+    }
+
+    /// The buffer of a CPU array from its first element on, to be read by its strides.
+    #[inline]
+    pub fn memory<T: Pod>(&self) -> &[T] {
+        &self.buffer.host()[self.offset..]
+    }
+
+    /// The elements of a contiguous CPU array.
+    #[inline]
+    pub fn as_slice<T: Pod>(&self) -> &[T] {
+        assert!(self.is_contiguous());
+        &self.memory()[..self.numel()]
+    }
+
+    /// The elements of a [writable](Self::is_writable) CPU array.
+    #[inline]
+    pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
+        assert!(self.is_contiguous());
+        let range = self.offset..self.offset + self.numel();
+        &mut Arc::get_mut(&mut self.buffer).expect("the array is writable").host_mut()[range]
+    }
+
+    /// The elements in row-major order, converted to `T`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let host = self.to_device(Device::Cpu)?;
+        let host = host.packed(T::DTYPE)?;
+        let mut elements = try_with_capacity(host.numel())?;
+        elements.extend(host.as_slice().iter().map(|&stored| T::from_stored(stored)));
+        Ok(elements)
+    }
+
+    /// The array on `device`.
+    pub fn to_device(&self, device: Device) -> Result<Self> {
+        if device == self.device() {
+            return Ok(self.clone());
+        }
+        Self::empty(&self.shape, self.dtype(), device)
+    }
+
+    /// The array with elements of `dtype`.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() {
+            return Ok(self.clone());
+        }
+        let source = self.unexpanded();
+        let out = Self::empty(&source.shape, dtype, self.device())?;
+        pointwise::fill(out, &formulas::IDENTITY, &[(&source).into()], self.dtype())?
+            .expand(&self.shape)
+    }
+
+    /// The array, contiguous and of `dtype`: the form that most kernels read.
+    pub fn packed(&self, dtype: DType) -> Result<Cow<'_, Self>> {
+        if dtype == self.dtype() && self.is_contiguous() {
+            return Ok(Cow::Borrowed(self));
+        }
+        self.to_dtype(dtype)?.contiguous().map(Cow::Owned)
+    }
+}

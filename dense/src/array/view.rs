@@ -1,0 +1,112 @@
+//! Views: other shapes and strides over the same buffer.
+
+use smallvec::smallvec;
+
+use super::Array;
+use crate::shape::{self, Dims};
+use crate::{Result, ensure};
+
+impl Array {
+    fn view(&self, shape: Dims, strides: Dims, offset: usize) -> Self {
+        // An empty view may start past the end of its buffer.
+        let offset = if shape.contains(&0) { 0 } else { offset };
+        Self { buffer: self.buffer.clone(), shape, strides, offset }
+    }
+
+    /// The same elements in another shape, if the strides allow that without a copy.
+    pub fn try_view(&self, shape: &[usize]) -> Result<Option<Self>> {
+        ensure!(
+            shape::count(shape)? == self.numel(),
+            Shape,
+            "can't view shape {:?} as {shape:?}: the element counts differ",
+            self.shape()
+        );
+        let mut strides = shape::row_major_strides(shape);
+        if !self.is_contiguous() {
+            // Each run of the source that has one stride must be filled by whole dimensions.
+            let mut runs = super::walk::runs(&self.shape, &self.strides).into_iter().rev();
+            let (mut left, mut step) = (1, 1);
+            for (&size, stride) in shape.iter().zip(&mut strides).rev() {
+                if left == 1 && size != 1 {
+                    (left, step) = runs.next().unwrap_or_default();
+                }
+                if left % size != 0 {
+                    return Ok(None);
+                }
+                (*stride, left, step) = (step, left / size, step * size);
+            }
+        }
+        Ok(Some(self.view(Dims::from_slice(shape), strides, self.offset)))
+    }
+
+    /// The same elements in another shape; a copy only if the strides demand one.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        match self.try_view(shape)? {
+            Some(view) => Ok(view),
+            None => self.copy()?.reshape(shape),
+        }
+    }
+
+    /// Dimension `i` of the result is dimension `order[i]` of this array.
+    pub fn permute(&self, order: &[usize]) -> Self {
+        self.view(shape::pick(&self.shape, order), shape::pick(&self.strides, order), self.offset)
+    }
+
+    /// The array with two dimensions swapped.
+    pub fn transpose(&self, a: usize, b: usize) -> Self {
+        let mut view = self.clone();
+        view.shape.swap(a, b);
+        view.strides.swap(a, b);
+        view
+    }
+
+    /// `len` positions along `dim`, from `start` on.
+    pub fn narrow(&self, dim: usize, start: usize, len: usize) -> Self {
+        assert!(start + len <= self.shape[dim]);
+        let offset = self.offset + start * self.strides[dim];
+        self.view(shape::resized(&self.shape, dim, len), self.strides.clone(), offset)
+    }
+
+    /// The array repeated along new leading dimensions and along those of size 1.
+    pub fn expand(&self, shape: &[usize]) -> Result<Self> {
+        shape::check_expands(&self.shape, shape)?;
+        shape::count(shape)?;
+        Ok(self.view(Dims::from_slice(shape), self.strides_in(shape), self.offset))
+    }
+
+    /// The strides with which this array is read when broadcast to `shape`.
+    pub(crate) fn strides_in(&self, shape: &[usize]) -> Dims {
+        let mut strides: Dims = smallvec![0; shape.len()];
+        let new_dims = shape.len() - self.rank();
+        for (dim, &size) in self.shape.iter().enumerate() {
+            if size == shape[new_dims + dim] {
+                strides[new_dims + dim] = self.strides[dim];
+            }
+        }
+        strides
+    }
+
+    /// All of the buffer, as a vector.
+    pub fn whole_buffer(&self) -> Self {
+        self.view(smallvec![self.buffer.len()], smallvec![1], 0)
+    }
+
+    /// A copy of the first and last `len` positions of each dimension that has more than those.
+    pub fn edges(&self, len: usize) -> Result<Self> {
+        let (mut halves, mut strides, mut shape) = (Dims::new(), Dims::new(), Dims::new());
+        for (&size, &stride) in self.shape.iter().zip(&self.strides) {
+            let is_cut = size > len.saturating_mul(2);
+            halves.extend(if is_cut { [2, len] } else { [1, size] });
+            strides.extend([if is_cut { (size - len) * stride } else { 0 }, stride]);
+            shape.push(if is_cut { 2 * len } else { size });
+        }
+        self.view(halves, strides, self.offset).copy()?.reshape(&shape)
+    }
+
+    /// The array with each dimension that only repeats cut back to size 1.
+    pub fn unexpanded(&self) -> Self {
+        let sizes = self.shape.iter().zip(&self.strides);
+        let shape = sizes.map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
+        self.view(shape.collect(), self.strides.clone(), self.offset)
+    }
+}

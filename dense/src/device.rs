@@ -1,0 +1,53 @@
+//! Where data lives.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result, bail, ensure};
+
+/// Where a tensor's data lives. Parses from `cpu`, `cuda` and `cuda:N`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Device {
+    /// Main memory.
+    #[default]
+    Cpu,
+    /// The NVIDIA GPU with this ordinal. Needs the feature `cuda`.
+    Cuda(usize),
+}
+
+impl Device {
+    /// Fails unless `other` is this device.
+    #[doc(hidden)]
+    pub fn expect_same(self, other: Self) -> Result<()> {
+        ensure!(
+            self == other,
+            Device,
+            "operands are on different devices, {self} and {other}; move one with `to_device`"
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase();
+        match (name.as_str(), name.strip_prefix("cuda:").map(str::parse)) {
+            ("cpu", _) => Ok(Self::Cpu),
+            ("cuda", _) => Ok(Self::Cuda(0)),
+            (_, Some(Ok(ordinal))) => Ok(Self::Cuda(ordinal)),
+            _ => bail!(Device, "{text:?} is not a device; write cpu, cuda or cuda:N"),
+        }
+    }
+}

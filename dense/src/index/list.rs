@@ -1,0 +1,214 @@
+//! An immutable list of positions.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::threads;
+use crate::{Array, DType, Device, Result, ensure};
+
+/// The most entries of a sparse tensor or an index, so that kernels can count them in 32 bits.
+pub const MAX_ENTRIES: usize = i32::MAX as usize;
+
+/// Positions in 32 bits where they fit, else in 64. Cheap to clone.
+///
+/// Kernels trust these without a check, so no one outside rushlight ever holds their buffer.
+#[derive(Clone)]
+pub struct Indices(Arc<Array>);
+
+/// The elements of an integer array, for loops that take both widths.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ints<'a> {
+    /// 32 bits each.
+    Narrow(&'a [i32]),
+    /// 64 bits each.
+    Wide(&'a [i64]),
+}
+
+impl<'a> Ints<'a> {
+    /// The elements of a contiguous `I32` or `I64` array on the CPU.
+    #[inline]
+    pub fn of(array: &'a Array) -> Self {
+        match array.dtype() {
+            DType::I32 => Self::Narrow(array.as_slice()),
+            _ => Self::Wide(array.as_slice()),
+        }
+    }
+
+    /// The element at `position`, with its sign.
+    #[inline(always)]
+    pub fn signed(self, position: usize) -> i64 {
+        match self {
+            Self::Narrow(list) => list[position].into(),
+            Self::Wide(list) => list[position],
+        }
+    }
+
+    /// The element at `position`. A negative one comes out above every valid size.
+    #[inline(always)]
+    pub fn at(self, position: usize) -> usize {
+        self.signed(position) as usize
+    }
+
+    /// The elements at `position` and after it, as a range.
+    #[inline(always)]
+    pub fn span(self, position: usize) -> Range<usize> {
+        self.at(position)..self.at(position + 1)
+    }
+}
+
+impl Indices {
+    /// Stands for "no position".
+    pub const NONE: usize = usize::MAX;
+
+    /// Fails if a list of `len` entries would be beyond [`MAX_ENTRIES`].
+    pub fn check_len(len: usize) -> Result<()> {
+        ensure!(
+            len <= MAX_ENTRIES,
+            OutOfMemory,
+            "{len} entries are more than the limit of {MAX_ENTRIES}"
+        );
+        Ok(())
+    }
+
+    /// The list of `element(0)` to `element(len - 1)`, each below `bound` or [`NONE`](Self::NONE).
+    pub fn from_fn(
+        len: usize,
+        bound: usize,
+        element: impl Fn(usize) -> usize + Sync,
+    ) -> Result<Self> {
+        Self::check_len(len)?;
+        Ok(Self::from_array(if bound <= MAX_ENTRIES + 1 {
+            Array::from_fn(&[len], |position| element(position) as i32)?
+        } else {
+            Array::from_fn(&[len], |position| element(position) as i64)?
+        }))
+    }
+
+    /// A copy of `list`, whose elements are below `bound` or [`NONE`](Self::NONE).
+    pub fn from_slice(list: &[usize], bound: usize) -> Result<Self> {
+        Self::from_fn(list.len(), bound, |position| list[position])
+    }
+
+    /// A list of 32-bit positions, all of which `write` sets.
+    pub fn build(len: usize, write: impl FnOnce(&mut [i32])) -> Result<Self> {
+        Self::check_len(len)?;
+        let mut array = Array::empty(&[len], DType::I32, Device::Cpu)?;
+        write(array.as_mut_slice());
+        Ok(Self::from_array(array))
+    }
+
+    fn from_array(array: Array) -> Self {
+        Self(Arc::new(array))
+    }
+
+    /// The positions below `len` for which `keep` holds, in order.
+    pub fn filter(len: usize, keep: impl Fn(usize) -> bool + Sync) -> Result<Self> {
+        Self::check_len(len)?;
+        let parts = threads::map_ranges(len, threads::GRAIN, |range| {
+            range.filter(|&position| keep(position)).map(|kept| kept as i32).collect::<Vec<_>>()
+        });
+        Self::build(parts.iter().map(Vec::len).sum(), |mut out| {
+            for part in &parts {
+                out[..part.len()].copy_from_slice(part);
+                out = &mut out[part.len()..];
+            }
+        })
+    }
+
+    /// The number of positions.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.shape()[0]
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The positions, for a loop.
+    #[inline]
+    pub fn ints(&self) -> Ints<'_> {
+        Ints::of(&self.0)
+    }
+
+    /// The positions of a list whose bound fits in 32 bits.
+    #[inline]
+    pub fn narrow(&self) -> &[i32] {
+        self.0.as_slice()
+    }
+
+    /// The positions, one by one.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator + '_ {
+        let ints = self.ints();
+        (0..self.len()).map(move |position| ints.at(position))
+    }
+
+    /// A part of the list, without a copy.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self::from_array(self.0.narrow(0, range.start, range.len()))
+    }
+
+    /// The elements at the positions in `order`.
+    pub fn pick(&self, order: &Self) -> Result<Self> {
+        order.gather_rows(&self.0).map(Self::from_array)
+    }
+
+    /// The list that gives this one when picked by the permutation `order`.
+    pub fn unpick(&self, order: &Self) -> Result<Self> {
+        order.scatter_rows(&self.0).map(Self::from_array)
+    }
+
+    /// Row `i` of the result is row `self[i]` of `x`.
+    pub fn gather_rows(&self, x: &Array) -> Result<Array> {
+        super::rows::gather(x, 0, self)
+    }
+
+    /// Row `self[i]` of the result is row `i` of `x`. The list must be a permutation.
+    pub fn scatter_rows(&self, x: &Array) -> Result<Array> {
+        let mut out = Array::empty(x.shape(), x.dtype(), x.device())?;
+        super::rows::scatter(x, self, &mut out)?;
+        Ok(out)
+    }
+
+    /// The list in 32 bits, which its elements fit in.
+    pub fn narrowed(self) -> Result<Self> {
+        match self.ints() {
+            Ints::Narrow(_) => Ok(self),
+            Ints::Wide(_) => self.0.to_dtype(DType::I32).map(Self::from_array),
+        }
+    }
+
+    /// The lists, one after another. Their elements are below `bound`.
+    pub fn cat(lists: &[Self], bound: usize) -> Result<Self> {
+        Self::check_len(lists.iter().map(Self::len).sum())?;
+        let dtype = if bound <= MAX_ENTRIES + 1 { DType::I32 } else { DType::I64 };
+        let parts = lists.iter().map(|list| list.0.to_dtype(dtype)).collect::<Result<Vec<_>>>()?;
+        Array::cat(&parts, 0).map(Self::from_array)
+    }
+
+    /// The elements in `order`, or as they are without one.
+    pub fn reordered(&self, order: Option<&Self>) -> Result<Self> {
+        order.map_or_else(|| Ok(self.clone()), |order| self.pick(order))
+    }
+
+    /// The list as an array for a kernel on `device` to read. It must not reach a user.
+    pub fn on(&self, device: Device) -> Result<Array> {
+        self.0.to_device(device)
+    }
+
+    /// A copy that a user may have.
+    pub fn export(&self, dtype: DType, device: Device) -> Result<Array> {
+        let list = self.on(device)?;
+        if dtype == list.dtype() { list.copy() } else { list.to_dtype(dtype) }
+    }
+}
+
+impl PartialEq for Indices {
+    fn eq(&self, other: &Self) -> bool {
+        match (self.ints(), other.ints()) {
+            (Ints::Narrow(a), Ints::Narrow(b)) => std::ptr::eq(a, b) || a == b,
+            _ => Arc::ptr_eq(&self.0, &other.0) || self.iter().eq(other.iter()),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Moving values by a list of positions, and the adjoint of that move.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{Indices, Ints, rows, sort_order};
+use crate::threads;
+use crate::{Array, DType, Fold, Offsets, Result, Segments, bail, ensure, shape};
+
+/// Gives each of `len` targets one of `bound` sources. Cheap to clone.
+///
+/// [`gather`](Self::gather) copies from sources to targets and [`sum`](Self::sum) adds targets up
+/// into their sources, so each is the other's backward.
+#[derive(Clone)]
+pub struct IndexMap(Arc<Map>);
+
+struct Map {
+    sources: Indices,
+    bound: usize,
+    kind: Kind,
+    groups: OnceLock<Groups>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Every target has a source.
+    Total,
+    /// Some targets may have none.
+    Partial,
+    /// Partial, and no source is listed twice.
+    Injective,
+}
+
+/// The targets of each source, in their order.
+#[derive(Clone)]
+pub struct Groups {
+    /// Where each source's targets lie in `members`.
+    pub offsets: Offsets,
+    /// The targets, sorted by source. `None` if they are in that order already.
+    pub members: Option<Indices>,
+}
+
+impl IndexMap {
+    fn of_kind(kind: Kind, sources: Indices, bound: usize) -> Self {
+        Self(Arc::new(Map { sources, bound, kind, groups: OnceLock::new() }))
+    }
+
+    /// A map from a list whose elements are below `bound`.
+    pub fn new(sources: Indices, bound: usize) -> Self {
+        Self::of_kind(Kind::Total, sources, bound)
+    }
+
+    /// A map in which a target may have [no source](Indices::NONE).
+    pub fn partial(sources: Indices, bound: usize) -> Self {
+        Self::of_kind(Kind::Partial, sources, bound)
+    }
+
+    /// A partial map that lists no source twice.
+    pub fn injective(sources: Indices, bound: usize) -> Self {
+        Self::of_kind(Kind::Injective, sources, bound)
+    }
+
+    /// A map whose groups are known.
+    pub fn grouped(sources: Indices, groups: Groups) -> Self {
+        let bound = groups.offsets.count();
+        Self(Arc::new(Map { sources, bound, kind: Kind::Total, groups: groups.into() }))
+    }
+
+    /// A map from a user's integers, in row-major order. Fails on one outside `0..bound`.
+    pub fn from_index(index: &Array, bound: usize) -> Result<Self> {
+        let index = check_index(index, bound)?;
+        let ints = Ints::of(&index);
+        Ok(Self::new(Indices::from_fn(index.numel(), bound, |target| ints.at(target))?, bound))
+    }
+
+    /// The map of `gather`: each element of `index` names the element of a contiguous array of
+    /// `shape` that has its coordinates, but its value at `dim`.
+    pub fn from_index_along(index: &Array, shape: &[usize], dim: usize) -> Result<Self> {
+        let index = check_index(index, shape[dim])?;
+        let (ints, bound) = (Ints::of(&index), shape::count(shape)?);
+        let mut strides = shape::row_major_strides(shape);
+        let step = std::mem::take(&mut strides[dim]);
+        let runs = crate::array::walk::runs(index.shape(), &strides);
+        let source = |target: usize| {
+            let (mut rest, mut source) = (target, ints.at(target) * step);
+            for &(size, stride) in runs[1..].iter().rev() {
+                (rest, source) = (rest / size, source + rest % size * stride);
+            }
+            source + rest * runs[0].1
+        };
+        Ok(Self::new(Indices::from_fn(index.numel(), bound, source)?, bound))
+    }
+
+    /// The source of each target.
+    pub fn sources(&self) -> &Indices {
+        &self.0.sources
+    }
+
+    /// The number of targets.
+    pub fn targets(&self) -> usize {
+        self.0.sources.len()
+    }
+
+    /// The number of sources.
+    pub fn bound(&self) -> usize {
+        self.0.bound
+    }
+
+    /// The targets of each source.
+    pub fn groups(&self) -> Result<&Groups> {
+        if let Some(groups) = self.0.groups.get() {
+            return Ok(groups);
+        }
+        let all = self.sources().ints();
+        let kept = (self.0.kind != Kind::Total)
+            .then(|| Indices::filter(self.targets(), |target| all.at(target) != Indices::NONE))
+            .transpose()?;
+        let sources = self.sources().reordered(kept.as_ref())?;
+        let offsets = Offsets::counting(&sources, self.bound())?;
+        let order = sort_order(&[(&sources, self.bound())], sources.len())?;
+        let members = match kept {
+            Some(kept) => Some(kept.reordered(order.as_ref())?),
+            None => order,
+        };
+        Ok(self.0.groups.get_or_init(|| Groups { offsets, members }))
+    }
+
+    /// Each target's slice of `x` along `dim`; zero where it has no source.
+    pub fn gather(&self, x: &Array, dim: usize) -> Result<Array> {
+        assert_eq!(x.shape()[dim], self.bound());
+        let compact = x.unexpanded();
+        if compact.shape()[dim] == 1 && self.0.kind == Kind::Total {
+            return compact.expand(&shape::resized(x.shape(), dim, self.targets()));
+        }
+        rows::gather(x, dim, self.sources())
+    }
+
+    /// For each source, the sum of its targets' slices of `x` along `dim`.
+    pub fn sum(&self, x: &Array, dim: usize) -> Result<Array> {
+        assert_eq!(x.shape()[dim], self.targets());
+        let x = x.transpose(0, dim);
+        let sums = if self.0.kind == Kind::Injective {
+            let shape = shape::resized(x.shape(), 0, self.bound());
+            let mut out = Array::zeros(&shape, x.dtype(), x.device())?;
+            rows::scatter(&x, self.sources(), &mut out)?;
+            out
+        } else {
+            self.fold(&x, Fold::Sum)?.to_dtype(x.dtype())?
+        };
+        Ok(sums.transpose(0, dim))
+    }
+
+    /// For each source, the fold of its targets' rows of `x`, in the widened dtype.
+    pub fn fold(&self, x: &Array, fold: Fold) -> Result<Array> {
+        let Groups { offsets, members } = self.groups()?;
+        Segments::Ragged(offsets.clone()).fold_members(x, members.as_ref(), fold)
+    }
+}
+
+/// `index`, contiguous, if all its elements are in `0..bound`.
+fn check_index(index: &Array, bound: usize) -> Result<Array> {
+    let dtype = index.dtype();
+    ensure!(
+        matches!(dtype, DType::I32 | DType::I64),
+        DType,
+        "an index must be i32 or i64, got {dtype}"
+    );
+    Indices::check_len(index.numel())?;
+    let index = index.contiguous()?;
+    let ints = Ints::of(&index);
+    if let Some(position) = threads::position(index.numel(), |position| ints.at(position) >= bound)
+    {
+        let (value, place) = (ints.signed(position), shape::unravel(position, index.shape()));
+        bail!(Index, "index {value} (at {place:?}) is out of range for size {bound}");
+    }
+    Ok(index)
+}

@@ -1,0 +1,193 @@
+//! A stable, parallel sort of entries by their coordinates.
+//!
+//! An item is one `u64`: key bits above the entry's position. One pass over memory spreads the
+//! items into buckets that fit the cache, and each bucket is then sorted by itself.
+
+use std::ops::Range;
+
+use super::Indices;
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, DType, Device, Result};
+
+/// The most bits of one counting pass. More take fewer passes but write to more lines at once.
+const DIGIT_BITS: u32 = 10;
+
+/// Items per bucket to aim for: two copies of a bucket should stay in the L2 cache.
+const BUCKET: usize = 4096;
+
+/// Below this many items, comparing is faster than counting.
+const FEW: usize = 256;
+
+/// The order that sorts `len` entries by `keys`, or `None` if they are sorted already.
+///
+/// Each key is a list with an element per entry, and its bound. The first key counts most.
+pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indices>> {
+    let lists: Vec<_> = keys.iter().map(|(list, _)| list.ints()).collect();
+    let descends = |entry: usize| {
+        let mut pairs = lists.iter().map(|list| (list.at(entry), list.at(entry + 1)));
+        pairs.find(|(this, next)| this != next).is_some_and(|(this, next)| this > next)
+    };
+    if threads::position(len.saturating_sub(1), descends).is_none() {
+        return Ok(None);
+    }
+
+    // The keys form one string of bits. If that is too long for an item, its words are sorted by
+    // in turn, the least significant first.
+    let position_bits = bits_below(len);
+    let total: u32 = keys.iter().map(|&(_, bound)| bits_below(bound)).sum();
+    let mut order: Option<Indices> = None;
+    for low in (0..total).step_by((u64::BITS - position_bits) as usize) {
+        let word = low..total.min(low + u64::BITS - position_bits);
+        let mut items = pack(keys, order.as_ref(), &word, position_bits, len)?;
+        let key_bits = position_bits..position_bits + word.len() as u32;
+        let next = sort_items(items.as_mut_slice(), key_bits)?;
+        order = Some(order.map_or(Ok(next.clone()), |order| order.pick(&next))?);
+    }
+    Ok(order)
+}
+
+fn bits_below(bound: usize) -> u32 {
+    usize::BITS - bound.saturating_sub(1).leading_zeros()
+}
+
+fn mask(bits: u32) -> u64 {
+    (1 << bits) - 1
+}
+
+/// An item for each entry in `order`, with the bits in `word` of its joined keys.
+fn pack(
+    keys: &[(&Indices, usize)],
+    order: Option<&Indices>,
+    word: &Range<u32>,
+    position_bits: u32,
+    len: usize,
+) -> Result<Array> {
+    let mut fields = Vec::new();
+    let mut start = 0;
+    for &(list, bound) in keys.iter().rev() {
+        let (low, high) = (start.max(word.start), word.end.min(start + bits_below(bound)));
+        if low < high {
+            let place = low - word.start + position_bits;
+            fields.push((list.reordered(order)?, low - start, mask(high - low), place));
+        }
+        start += bits_below(bound);
+    }
+    let mut items = Array::empty(&[len], DType::I64, Device::Cpu)?;
+    threads::for_each_chunk(items.as_mut_slice::<u64>(), GRAIN, |start, items| {
+        (start..).zip(&mut *items).for_each(|(position, item)| *item = position as u64);
+        for (list, skipped, mask, place) in &fields {
+            let list = list.ints();
+            for (position, item) in (start..).zip(&mut *items) {
+                *item |= ((list.at(position) as u64 >> skipped) & mask) << place;
+            }
+        }
+    });
+    Ok(items)
+}
+
+/// The positions held in the low bits of `items`, in the order of their `key_bits`.
+fn sort_items(items: &mut [u64], key_bits: Range<u32>) -> Result<Indices> {
+    let len = items.len();
+    let top_bits = bits_below(len / BUCKET).clamp(1, DIGIT_BITS).min(key_bits.len() as u32);
+    let shift = key_bits.end - top_bits;
+    let mut spread = Array::empty(&[len], DType::I64, Device::Cpu)?;
+    let bounds = spread_into_buckets(items, spread.as_mut_slice(), shift, 1 << top_bits);
+
+    let (spread, spare) = (Disjoint::new(spread.as_mut_slice()), Disjoint::new(items));
+    Indices::build(len, |order| {
+        let order = Disjoint::new(order);
+        threads::for_each_sized(1 << top_bits, len * 8, |bucket| {
+            let range = || bounds[bucket]..bounds[bucket + 1];
+            // SAFETY: buckets don't overlap.
+            let (items, spare, order) =
+                unsafe { (spread.part(range()), spare.part(range()), order.part(range())) };
+            let sorted = sort_bucket(items, spare, key_bits.start..shift);
+            for (position, item) in order.iter_mut().zip(sorted) {
+                *position = (item & mask(key_bits.start)) as i32;
+            }
+        });
+    })
+}
+
+/// Moves `items` to `out`, grouped by their bits from `shift` up. Returns the groups' bounds.
+fn spread_into_buckets(items: &[u64], out: &mut [u64], shift: u32, buckets: usize) -> Vec<usize> {
+    let grain = (4 * GRAIN).max(items.len() / 256);
+    let mut places = threads::map_ranges(items.len(), grain, |range| {
+        let mut counts = vec![0; buckets];
+        items[range].iter().for_each(|item| counts[(item >> shift) as usize] += 1);
+        counts
+    });
+    let (mut bounds, mut total) = (vec![0], 0);
+    for bucket in 0..buckets {
+        for chunk in &mut places {
+            (chunk[bucket], total) = (total, total + chunk[bucket]);
+        }
+        bounds.push(total);
+    }
+    let out = Disjoint::new(out);
+    threads::for_each_range(items.len(), grain, |range| {
+        let mut places = places[range.start / grain].clone();
+        for &item in &items[range] {
+            let place = &mut places[(item >> shift) as usize];
+            // SAFETY: each chunk has its own stretch of each bucket.
+            unsafe { out.set(*place, item) };
+            *place += 1;
+        }
+    });
+    bounds
+}
+
+/// Sorts `items` by `bits`. The result lies in `items` or in `spare`.
+fn sort_bucket<'a>(
+    mut items: &'a mut [u64],
+    mut spare: &'a mut [u64],
+    bits: Range<u32>,
+) -> &'a [u64] {
+    if items.len() < FEW {
+        // Positions break the ties, so this is stable too.
+        items.sort_unstable();
+        return items;
+    }
+    let passes = (bits.len() as u32).div_ceil(DIGIT_BITS);
+    for pass in 0..passes {
+        let width = (bits.len() as u32).div_ceil(passes);
+        let digit = |item: u64| ((item >> (bits.start + pass * width)) & mask(width)) as usize;
+        let mut places = [0u32; 1 << DIGIT_BITS];
+        items.iter().for_each(|&item| places[digit(item)] += 1);
+        let mut total = 0;
+        for place in &mut places[..1 << width] {
+            (*place, total) = (total, total + *place);
+        }
+        for &item in &*items {
+            let place = &mut places[digit(item)];
+            spare[*place as usize] = item;
+            *place += 1;
+        }
+        std::mem::swap(&mut items, &mut spare);
+    }
+    items
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_stable_comparison_sort() -> Result<()> {
+        let huge = 1 << 62;
+        for (len, bounds) in [(3, [2, 1, 5]), (300_000, [1000, 3, 77]), (20_000, [5, huge, huge])] {
+            let key = |dim: usize, entry: usize| {
+                (entry + dim + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23) % bounds[dim]
+            };
+            let lists = [0, 1, 2].map(|dim| Indices::from_fn(len, bounds[dim], |e| key(dim, e)));
+            let lists = lists.into_iter().collect::<Result<Vec<_>>>()?;
+            let order = sort_order(&lists.iter().zip(bounds).collect::<Vec<_>>(), len)?;
+
+            let mut expected: Vec<usize> = (0..len).collect();
+            expected.sort_by_key(|&entry| [0, 1, 2].map(|dim| key(dim, entry)));
+            let got = order.map_or((0..len).collect(), |order| order.iter().collect::<Vec<_>>());
+            assert_eq!(got, expected);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Copies the slices of an array to and from listed positions.
+
+use bytemuck::Pod;
+
+use super::{Indices, Ints};
+use crate::dtype::with_bits;
+use crate::simd::prefetch;
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, Result, shape};
+
+/// Rows to fetch ahead of the copy. More hide more latency, until they evict each other.
+const AHEAD: usize = 8;
+
+/// Slice `i` of the result along `dim` is slice `list[i]` of `x`, or zero for "no position".
+pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
+    let shape = shape::resized(x.shape(), dim, list.len());
+    let mut out = Array::empty(&shape, x.dtype(), x.device())?;
+    if out.numel() > 0 {
+        let x = x.contiguous()?;
+        let [_, rows, width] = shape::around(x.shape(), dim);
+        with_bits!(x.dtype(), T => gather_rows::<T>(x.as_slice(), rows, width, list, out.as_mut_slice()));
+    }
+    Ok(out)
+}
+
+fn gather_rows<T: Pod + Send + Sync>(
+    x: &[T],
+    rows: usize,
+    width: usize,
+    list: &Indices,
+    out: &mut [T],
+) {
+    let (len, list) = (list.len(), list.ints());
+    threads::for_each_chunk(out, (GRAIN / 2 / width).max(1) * width, |start, mut out| {
+        let (mut matrix, mut first) = (start / width / len, start / width % len);
+        while !out.is_empty() {
+            let (part, rest) = out.split_at_mut(out.len().min((len - first) * width));
+            gather_run(&x[matrix * rows * width..][..rows * width], width, list, first, part);
+            (out, matrix, first) = (rest, matrix + 1, 0);
+        }
+    });
+}
+
+fn gather_run<T: Pod>(x: &[T], width: usize, list: Ints<'_>, first: usize, out: &mut [T]) {
+    if width == 1 {
+        for (position, out) in (first..).zip(out) {
+            *out = x.get(list.at(position)).copied().unwrap_or(T::zeroed());
+        }
+        return;
+    }
+    let last = first + out.len() / width - 1;
+    for (position, out) in (first..).zip(out.chunks_exact_mut(width)) {
+        prefetch(x.as_ptr().wrapping_add(list.at(last.min(position + AHEAD)).wrapping_mul(width)));
+        match list.at(position) {
+            Indices::NONE => out.fill(T::zeroed()),
+            row => out.copy_from_slice(&x[row * width..][..width]),
+        }
+    }
+}
+
+/// Row `list[i]` of the writable `out` becomes row `i` of `x`. No position may be listed twice.
+pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> {
+    if x.numel() == 0 {
+        return Ok(());
+    }
+    let (x, width, list) = (x.contiguous()?, x.numel() / list.len(), list.ints());
+    with_bits!(x.dtype(), T => {
+        let (rows, out) = (x.as_slice::<T>(), Disjoint::new(out.as_mut_slice::<T>()));
+        threads::for_each_range(x.shape()[0], GRAIN / 2 / width, |range| {
+            for (row, target) in range.map(|row| (row, list.at(row))) {
+                if target != Indices::NONE {
+                    // SAFETY: no position is listed twice.
+                    match unsafe { out.part(target * width..(target + 1) * width) } {
+                        [single] => *single = rows[row],
+                        out => out.copy_from_slice(&rows[row * width..][..width]),
+                    }
+                }
+            }
+        });
+    });
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! Dense arrays on candle-core storage, and the kernels that work on them.
+//!
+//! This crate knows no gradient and no sparse layout. It is internal: depend on `rushlight`, whose
+//! API is the only one that is promised.
+//!
+//! Kernels trust their callers for shapes and dtypes, which the engine checks with the user's op in
+//! mind. They check what memory safety rests on.
+
+mod array;
+mod device;
+mod dtype;
+mod error;
+mod index;
+mod matmul;
+pub mod memory;
+mod number;
+pub mod optim;
+pub mod pointwise;
+pub mod random;
+mod scalar;
+mod segments;
+pub mod shape;
+pub mod simd;
+pub mod threads;
+
+pub use array::{Array, Stamp};
+pub use device::Device;
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorKind, Result};
+pub use index::{Groups, IndexMap, Indices, Ints, MAX_ENTRIES, sort_order};
+pub use number::{Number, Real};
+pub use scalar::Scalar;
+pub use segments::{Fold, Offsets, Segments, Softmax, Task};
+pub use shape::Dims;

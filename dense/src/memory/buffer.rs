@@ -1,0 +1,104 @@
+//! The memory behind an array.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use candle_core::Storage;
+
+use super::cache::{self, Block};
+use super::{host, out_of_memory};
+use crate::shape::MAX_SIZE;
+use crate::simd::CACHE_LINE;
+use crate::{DType, Device, Result, bail};
+
+/// Candle storage, with the address that kernels use.
+pub(crate) struct Buffer {
+    /// `None` only during the drop.
+    storage: Option<Storage>,
+    /// The size of the cache's block, if the storage is one.
+    cached_bytes: Option<usize>,
+    start: *mut u8,
+    len: usize,
+    dtype: DType,
+    device: Device,
+    version: OnceLock<u64>,
+}
+
+// SAFETY: `start` points into `storage`, and is written through only with `&mut self`.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// Room for `len` elements, and whether they are zero. If not, they hold stale numbers.
+    pub(crate) fn new(dtype: DType, len: usize, device: Device) -> Result<(Self, bool)> {
+        if device != Device::Cpu {
+            bail!(Device, "{device} needs a build with the feature `cuda`");
+        }
+        let size = dtype.size_in_bytes();
+        let bytes = len.checked_mul(size).filter(|&bytes| bytes <= MAX_SIZE);
+        let bytes = bytes.ok_or_else(|| out_of_memory(len, size))?;
+        let (mut storage, cached_bytes, zeroed) = if bytes < cache::MIN_BYTES {
+            (host::allocate(dtype, len)?, None, true)
+        } else {
+            let (block, zeroed) =
+                cache::take(dtype, bytes + CACHE_LINE).map_err(|_| out_of_memory(len, size))?;
+            (block.storage, Some(block.bytes), zeroed)
+        };
+        let mut start = host::bytes_mut(&mut storage).as_mut_ptr();
+        if cached_bytes.is_some() {
+            start = start.wrapping_add(start.align_offset(CACHE_LINE));
+        }
+        let (storage, version) = (Some(Storage::Cpu(storage)), OnceLock::new());
+        Ok((Self { storage, cached_bytes, start, len, dtype, device, version }, zeroed))
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        self.device
+    }
+
+    /// All elements, as any type of their size.
+    #[inline]
+    pub(crate) fn host<T: bytemuck::Pod>(&self) -> &[T] {
+        self.assert_holds::<T>();
+        // SAFETY: `len` initialised elements of this size and alignment start there.
+        unsafe { std::slice::from_raw_parts(self.start.cast(), self.len) }
+    }
+
+    /// All elements, to be written.
+    #[inline]
+    pub(crate) fn host_mut<T: bytemuck::Pod>(&mut self) -> &mut [T] {
+        self.assert_holds::<T>();
+        self.version.take();
+        // SAFETY: as in `host`, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start.cast(), self.len) }
+    }
+
+    #[inline]
+    fn assert_holds<T>(&self) {
+        assert!(self.device == Device::Cpu && size_of::<T>() == self.dtype.size_in_bytes());
+    }
+
+    /// A number that no other buffer has, and that changes when this one is written.
+    pub(crate) fn version(&self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        *self.version.get_or_init(|| NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let (Some(bytes), Some(Storage::Cpu(storage))) = (self.cached_bytes, self.storage.take())
+        {
+            cache::give_back(Block { storage, dtype: self.dtype, bytes });
+        }
+    }
+}

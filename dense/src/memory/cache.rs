@@ -1,0 +1,139 @@
+//! Keeps large buffers for reuse: faulting in fresh pages costs more than most kernels do.
+
+use std::collections::VecDeque;
+
+use candle_core::CpuStorage;
+use parking_lot::Mutex;
+
+use super::host;
+use crate::{DType, Result};
+
+/// Smaller buffers are left to the system allocator, which is quick for them.
+pub(super) const MIN_BYTES: usize = 16 << 10;
+
+/// The cache may always hold this much. Beyond it, the cache and the live buffers together stay
+/// within an eighth above the peak of the live ones. More would save page faults and cost memory.
+const ALLOWANCE: usize = 32 << 20;
+
+/// More blocks would serve more shapes and lengthen the search for one.
+const MAX_BLOCKS: usize = 256;
+
+/// The CPU memory in buffers of 16 KiB and more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Bytes that tensors and patterns hold.
+    pub live_bytes: usize,
+    /// The most that `live_bytes` has been since the start or [`reset_peak`].
+    pub peak_bytes: usize,
+    /// Bytes that wait for reuse.
+    pub cached_bytes: usize,
+    /// Buffers that came from the cache.
+    pub hits: u64,
+    /// Buffers that came from the system.
+    pub misses: u64,
+}
+
+pub(super) struct Block {
+    pub(super) storage: CpuStorage,
+    pub(super) dtype: DType,
+    pub(super) bytes: usize,
+}
+
+struct Cache {
+    /// Oldest first.
+    blocks: VecDeque<Block>,
+    stats: Stats,
+}
+
+static CACHE: Mutex<Cache> = Mutex::new(Cache {
+    blocks: VecDeque::new(),
+    stats: Stats { live_bytes: 0, peak_bytes: 0, cached_bytes: 0, hits: 0, misses: 0 },
+});
+
+impl Cache {
+    fn count_live(&mut self, bytes: usize) {
+        self.stats.live_bytes += bytes;
+        self.stats.peak_bytes = self.stats.peak_bytes.max(self.stats.live_bytes);
+    }
+
+    fn remove(&mut self, position: usize) -> Option<Block> {
+        let block = self.blocks.remove(position)?;
+        self.stats.cached_bytes -= block.bytes;
+        Some(block)
+    }
+
+    /// The tightest block that wastes at most a quarter; among equals, the one last used.
+    fn reuse(&mut self, dtype: DType, bytes: usize) -> Option<Block> {
+        let fitting = bytes..=bytes.saturating_add(bytes / 4);
+        let (position, _) = (self.blocks.iter().enumerate().rev())
+            .filter(|(_, block)| block.dtype == dtype && fitting.contains(&block.bytes))
+            .min_by_key(|(_, block)| block.bytes)?;
+        self.remove(position)
+    }
+
+    /// Removes the blocks over budget, for the caller to free outside the lock.
+    fn evict(&mut self) -> Vec<Block> {
+        let Stats { live_bytes, peak_bytes, .. } = self.stats;
+        let budget = ALLOWANCE.max(peak_bytes + peak_bytes / 8 - live_bytes);
+        let mut evicted = Vec::new();
+        while self.stats.cached_bytes > budget || self.blocks.len() > MAX_BLOCKS {
+            evicted.extend(self.remove(0));
+        }
+        evicted
+    }
+}
+
+/// A block of at least `bytes`, and whether it is fresh and so all zero.
+pub(super) fn take(dtype: DType, bytes: usize) -> Result<(Block, bool)> {
+    let mut cache = CACHE.lock();
+    if let Some(block) = cache.reuse(dtype, bytes) {
+        cache.stats.hits += 1;
+        cache.count_live(block.bytes);
+        return Ok((block, false));
+    }
+    drop(cache);
+
+    // Sixteen sizes to each power of two, so that shapes which drift share their blocks.
+    let bytes = bytes.next_multiple_of(1 << (bytes.ilog2() - 4));
+    let allocate = || host::allocate(dtype, bytes / dtype.size_in_bytes());
+    let storage = allocate().or_else(|_| {
+        empty_cache();
+        allocate()
+    })?;
+    let mut cache = CACHE.lock();
+    cache.stats.misses += 1;
+    cache.count_live(bytes);
+    let _evicted = cache.evict();
+    drop(cache);
+    Ok((Block { storage, dtype, bytes }, true))
+}
+
+/// Takes back a block from [`take`].
+pub(super) fn give_back(block: Block) {
+    let mut cache = CACHE.lock();
+    cache.stats.live_bytes -= block.bytes;
+    cache.stats.cached_bytes += block.bytes;
+    cache.blocks.push_back(block);
+    let _evicted = cache.evict();
+    drop(cache);
+}
+
+/// How much memory is in use and how much is cached.
+pub fn stats() -> Stats {
+    CACHE.lock().stats
+}
+
+/// Starts [`Stats::peak_bytes`] again from the bytes now live, which also lowers the cache's bound.
+pub fn reset_peak() {
+    let stats = &mut CACHE.lock().stats;
+    stats.peak_bytes = stats.live_bytes;
+}
+
+/// Returns all cached memory to the system.
+pub fn empty_cache() {
+    let mut cache = CACHE.lock();
+    cache.stats.cached_bytes = 0;
+    let _blocks = std::mem::take(&mut cache.blocks);
+    drop(cache);
+}

@@ -1,0 +1,55 @@
+//! Blocks of main memory, as candle's CPU storage.
+
+use bytemuck::allocation::try_zeroed_vec;
+use candle_core::CpuStorage;
+
+use super::out_of_memory;
+use crate::{DType, Result};
+
+/// The size of a huge page on x86-64, and the usual one on Arm.
+#[cfg(target_os = "linux")]
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed storage of `len` elements. Large ones are untouched pages, which cost nothing until used.
+pub(super) fn allocate(dtype: DType, len: usize) -> Result<CpuStorage> {
+    let storage = match dtype {
+        DType::Bool | DType::U8 => try_zeroed_vec(len).map(CpuStorage::U8),
+        DType::I32 => try_zeroed_vec(len).map(CpuStorage::I32),
+        DType::I64 => try_zeroed_vec(len).map(CpuStorage::I64),
+        DType::F16 => try_zeroed_vec(len).map(CpuStorage::F16),
+        DType::BF16 => try_zeroed_vec(len).map(CpuStorage::BF16),
+        DType::F32 => try_zeroed_vec(len).map(CpuStorage::F32),
+        DType::F64 => try_zeroed_vec(len).map(CpuStorage::F64),
+    };
+    let mut storage = storage.map_err(|()| out_of_memory(len, dtype.size_in_bytes()))?;
+    ask_for_huge_pages(bytes_mut(&mut storage));
+    Ok(storage)
+}
+
+/// The memory of a storage from [`allocate`].
+pub(super) fn bytes_mut(storage: &mut CpuStorage) -> &mut [u8] {
+    match storage {
+        CpuStorage::U8(data) => data,
+        CpuStorage::I32(data) => bytemuck::cast_slice_mut(data),
+        CpuStorage::I64(data) => bytemuck::cast_slice_mut(data),
+        CpuStorage::F16(data) => bytemuck::cast_slice_mut(data),
+        CpuStorage::BF16(data) => bytemuck::cast_slice_mut(data),
+        CpuStorage::F32(data) => bytemuck::cast_slice_mut(data),
+        CpuStorage::F64(data) => bytemuck::cast_slice_mut(data),
+        _ => unreachable!("`allocate` makes no other storage"),
+    }
+}
+
+/// Sparse kernels read rows at random, which with small pages misses the TLB on most of them.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(memory: &mut [u8]) {
+    let skipped = memory.as_ptr().align_offset(HUGE_PAGE);
+    let len = memory.len().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        // SAFETY: the range is ours, and this advice changes no contents. It may be refused.
+        unsafe { libc::madvise(memory[skipped..].as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_for_huge_pages(_: &mut [u8]) {}

@@ -1,0 +1,93 @@
+//! Converts blocks between any dtype and the types that kernels compute in.
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use crate::array::walk;
+use crate::simd::vectorized;
+use crate::{DType, Number};
+
+pub(super) trait Convert: Number {
+    /// Fills `out` from the strided elements of `memory`, from row-major position `start` on.
+    fn load(memory: &[u8], dtype: DType, runs: &[(usize, usize)], start: usize, out: &mut [Self]);
+
+    /// Writes `values` to `out` as `dtype`. Integers wrap, as in PyTorch.
+    fn store(values: &[Self], out: &mut [u8], dtype: DType);
+}
+
+#[inline(always)]
+fn write<T: Copy, S: Pod>(values: &[T], out: &mut [u8], convert: impl Fn(T) -> S) {
+    cast_slice_mut(out).iter_mut().zip(values).for_each(|(out, &value)| *out = convert(value));
+}
+
+/// Unlike `bf16::to_f32`, it has no branch and so is vectorised.
+#[inline(always)]
+fn widen(value: bf16) -> f32 {
+    f32::from_bits(u32::from(value.to_bits()) << 16)
+}
+
+/// Rounds to the nearest even, without a branch.
+#[inline(always)]
+fn shorten(value: f32) -> bf16 {
+    let bits = value.to_bits();
+    let rounded = bits.wrapping_add(0x7fff + ((bits >> 16) & 1));
+    bf16::from_bits(if value.is_nan() { bf16::NAN.to_bits() } else { (rounded >> 16) as u16 })
+}
+
+macro_rules! convert {
+    ($($type:ty),*) => {$(
+        impl Convert for $type {
+            fn load(
+                memory: &[u8],
+                dtype: DType,
+                runs: &[(usize, usize)],
+                start: usize,
+                out: &mut [Self],
+            ) {
+                if let (DType::F16, DType::F32, [(_, 1)]) = (dtype, <Self as crate::Element>::DTYPE, runs) {
+                    let halves = &cast_slice::<u8, f16>(memory)[start..][..out.len()];
+                    return halves.convert_to_f32_slice(cast_slice_mut(out));
+                }
+                macro_rules! read {
+                    ($convert:expr) => {
+                        walk::read(cast_slice(memory), runs, start, out, $convert)
+                    };
+                }
+                vectorized(
+                    #[inline(always)]
+                    || match dtype {
+                        DType::Bool | DType::U8 => read!(|x: u8| x as Self),
+                        DType::I32 => read!(|x: i32| x as Self),
+                        DType::I64 => read!(|x: i64| x as Self),
+                        DType::F16 => read!(|x: f16| x.to_f32() as Self),
+                        DType::BF16 => read!(|x: bf16| widen(x) as Self),
+                        DType::F32 => read!(|x: f32| x as Self),
+                        DType::F64 => read!(|x: f64| x as Self),
+                    },
+                )
+            }
+
+            fn store(values: &[Self], out: &mut [u8], dtype: DType) {
+                if let (DType::F16, DType::F32) = (dtype, <Self as crate::Element>::DTYPE) {
+                    return cast_slice_mut::<u8, f16>(out).convert_from_f32_slice(cast_slice(values));
+                }
+                vectorized(
+                    #[inline(always)]
+                    || match dtype {
+                        DType::Bool => write(values, out, |x| u8::from(x != Self::ZERO)),
+                        DType::U8 => write(values, out, |x| x as i64 as u8),
+                        DType::I32 => write(values, out, |x| x as i64 as i32),
+                        DType::I64 => write(values, out, |x| x as i64),
+                        DType::F16 => write(values, out, |x| f16::from_f32(x as f32)),
+                        DType::BF16 => write(values, out, |x| shorten(x as f32)),
+                        DType::F32 => write(values, out, |x| x as f32),
+                        DType::F64 => write(values, out, |x| x as f64),
+                    },
+                )
+            }
+        }
+    )*};
+}
+
+convert!(f32, f64, i64);

@@ -1,0 +1,129 @@
+//! Applies a formula to each element of broadcast operands.
+//!
+//! A formula is compiled only for slices of `f32`, `f64` and `i64`. Operands of any dtype and
+//! strides reach it in blocks that stay in the L1 cache, so mixing them costs no pass over memory.
+
+mod convert;
+mod cpu;
+pub mod formulas;
+pub(crate) mod math;
+
+use crate::shape::{self, Dims};
+use crate::{Array, DType, Device, Result, Scalar, bail};
+
+/// The most operands that a formula takes.
+const MAX_OPERANDS: usize = 4;
+
+/// Fills the last slice from the others, which are as long.
+type Kernel<T> = fn(&[&[T]], &mut [T]);
+
+/// A function of a few numbers. See [`formulas`].
+pub struct Formula {
+    f32: Kernel<f32>,
+    f64: Kernel<f64>,
+    i64: Option<Kernel<i64>>,
+}
+
+impl Formula {
+    /// Whether the formula is defined on integers.
+    pub fn takes_integers(&self) -> bool {
+        self.i64.is_some()
+    }
+}
+
+/// One argument of a formula.
+#[derive(Clone, Copy)]
+pub enum Operand<'a> {
+    /// A value for each element.
+    Array(&'a Array),
+    /// The same value for all.
+    Scalar(Scalar),
+}
+
+impl<'a> From<&'a Array> for Operand<'a> {
+    fn from(array: &'a Array) -> Self {
+        Self::Array(array)
+    }
+}
+
+impl From<Scalar> for Operand<'_> {
+    fn from(scalar: Scalar) -> Self {
+        Self::Scalar(scalar)
+    }
+}
+
+impl From<f64> for Operand<'_> {
+    fn from(value: f64) -> Self {
+        Self::Scalar(value.into())
+    }
+}
+
+/// The formula of `operands`, computed and stored as `dtype`.
+pub fn map(formula: &Formula, operands: &[Operand<'_>], dtype: DType) -> Result<Array> {
+    map_to(formula, operands, dtype, dtype)
+}
+
+/// The formula of `operands`, computed as `compute` and stored as `dtype`.
+pub fn map_to(
+    formula: &Formula,
+    operands: &[Operand<'_>],
+    compute: DType,
+    dtype: DType,
+) -> Result<Array> {
+    let (shape, device) = joint_shape(operands)?;
+    fill(Array::empty(&shape, dtype, device)?, formula, operands, compute)
+}
+
+/// Overwrites the writable `out`, to whose shape the operands broadcast.
+pub(crate) fn fill(
+    mut out: Array,
+    formula: &Formula,
+    operands: &[Operand<'_>],
+    compute: DType,
+) -> Result<Array> {
+    run(&mut out, false, formula, operands, compute)?;
+    Ok(out)
+}
+
+impl Array {
+    /// Replaces this writable array by the formula of itself and `others`, which broadcast to it.
+    pub fn update(&mut self, formula: &Formula, others: &[Operand<'_>]) -> Result<()> {
+        run(self, true, formula, others, self.dtype())
+    }
+}
+
+fn joint_shape(operands: &[Operand<'_>]) -> Result<(Dims, Device)> {
+    let mut joint: Option<(Dims, Device)> = None;
+    for operand in operands {
+        match (operand, &mut joint) {
+            (Operand::Scalar(_), _) => {}
+            (Operand::Array(first), None) => {
+                joint = Some((Dims::from_slice(first.shape()), first.device()));
+            }
+            (Operand::Array(array), Some((shape, device))) => {
+                device.expect_same(array.device())?;
+                if array.shape() != &shape[..] {
+                    *shape = shape::broadcast(shape, array.shape())?;
+                }
+            }
+        }
+    }
+    Ok(joint.unwrap_or_default())
+}
+
+/// With `reads_out`, the old contents of `out` come before the other operands.
+fn run(
+    out: &mut Array,
+    reads_out: bool,
+    formula: &Formula,
+    operands: &[Operand<'_>],
+    compute: DType,
+) -> Result<()> {
+    match (compute.widened(), formula.i64) {
+        (DType::F32, _) => cpu::run(out, reads_out, formula.f32, operands),
+        (DType::F64, _) => cpu::run(out, reads_out, formula.f64, operands),
+        (_, Some(kernel)) => cpu::run(out, reads_out, kernel, operands),
+        (_, None) => bail!(DType, "needs floating-point numbers, got {compute}; use `to_dtype`"),
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! The sum, maximum or minimum of each segment, and where an extreme lies.
+
+use super::{Segments, Task, row_width};
+use crate::simd::{prefetch, vectorized};
+use crate::threads::Disjoint;
+use crate::{Array, DType, Indices, Number, Result, shape, with_number};
+
+/// Independent accumulators along one run: enough to hide the latency of an AVX-512 add.
+const LANES: usize = 32;
+
+/// Rows to fetch ahead when they are read out of order.
+const AHEAD: usize = 8;
+
+/// A way to combine the rows of a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fold {
+    /// Zero for an empty segment.
+    Sum,
+    /// NaN wins. The lowest value for an empty segment.
+    Max,
+    /// NaN wins. The highest value for an empty segment.
+    Min,
+}
+
+impl Segments {
+    /// A row for each segment of `x`, in the widened dtype.
+    pub fn fold(&self, x: &Array, fold: Fold) -> Result<Array> {
+        self.fold_members(x, None, fold)
+    }
+
+    /// The fold of the rows of `x` taken in the order of `members`.
+    pub(crate) fn fold_members(
+        &self,
+        x: &Array,
+        members: Option<&Indices>,
+        fold: Fold,
+    ) -> Result<Array> {
+        if let Some(members) = members.filter(|_| row_width(x) == 1) {
+            return self.fold(&members.gather_rows(x)?, fold);
+        }
+        let dtype = x.dtype().widened();
+        let mut out = Array::empty(&shape::resized(x.shape(), 0, self.count()), dtype, x.device())?;
+        let x = x.packed(dtype)?;
+        with_number!(dtype, T => {
+            let rows = Rows::<T> { all: x.as_slice(), width: row_width(&x), members };
+            let out = out.as_mut_slice();
+            match fold {
+                Fold::Sum => self.fold_with(&rows, out, T::ZERO, T::plus),
+                Fold::Max => self.fold_with(&rows, out, T::LOWEST, T::larger),
+                Fold::Min => self.fold_with(&rows, out, T::HIGHEST, T::smaller),
+            }
+        })?;
+        Ok(out)
+    }
+
+    fn fold_with<T: Number>(
+        &self,
+        rows: &Rows<'_, T>,
+        out: &mut [T],
+        start: T,
+        combine: impl Fn(T, T) -> T + Copy + Sync,
+    ) -> Result<()> {
+        let Rows { all, width, members } = *rows;
+        let members = members.map(Indices::narrow);
+        let kernel = |task: &Task, out: &mut [T]| {
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (span, out) in self.spans(task).zip(out.chunks_exact_mut(width)) {
+                        if width == 1 {
+                            out[0] = fold_run(&all[span], start, combine);
+                            continue;
+                        }
+                        out.fill(start);
+                        for entry in span {
+                            if let Some(&next) = members.and_then(|list| list.get(entry + AHEAD)) {
+                                prefetch(all.as_ptr().wrapping_add(next as usize * width));
+                            }
+                            let row = members.map_or(entry, |list| list[entry] as usize);
+                            for (out, &x) in out.iter_mut().zip(&all[row * width..][..width]) {
+                                *out = combine(*out, x);
+                            }
+                        }
+                    }
+                },
+            );
+        };
+        self.reduce_into(out, kernel, combine)
+    }
+
+    /// For each segment and column, the first row that holds the extreme, counted from the
+    /// segment's start, as `I64`. It is -1 for an empty segment.
+    pub fn find_extremes(&self, x: &Array, fold: Fold) -> Result<Array> {
+        let extremes = self.fold(x, fold)?;
+        let mut found = Array::empty(extremes.shape(), DType::I64, x.device())?;
+        if found.numel() == 0 {
+            return Ok(found);
+        }
+        let (x, width) = (x.packed(extremes.dtype())?, row_width(x));
+        let out = Disjoint::new(found.as_mut_slice::<i64>());
+        with_number!(x.dtype(), T => {
+            let (x, extremes) = (x.as_slice::<T>(), extremes.as_slice::<T>());
+            self.for_each_whole(width, |task| {
+                for (segment, span) in task.segments.clone().zip(self.spans(task)) {
+                    for (column, place) in (segment * width..).take(width).enumerate() {
+                        let mut values = span.clone().map(|row| x[row * width + column]);
+                        let first = values.position(|x| x == extremes[place] || x.is_unordered());
+                        // SAFETY: each segment belongs to one task.
+                        unsafe { out.set(place, first.map_or(-1, |row| row as i64)) };
+                    }
+                }
+            });
+        });
+        Ok(found)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Rows<'a, T> {
+    all: &'a [T],
+    width: usize,
+    members: Option<&'a Indices>,
+}
+
+/// Folds a run in an order that depends only on its length.
+#[inline(always)]
+pub(super) fn fold_run<T: Copy>(run: &[T], start: T, combine: impl Fn(T, T) -> T + Copy) -> T {
+    let (chunks, rest) = run.as_chunks::<LANES>();
+    let mut total = start;
+    // In blocks, so that the rounding error of a long sum does not grow like its length.
+    for block in chunks.chunks(LANES * LANES) {
+        let mut lanes = block[0];
+        for chunk in &block[1..] {
+            for lane in 0..LANES {
+                lanes[lane] = combine(lanes[lane], chunk[lane]);
+            }
+        }
+        for half in [16, 8, 4, 2, 1] {
+            for lane in 0..half {
+                lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+            }
+        }
+        total = combine(total, lanes[0]);
+    }
+    for &x in rest {
+        total = combine(total, x);
+    }
+    total
+}

@@ -1,0 +1,115 @@
+//! The bounds of ragged segments.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::tasks::{self, Task};
+use crate::pointwise::{self, formulas};
+use crate::threads::Disjoint;
+use crate::{Array, DType, Device, Indices, MAX_ENTRIES, Result, threads};
+
+/// Where each of `count` consecutive segments starts, and where the last one ends. Cheap to clone.
+///
+/// The bounds start at 0 and never fall. Kernels rest on that.
+#[derive(Clone)]
+pub struct Offsets(Arc<(Indices, OnceLock<Vec<Task>>)>);
+
+impl Offsets {
+    fn new(bounds: Indices) -> Self {
+        Self(Arc::new((bounds, OnceLock::new())))
+    }
+
+    /// The offsets with `bound(0)` to `bound(count)`, which start at 0 and never fall.
+    pub fn from_fn(count: usize, bound: impl Fn(usize) -> usize + Sync) -> Result<Self> {
+        Indices::check_len(bound(count))?;
+        Indices::from_fn(count.saturating_add(1), MAX_ENTRIES, bound).map(Self::new)
+    }
+
+    /// Segments of these lengths.
+    pub fn from_lengths(lengths: impl ExactSizeIterator<Item = usize>) -> Result<Self> {
+        let mut total = 0usize;
+        let bounds = Indices::build(lengths.len().saturating_add(1), |bounds| {
+            bounds[0] = 0;
+            for (bound, len) in bounds[1..].iter_mut().zip(lengths) {
+                total = total.saturating_add(len);
+                *bound = total as i32;
+            }
+        })?;
+        Indices::check_len(total)?;
+        Ok(Self::new(bounds))
+    }
+
+    /// A segment for each number below `count`, as long as that number is frequent in `keys`.
+    pub fn counting(keys: &Indices, count: usize) -> Result<Self> {
+        let bounds = Indices::build(count.saturating_add(1), |bounds| {
+            bounds.fill(0);
+            keys.iter().for_each(|key| bounds[key + 1] += 1);
+            (0..count).for_each(|segment| bounds[segment + 1] += bounds[segment]);
+        });
+        bounds.map(Self::new)
+    }
+
+    /// The number of segments.
+    #[inline]
+    pub fn count(&self) -> usize {
+        self.list().len() - 1
+    }
+
+    /// The entries in all segments together.
+    pub fn total(&self) -> usize {
+        self.bounds()[self.count()] as usize
+    }
+
+    /// The `count + 1` bounds.
+    pub fn list(&self) -> &Indices {
+        &self.0.0
+    }
+
+    /// The `count + 1` bounds, for a loop.
+    #[inline]
+    pub fn bounds(&self) -> &[i32] {
+        self.list().narrow()
+    }
+
+    /// The entries of one segment.
+    #[inline]
+    pub fn span(&self, segment: usize) -> Range<usize> {
+        self.list().ints().span(segment)
+    }
+
+    /// The number of entries in each segment, as `I32`.
+    pub fn lengths(&self, device: Device) -> Result<Array> {
+        let bounds = self.list().on(device)?;
+        let [ends, starts] = [1, 0].map(|first| bounds.narrow(0, first, self.count()));
+        pointwise::map(&formulas::SUB, &[(&ends).into(), (&starts).into()], DType::I32)
+    }
+
+    /// The work split of kernels over these segments.
+    pub fn tasks(&self) -> &[Task] {
+        self.0.1.get_or_init(|| tasks::split_ragged(self.bounds()))
+    }
+
+    /// A list with an element per entry; `write` gets each segment's number and its part.
+    pub fn build_list(&self, write: impl Fn(usize, &mut [i32]) + Sync) -> Result<Indices> {
+        let bounds = self.list().ints();
+        Indices::build(self.total(), |out| {
+            let out = Disjoint::new(out);
+            threads::for_each_range(self.count(), threads::GRAIN / 8, |segments| {
+                // SAFETY: segments don't overlap.
+                segments
+                    .for_each(|segment| write(segment, unsafe { out.part(bounds.span(segment)) }));
+            });
+        })
+    }
+
+    /// The segment of each entry.
+    pub fn segment_of_each_entry(&self) -> Result<Indices> {
+        self.build_list(|segment, entries| entries.fill(segment as i32))
+    }
+}
+
+impl PartialEq for Offsets {
+    fn eq(&self, other: &Self) -> bool {
+        self.list() == other.list()
+    }
+}

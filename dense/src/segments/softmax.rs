@@ -1,0 +1,143 @@
+//! Softmax within each segment, and its gradient.
+//!
+//! Segments are often shorter than a vector. So the exponentials are taken in one flat loop over a
+//! task's elements, between the passes that go segment by segment.
+
+use std::ops::Range;
+
+use super::fold::fold_run;
+use super::{Segments, row_width};
+use crate::simd::vectorized;
+use crate::threads::Disjoint;
+use crate::{Array, Real, Result, with_real};
+
+/// Which of the two functions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Softmax {
+    /// `exp(x) / sum(exp(x))`
+    Plain,
+    /// Its logarithm.
+    Log,
+}
+
+impl Segments {
+    /// The softmax of each column within each segment of `x`.
+    pub fn softmax(&self, x: &Array, kind: Softmax) -> Result<Array> {
+        with_real!(x.dtype(), T => self.map_segments::<T, 1>([x], |task, [x], out| {
+            vectorized(#[inline(always)] || forward(task, x, out, kind));
+        }))
+    }
+
+    /// The gradient of the input of [`softmax`](Self::softmax), from its output `y`.
+    pub fn softmax_gradient(&self, grad: &Array, y: &Array, kind: Softmax) -> Result<Array> {
+        with_real!(y.dtype(), T => self.map_segments::<T, 2>([grad, y], |task, [grad, y], out| {
+            vectorized(#[inline(always)] || backward(task, grad, y, out, kind));
+        }))
+    }
+
+    /// Runs `kernel` on each task's part of `inputs` and of a result with their shape.
+    fn map_segments<T: Real, const N: usize>(
+        &self,
+        inputs: [&Array; N],
+        kernel: impl Fn(&Spans, [&[T]; N], &mut [T]) + Sync,
+    ) -> Result<Array> {
+        let (first, width) = (inputs[0], row_width(inputs[0]));
+        let mut result = Array::empty(first.shape(), T::DTYPE, first.device())?;
+        if result.numel() > 0 {
+            let inputs: Vec<_> =
+                inputs.iter().map(|x| x.packed(T::DTYPE)).collect::<Result<_>>()?;
+            let out = Disjoint::new(result.as_mut_slice::<T>());
+            // An exponential costs several cheap steps.
+            self.for_each_whole(4 * width, |task| {
+                let part = task.entries.start * width..task.entries.end * width;
+                let local = |row: usize| row * width - part.start;
+                let ranges = self.spans(task).map(|span| local(span.start)..local(span.end));
+                let spans = Spans { ranges: ranges.collect(), width };
+                let inputs = std::array::from_fn(|i| &inputs[i].as_slice()[part.clone()]);
+                // SAFETY: each entry belongs to one task.
+                kernel(&spans, inputs, unsafe { out.part(part) });
+            });
+        }
+        result.to_dtype(first.dtype())
+    }
+}
+
+/// The elements of each segment within a task's part.
+struct Spans {
+    ranges: Vec<Range<usize>>,
+    width: usize,
+}
+
+impl Spans {
+    /// The fold of each column of each segment.
+    #[inline(always)]
+    fn fold<T: Real>(&self, x: &[T], start: T, combine: impl Fn(T, T) -> T + Copy) -> Vec<T> {
+        let mut totals = vec![start; self.ranges.len() * self.width];
+        for (range, totals) in self.ranges.iter().zip(totals.chunks_exact_mut(self.width)) {
+            if self.width == 1 {
+                totals[0] = fold_run(&x[range.clone()], start, combine);
+                continue;
+            }
+            for row in x[range.clone()].chunks_exact(self.width) {
+                totals.iter_mut().zip(row).for_each(|(total, &x)| *total = combine(*total, x));
+            }
+        }
+        totals
+    }
+
+    /// Sets each element of `out` to `step(itself, x, its column's total)`.
+    #[inline(always)]
+    fn spread<T: Real>(&self, totals: &[T], x: &[T], out: &mut [T], step: impl Fn(T, T, T) -> T) {
+        for (range, totals) in self.ranges.iter().zip(totals.chunks_exact(self.width)) {
+            let (x, out) = (&x[range.clone()], &mut out[range.clone()]);
+            if let [total] = *totals {
+                out.iter_mut().zip(x).for_each(|(out, &x)| *out = step(*out, x, total));
+                continue;
+            }
+            for (out, x) in out.chunks_exact_mut(self.width).zip(x.chunks_exact(self.width)) {
+                for ((out, &x), &total) in out.iter_mut().zip(x).zip(totals) {
+                    *out = step(*out, x, total);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn forward<T: Real>(spans: &Spans, x: &[T], out: &mut [T], kind: Softmax) {
+    // A NaN that this maximum misses still reaches the whole segment through the sum.
+    let peaks = spans.fold(x, T::LOWEST, |a, b| if a > b { a } else { b });
+    spans.spread(&peaks, x, out, |_, x, peak| x - peak);
+    for out in &mut *out {
+        *out = out.exponential();
+    }
+    let mut sums = spans.fold(out, T::ZERO, T::plus);
+    if kind == Softmax::Plain {
+        for sum in &mut sums {
+            *sum = T::of(1.) / *sum;
+        }
+        return spans.spread(&sums, x, out, |power, _, scale| power * scale);
+    }
+    for sum in &mut sums {
+        *sum = sum.logarithm();
+    }
+    // In two steps: adding a large peak to the logarithm first would round the latter away.
+    spans.spread(&peaks, x, out, |_, x, peak| x - peak);
+    spans.spread(&sums, x, out, |shifted, _, log_sum| shifted - log_sum);
+}
+
+#[inline(always)]
+fn backward<T: Real>(spans: &Spans, grad: &[T], y: &[T], out: &mut [T], kind: Softmax) {
+    if kind == Softmax::Plain {
+        for ((out, &grad), &y) in out.iter_mut().zip(grad).zip(y) {
+            *out = grad * y;
+        }
+        let sums = spans.fold(out, T::ZERO, T::plus);
+        return spans.spread(&sums, y, out, |product, y, sum| product - y * sum);
+    }
+    for (out, y) in out.iter_mut().zip(y) {
+        *out = y.exponential();
+    }
+    let sums = spans.fold(grad, T::ZERO, T::plus);
+    spans.spread(&sums, grad, out, |share, grad, sum| grad - share * sum);
+}

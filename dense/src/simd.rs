@@ -1,0 +1,150 @@
+//! Picks the instruction set at run time, so that a plain build is fast on every CPU.
+
+use std::cell::Cell;
+use std::sync::LazyLock;
+
+use pulp::{Simd, WithSimd};
+
+/// An instruction set that kernels are compiled for.
+#[derive(Clone, Copy, Debug)]
+pub enum Level {
+    /// What every CPU of the target has.
+    Portable,
+    /// AVX2 with FMA.
+    #[cfg(target_arch = "x86_64")]
+    Avx2(pulp::x86::V3),
+    /// AVX-512.
+    #[cfg(target_arch = "x86_64")]
+    Avx512(pulp::x86::V4),
+    /// NEON.
+    #[cfg(target_arch = "aarch64")]
+    Neon(pulp::aarch64::Neon),
+}
+
+static DEFAULT: LazyLock<Level> = LazyLock::new(|| {
+    let levels = Level::available();
+    let asked = std::env::var("RUSHLIGHT_SIMD").unwrap_or_default();
+    let named = levels.iter().find(|level| level.name().eq_ignore_ascii_case(&asked));
+    *named.unwrap_or(&levels[levels.len() - 1])
+});
+
+thread_local! {
+    static CHOSEN: Cell<Option<Level>> = const { Cell::new(None) };
+}
+
+impl Level {
+    /// The levels that this CPU has, narrowest first.
+    pub fn available() -> Vec<Self> {
+        let levels = [
+            Some(Self::Portable),
+            #[cfg(target_arch = "x86_64")]
+            pulp::x86::V3::try_new().map(Self::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            pulp::x86::V4::try_new().map(Self::Avx512),
+            #[cfg(target_arch = "aarch64")]
+            pulp::aarch64::Neon::try_new().map(Self::Neon),
+        ];
+        levels.into_iter().flatten().collect()
+    }
+
+    /// The level of kernels started from this thread: the widest, or the one that the environment
+    /// variable `RUSHLIGHT_SIMD` names if the CPU has it.
+    #[inline]
+    pub fn current() -> Self {
+        CHOSEN.get().unwrap_or_else(|| *DEFAULT)
+    }
+
+    /// The level's name in `RUSHLIGHT_SIMD`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => "neon",
+        }
+    }
+
+    /// Runs `body` with this as the current level.
+    pub fn scope<R>(self, body: impl FnOnce() -> R) -> R {
+        struct Restore(Option<Level>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CHOSEN.set(self.0);
+            }
+        }
+        let _restore = Restore(CHOSEN.replace(Some(self)));
+        body()
+    }
+}
+
+/// Runs `body`, compiled for the current level. Mark it and all it calls `#[inline(always)]`.
+#[inline(always)]
+pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
+    match Level::current() {
+        Level::Portable => body(),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(simd) => simd.vectorize(body),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(simd) => simd.vectorize(body),
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(simd) => simd.vectorize(body),
+    }
+}
+
+/// Runs `kernel` with the widest vectors of the current level that fit in `row_bytes`.
+///
+/// A row then holds at least one whole vector, so kernels need no masked loads.
+#[inline(always)]
+pub fn dispatch<K: WithSimd>(row_bytes: usize, kernel: K) -> K::Output {
+    match Level::current() {
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(simd) if row_bytes >= 64 => Simd::vectorize(simd, kernel),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(simd) => dispatch_avx2(*simd, row_bytes, kernel),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(simd) => dispatch_avx2(simd, row_bytes, kernel),
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(simd) if row_bytes >= 16 => Simd::vectorize(simd, kernel),
+        _ => dispatch_scalar(kernel),
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn dispatch_avx2<K: WithSimd>(simd: pulp::x86::V3, row_bytes: usize, kernel: K) -> K::Output {
+    match row_bytes {
+        32.. => Simd::vectorize(simd, kernel),
+        16.. => simd.vectorize(
+            #[inline(always)]
+            || kernel.with_simd(pulp::x86::V3_128b(simd)),
+        ),
+        _ => dispatch_scalar(kernel),
+    }
+}
+
+#[inline(never)]
+fn dispatch_scalar<K: WithSimd>(kernel: K) -> K::Output {
+    kernel.with_simd(pulp::Scalar)
+}
+
+/// The bytes that move between memory and cache at a time.
+pub const CACHE_LINE: usize = 64;
+
+/// Starts to load the cache line at `address`, which may be any address.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 CPU has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly));
+    }
+    let _ = address;
+}

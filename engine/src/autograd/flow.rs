@@ -1,0 +1,149 @@
+//! How tensors flow through the graph as gradients.
+//!
+//! A rule may return a gradient that is still broadcast, or has another dtype, device or pattern
+//! than its input. All of that is set right here, once.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use rushlight_autograd::{Edges, Refusal, Value};
+use rushlight_dense::pointwise::formulas;
+use rushlight_dense::{Array, Dims, ensure, error};
+use rushlight_sparse::Pattern;
+use smallvec::smallvec;
+
+use super::scope;
+use crate::ops::Parts;
+use crate::tensor::{Data, Sparse};
+use crate::{DType, Device, Error, Result, Tensor};
+
+pub(crate) type Node = rushlight_autograd::Node<Tensor>;
+pub(crate) type Edge = rushlight_autograd::Edge<Tensor>;
+
+/// Describes a tensor, and so its gradient.
+#[derive(Clone)]
+pub struct Slot {
+    pub(crate) shape: Dims,
+    pub(crate) dtype: DType,
+    pub(crate) device: Device,
+    pub(crate) pattern: Option<Pattern>,
+}
+
+/// Where a node came from.
+pub struct Note {
+    /// The user's call.
+    pub(crate) location: Option<&'static Location<'static>>,
+    /// For a leaf, its name in a `ParamStore`.
+    pub(crate) parameter: Option<Arc<str>>,
+}
+
+/// The edge to a new `AccumulateGrad` node for `data`.
+pub(crate) fn leaf_edge(data: &Data, parameter: Option<Arc<str>>) -> Edge {
+    let (slots, note) = (smallvec![Slot::of(data)], Note { parameter, ..scope::note() });
+    Edge { node: Arc::new(Node::new("AccumulateGrad", Edges::new(), slots, None, note)), output: 0 }
+}
+
+impl Slot {
+    pub(crate) fn of(data: &Data) -> Self {
+        let pattern = data.pattern().cloned();
+        Self { shape: data.shape(), dtype: data.dtype(), device: data.device(), pattern }
+    }
+
+    fn coalesced_pattern(&self) -> Result<Option<Pattern>> {
+        self.pattern.as_ref().map(|pattern| Ok(pattern.coalesce()?.pattern)).transpose()
+    }
+
+    /// Whether both are dense, or store the same positions in the same layout.
+    pub(crate) fn has_entries_of(&self, other: &Self) -> Result<bool> {
+        Ok(self.coalesced_pattern()? == other.coalesced_pattern()?)
+    }
+
+    /// Fails unless `tensor`, which a user gave as `what`, has this shape.
+    pub(crate) fn check_shape(&self, what: &str, tensor: &Tensor) -> Result<()> {
+        let (shape, given) = (&self.shape[..], tensor.shape());
+        ensure!(shape == given, Shape, "{what} must have shape {shape:?}, got {given:?}");
+        Ok(())
+    }
+
+    /// A gradient with `value` at every stored position, which takes no memory.
+    pub(crate) fn filled(&self, value: f64) -> Result<Tensor> {
+        let array = |shape: &[usize]| Array::constant(shape, value.into(), self.dtype, self.device);
+        Ok(match self.coalesced_pattern()? {
+            None => Tensor::constant(array(&self.shape)?),
+            Some(pattern) => {
+                let shape = rushlight_dense::shape::join(&[
+                    &[pattern.entries()],
+                    &self.shape[pattern.rank()..],
+                ]);
+                Tensor::constant(Sparse::new(pattern, array(&shape)?))
+            }
+        })
+    }
+
+    fn conform(&self, mut gradient: Tensor, keeps_rows: bool) -> Result<Tensor> {
+        if gradient.shape() != &self.shape[..] {
+            gradient = gradient.sum_to(&self.shape)?;
+        }
+        if (gradient.dtype(), gradient.device()) != (self.dtype, self.device) {
+            gradient = gradient.to_dtype(self.dtype)?.to_device(self.device)?;
+        }
+        let given = gradient.as_sparse().map(|sparse| sparse.pattern);
+        match (self.coalesced_pattern()?, given) {
+            (None, None) => Ok(gradient),
+            (None, Some(given)) if keeps_rows && given.rank() == 1 && gradient.dim() > 1 => {
+                Ok(gradient)
+            }
+            (None, Some(_)) => gradient.to_dense(),
+            (Some(pattern), Some(given)) if pattern.is(&given) => Ok(gradient),
+            (Some(pattern), _) => {
+                let values = gradient.values_at(&pattern, &self.shape[pattern.rank()..])?;
+                Parts { pattern, values }.build()
+            }
+        }
+    }
+}
+
+impl Value for Tensor {
+    type Slot = Slot;
+    type Note = Note;
+    type Error = Error;
+
+    /// A dense leaf may keep a row-sparse gradient, which only an embedding lookup makes.
+    fn conform(self, edge: &Edge) -> Result<Self> {
+        edge.slot().conform(self, edge.node.is_leaf())
+    }
+
+    fn accumulate(self, other: Self) -> Result<Self> {
+        if self.is_sparse() || other.is_sparse() || self.requires_grad() || other.requires_grad() {
+            return self.add(&other);
+        }
+        let (mut first, mut second) = (self.into_array()?, other.into_array()?);
+        if !first.is_writable() {
+            std::mem::swap(&mut first, &mut second);
+        }
+        if !first.is_writable() {
+            return Self::constant(first).add(Self::constant(second));
+        }
+        first.update(&formulas::ADD, &[(&second).into()])?;
+        Ok(Self::constant(first))
+    }
+
+    fn refuse(reason: Refusal, node: &Node) -> Error {
+        let place =
+            node.note().location.map(|place| format!(" (from {place})")).unwrap_or_default();
+        match reason {
+            Refusal::Freed => error!(
+                Autograd,
+                "an earlier backward freed the graph at {}{place}; to go through it a second time, \
+                 give that backward `BackwardOptions::new().retain_graph(true)`",
+                node.name()
+            ),
+            Refusal::Retired => error!(
+                Autograd,
+                "`set_data` changed the layout or pattern of {} after this graph was recorded; \
+                 run the forward pass again",
+                node.note().parameter.as_deref().unwrap_or("a leaf")
+            ),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! A node of the graph, as users see it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Node;
+use crate::Tensor;
+
+/// The recorded op that made a tensor.
+#[derive(Clone)]
+pub struct GradFn(pub(crate) Arc<Node>);
+
+impl GradFn {
+    /// PyTorch's name for the node, such as `MulBackward0`.
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    /// The node of each input, or `None` for one that needs no gradient. A leaf's node is called
+    /// `AccumulateGrad`.
+    pub fn next_functions(&self) -> Vec<Option<Self>> {
+        self.0.shown_edges().iter().map(|edge| Some(Self(edge.as_ref()?.node.clone()))).collect()
+    }
+}
+
+/// Equal if both are the very same node.
+impl PartialEq for GradFn {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for GradFn {}
+
+impl fmt::Display for GradFn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "<{}>", self.name())
+    }
+}
+
+impl fmt::Debug for GradFn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Tensor {
+    /// The recorded op that made this tensor. A leaf has none.
+    pub fn grad_fn(&self) -> Option<GradFn> {
+        self.edge().filter(|edge| !edge.node.is_leaf()).map(|edge| GradFn(edge.node))
+    }
+}

@@ -1,0 +1,32 @@
+//! Computing gradients, and switching their recording on and off.
+
+mod backward;
+mod flow;
+mod grad_fn;
+mod record;
+mod scope;
+
+pub use backward::{BackwardOptions, grad, grad_allow_unused, grad_with};
+pub(crate) use flow::{Edge, Node, Slot, leaf_edge};
+pub use grad_fn::GradFn;
+pub(crate) use record::{Output, Record, record_joint};
+pub use rushlight_autograd::is_grad_enabled;
+use rushlight_autograd::with_grad_enabled;
+pub(crate) use scope::{call, op};
+
+/// Runs `body` without recording a graph on this thread.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, autograd};
+/// let x = Tensor::new(2f32, Device::Cpu)?.requires_grad_(true)?;
+/// assert!(!autograd::no_grad(|| x.exp())?.requires_grad());
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
+    with_grad_enabled(false, body)
+}
+
+/// Runs `body` with recording on, also inside [`no_grad`].
+pub fn enable_grad<R>(body: impl FnOnce() -> R) -> R {
+    with_grad_enabled(true, body)
+}

@@ -1,0 +1,231 @@
+//! Records an op in the graph: for each input, what to save and how to get its gradient.
+
+use std::sync::Arc;
+
+use rushlight_autograd::{Edges, Gradients, Rule, is_grad_enabled};
+use smallvec::{SmallVec, smallvec};
+
+use super::{Edge, Node, Slot, scope};
+use crate::tensor::Data;
+use crate::{Result, Tensor};
+
+/// A tensor's value and edge at one moment. It holds no handle, so it can't form a cycle or see a
+/// leaf change.
+pub(crate) enum Saved {
+    Input(Data, Option<Edge>),
+    /// An edge to the node itself would be a cycle, so it is rebuilt when the rule runs.
+    Output(Data, usize),
+}
+
+impl Saved {
+    fn restore(&self, node: &Arc<Node>) -> Tensor {
+        match self {
+            Self::Input(data, edge) => Tensor::with_edge(data.clone(), edge.clone()),
+            Self::Output(data, output) => {
+                let edge =
+                    data.dtype().is_float().then(|| Edge { node: node.clone(), output: *output });
+                Tensor::with_edge(data.clone(), edge)
+            }
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        let (Self::Input(data, _) | Self::Output(data, _)) = self;
+        data.stored_bytes()
+    }
+}
+
+/// Something that a rule may ask for: a tensor, or `&Output`.
+pub(crate) trait Save {
+    fn save(&self, output: &Data) -> Saved;
+}
+
+impl Save for Tensor {
+    fn save(&self, _: &Data) -> Saved {
+        Saved::Input(self.data().into_owned(), self.edge())
+    }
+}
+
+/// Stands for the op's own result among what a rule saves.
+pub(crate) struct Output;
+
+impl Save for Output {
+    fn save(&self, output: &Data) -> Saved {
+        Saved::Output(output.clone(), 0)
+    }
+}
+
+type Formula = Box<dyn Fn(&Tensor, &[Tensor]) -> Result<Tensor> + Send + Sync>;
+
+/// What an input saved and its formula, if it needs a gradient.
+type Input = Option<(Vec<Saved>, Formula)>;
+
+struct PerInput(SmallVec<[Input; 2]>);
+
+impl Rule<Tensor> for PerInput {
+    fn apply(
+        &self,
+        node: &Arc<Node>,
+        gradients: Gradients<Tensor>,
+        needed: &[bool],
+    ) -> Result<Gradients<Tensor>> {
+        scope::backward_of(node, || {
+            let mut results = Gradients::new();
+            for (input, &needed) in self.0.iter().zip(needed) {
+                results.push(match (input, &gradients[0]) {
+                    (Some((saved, formula)), Some(gradient)) if needed => {
+                        let saved: SmallVec<[_; 3]> =
+                            saved.iter().map(|saved| saved.restore(node)).collect();
+                        Some(formula(gradient, &saved)?)
+                    }
+                    _ => None,
+                });
+            }
+            Ok(results)
+        })
+    }
+
+    fn saved_bytes(&self) -> usize {
+        self.0.iter().flatten().flat_map(|(saved, _)| saved).map(Saved::bytes).sum()
+    }
+}
+
+/// The result of a primitive op, on its way into the graph.
+///
+/// ```text
+/// Record::new(product)
+///     .input(a, [b], |grad, [b]| grad.mul(b))
+///     .input(b, [a], |grad, [a]| grad.mul(a))
+///     .finish()
+/// ```
+///
+/// A formula is written with differentiable ops, which gives higher orders. It must not capture a
+/// tensor that requires a gradient: it lists those to be saved.
+pub(crate) struct Record {
+    data: Data,
+    records: bool,
+    edges: Edges<Tensor>,
+    rule: PerInput,
+}
+
+impl Record {
+    pub(crate) fn new(data: impl Into<Data>) -> Self {
+        let data = data.into();
+        let records = is_grad_enabled() && data.dtype().is_float();
+        Self { data, records, edges: Edges::new(), rule: PerInput(SmallVec::new()) }
+    }
+
+    /// Adds the next input. Nothing is saved unless it needs a gradient.
+    pub(crate) fn input<'a, const N: usize>(
+        mut self,
+        input: impl Into<Option<&'a Tensor>>,
+        saves: [&dyn Save; N],
+        formula: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        let edge = input.into().filter(|_| self.records).and_then(Tensor::edge);
+        self.rule.0.push(edge.is_some().then(|| {
+            let saved = saves.iter().map(|value| value.save(&self.data)).collect();
+            let formula: Formula = Box::new(move |gradient, saved| {
+                formula(gradient, saved.try_into().expect("as many as were saved"))
+            });
+            (saved, formula)
+        }));
+        self.edges.push(edge);
+        self
+    }
+
+    /// The result, with a node if any input needs a gradient.
+    pub(crate) fn finish(self) -> Result<Tensor> {
+        let edge = self.edges.iter().any(Option::is_some).then(|| {
+            let node = new_node(self.edges, smallvec![Slot::of(&self.data)], self.rule);
+            Edge { node: Arc::new(node), output: 0 }
+        });
+        Ok(Tensor::with_edge(self.data, edge))
+    }
+}
+
+fn new_node(
+    edges: Edges<Tensor>,
+    slots: SmallVec<[Slot; 1]>,
+    rule: impl Rule<Tensor> + 'static,
+) -> Node {
+    let name = scope::node_name().expect("a `Record` is finished inside `op`");
+    Node::new(name, edges, slots, Some(Arc::new(rule)), scope::note())
+}
+
+/// A node on top of the composite `result` that passes its gradient on to `edge`, and shows
+/// `inputs` as its own.
+pub(super) fn record_face(result: &Tensor, edge: Edge, inputs: &[&Tensor]) -> Tensor {
+    let slots = smallvec![edge.slot().clone()];
+    let pass_on: Formula = Box::new(|gradient, _| Ok(gradient.clone()));
+    let node =
+        new_node(smallvec![Some(edge)], slots, PerInput(smallvec![Some((Vec::new(), pass_on))]));
+    let node = node.showing(inputs.iter().map(|input| input.edge()).collect());
+    Tensor::with_edge(result.data().into_owned(), Some(Edge { node: Arc::new(node), output: 0 }))
+}
+
+/// What the formula of [`record_joint`] works from.
+pub(crate) struct Joint<'a> {
+    /// One for each output; zeros where none arrived.
+    pub(crate) gradients: &'a [Tensor],
+    /// The tensors that were listed to be saved, then the outputs if those were.
+    pub(crate) saved: &'a [Tensor],
+    /// Which inputs need a gradient.
+    pub(crate) needed: &'a [bool],
+}
+
+struct Together<F> {
+    saved: Vec<Saved>,
+    formula: F,
+}
+
+impl<F> Rule<Tensor> for Together<F>
+where
+    F: Fn(Joint<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync,
+{
+    fn apply(
+        &self,
+        node: &Arc<Node>,
+        gradients: Gradients<Tensor>,
+        needed: &[bool],
+    ) -> Result<Gradients<Tensor>> {
+        scope::backward_of(node, || {
+            let gradients = gradients.into_iter().zip(node.slots());
+            let gradients =
+                gradients.map(|(gradient, slot)| gradient.map_or_else(|| slot.filled(0.), Ok));
+            let gradients = gradients.collect::<Result<Vec<_>>>()?;
+            let saved: Vec<_> = self.saved.iter().map(|saved| saved.restore(node)).collect();
+            Ok((self.formula)(Joint { gradients: &gradients, saved: &saved, needed })?.into())
+        })
+    }
+
+    fn saved_bytes(&self) -> usize {
+        self.saved.iter().map(Saved::bytes).sum()
+    }
+}
+
+/// Records an op with several outputs, or one whose inputs' gradients share their work.
+///
+/// The node is called `name`, unless an [`op`](super::op) around it has named it.
+pub(crate) fn record_joint(
+    name: &'static str,
+    inputs: &[&Tensor],
+    outputs: Vec<Data>,
+    (saves, saves_outputs): (&[&Tensor], bool),
+    formula: impl Fn(Joint<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
+) -> Vec<Tensor> {
+    let edges: Edges<Tensor> = inputs.iter().map(|input| input.edge()).collect();
+    if !is_grad_enabled() || edges.iter().all(Option::is_none) {
+        return outputs.into_iter().map(Tensor::constant).collect();
+    }
+    let saved = saves.iter().map(|tensor| Saved::Input(tensor.data().into_owned(), tensor.edge()));
+    let kept = outputs.iter().enumerate().filter(|_| saves_outputs);
+    let saved =
+        saved.chain(kept.map(|(output, data)| Saved::Output(data.clone(), output))).collect();
+    let (rule, slots) =
+        (Arc::new(Together { saved, formula }), outputs.iter().map(Slot::of).collect());
+    let name = scope::node_name().unwrap_or(name);
+    let node = Arc::new(Node::new(name, edges, slots, Some(rule), scope::note()));
+    let restore = |(output, data)| Saved::Output(data, output).restore(&node);
+    outputs.into_iter().enumerate().map(restore).collect()
+}

@@ -1,0 +1,102 @@
+//! The frame around every public op.
+//!
+//! Ops call other ops, but the user called one. The outermost one gives its name to errors and to
+//! the nodes that are recorded, and shows as a single node whatever it is made of.
+
+use std::cell::Cell;
+use std::panic::Location;
+use std::sync::Arc;
+
+use super::flow::Note;
+use super::record::record_face;
+use super::{Edge, Node};
+use crate::{Result, Tensor};
+
+#[derive(Clone, Copy, Default)]
+struct Scope {
+    /// The user's call, once an op is running.
+    location: Option<&'static Location<'static>>,
+    /// The name of the node that the user will see, once a differentiable op is running.
+    node: Option<&'static str>,
+}
+
+thread_local! {
+    static CURRENT: Cell<Scope> = const { Cell::new(Scope { location: None, node: None }) };
+}
+
+/// Restores the scope that was current before, also on a panic.
+struct Entered(Scope);
+
+impl Entered {
+    fn new(scope: Scope) -> Self {
+        Self(CURRENT.replace(scope))
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        CURRENT.set(self.0);
+    }
+}
+
+/// Runs the body of the public function `name`, which records no node of its own.
+#[track_caller]
+pub(crate) fn call<R>(name: &'static str, body: impl FnOnce() -> Result<R>) -> Result<R> {
+    let outermost = CURRENT.get().location.is_none();
+    let scope = Scope { location: Some(Location::caller()), node: None };
+    let _entered = outermost.then(|| Entered::new(scope));
+    body().map_err(|error| if outermost { error.in_op(name) } else { error })
+}
+
+/// Runs the body of the differentiable op `name`, which shows as one `node` over `inputs`.
+///
+/// The body either finishes a [`Record`](super::Record) or is written with other ops.
+#[track_caller]
+pub(crate) fn op(
+    name: &'static str,
+    node: &'static str,
+    inputs: &[&Tensor],
+    body: impl FnOnce() -> Result<Tensor>,
+) -> Result<Tensor> {
+    call(name, || {
+        let scope = CURRENT.get();
+        let shown = scope.node.is_none();
+        let _entered = shown.then(|| Entered::new(Scope { node: Some(node), ..scope }));
+        body().map(|result| if shown { show_as_one_node(result, inputs) } else { result })
+    })
+}
+
+fn show_as_one_node(result: Tensor, inputs: &[&Tensor]) -> Tensor {
+    let Some(edge) = result.edge() else { return result };
+    if !super::is_grad_enabled() {
+        return result.detach();
+    }
+    let same = |edge: &Option<Edge>, input: &Tensor| match (edge, input.edge()) {
+        (Some(a), Some(b)) => Arc::ptr_eq(&a.node, &b.node) && a.output == b.output,
+        (a, b) => a.is_none() && b.is_none(),
+    };
+    let edges = edge.node.edges();
+    if edges.len() == inputs.len()
+        && edges.iter().zip(inputs).all(|(edge, input)| same(edge, input))
+    {
+        return result;
+    }
+    record_face(&result, edge, inputs)
+}
+
+/// Runs the rule of `node`. Its errors name the node, and the nodes that it records point at the
+/// user's forward call.
+pub(super) fn backward_of<R>(node: &Node, body: impl FnOnce() -> Result<R>) -> Result<R> {
+    let _entered = Entered::new(Scope { location: node.note().location, node: None });
+    body().map_err(|error| error.in_op(node.name()))
+}
+
+/// The name that the running op gives its nodes.
+pub(super) fn node_name() -> Option<&'static str> {
+    CURRENT.get().node
+}
+
+/// The note for a node that is recorded now.
+pub(super) fn note() -> Note {
+    Note { location: CURRENT.get().location, parameter: None }
+}

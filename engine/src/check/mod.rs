@@ -1,0 +1,1 @@
+//! Checking values and gradients.

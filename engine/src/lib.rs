@@ -1,0 +1,50 @@
+//! A tensor engine with autograd, in which sparse tensors are as ordinary as dense ones.
+//!
+//! ```
+//! use rushlight::{Device, Layout, Tensor};
+//!
+//! let dense = Tensor::new([[0f32, 0., 3.], [4., 0., 5.]], Device::Cpu)?;
+//! let a = dense.to_layout(Layout::Csr)?.requires_grad_(true)?;
+//! let x = Tensor::new([1f32, 2., 3.], Device::Cpu)?;
+//!
+//! a.matmul(&x)?.sum_all()?.backward()?;
+//!
+//! // The gradient of a sparse tensor has its layout and its entries.
+//! let grad = a.grad().unwrap();
+//! assert_eq!(grad.layout(), Layout::Csr);
+//! assert_eq!(grad.values()?.to_vec::<f32>()?, [3., 1., 3.]);
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+//!
+//! A method of [`Tensor`] means what it means on the dense tensor, whatever the layout. A function
+//! in [`sparse`] sees the stored entries only.
+
+mod args;
+pub mod autograd;
+pub mod check;
+pub mod io;
+pub mod nn;
+mod ops;
+pub mod optim;
+mod print;
+mod random;
+pub mod sample;
+pub mod sparse;
+mod tensor;
+
+pub use args::{Int, IntList, Nested, Operand};
+pub use half::{bf16, f16};
+pub use ops::LayoutOptions;
+pub use print::{PrintOptions, print_options, set_printoptions};
+pub use random::{Generator, manual_seed};
+pub use rushlight_dense::{DType, Device, Element, Error, ErrorKind, Result, Scalar};
+pub use rushlight_sparse::Layout;
+pub use sparse::Pattern;
+pub use tensor::Tensor;
+
+/// The cache of large buffers, and counts of what is alive.
+pub mod memory {
+    pub use rushlight_autograd::live_nodes;
+    pub use rushlight_dense::memory::{Stats, empty_cache, reset_peak, stats};
+    pub use rushlight_sparse::live_patterns;
+}

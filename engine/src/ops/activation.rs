@@ -1,0 +1,76 @@
+//! Activation functions. All but `sigmoid` keep zero at zero, and so take any layout.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use rushlight_dense::pointwise::formulas;
+
+use super::elementwise::{compute, fused, on_any_layout};
+use super::unary::Slope::{OfInput, OfOutput};
+use super::unary::unary_ops;
+use crate::autograd::{Record, op};
+use crate::{Result, Tensor};
+
+unary_ops! {
+    /// `max(x, 0)`
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let x = Tensor::new([-1f32, 2.], Device::Cpu)?;
+    /// assert_eq!(x.relu()?.to_vec::<f32>()?, [0., 2.]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    relu: "ReluBackward0", RELU, OfOutput(|grad, y| {
+        fused(&formulas::RELU_GRAD, &[grad, y], || y.le(0)?.where_cond(0, grad))
+    });
+    /// `1 / (1 + exp(-x))`. Dense only.
+    sigmoid: "SigmoidBackward0", SIGMOID, OfOutput(|grad, y| {
+        fused(&formulas::SIGMOID_GRAD, &[grad, y], || (grad * y)? * (1 - y))
+    });
+    /// `x * sigmoid(x)`
+    silu: "SiluBackward0", SILU, OfInput(|grad, x| {
+        fused(&formulas::SILU_GRAD, &[grad, x], || {
+            let gate = x.sigmoid()?;
+            (grad * &gate)? * ((x * (1 - &gate))? + 1)
+        })
+    });
+    /// `x` times the standard normal distribution function of `x`, in its exact form.
+    gelu: "GeluBackward0", GELU, OfInput(|grad, x| {
+        let scaled = (x * FRAC_1_SQRT_2)?;
+        let bell = scaled.square()?.neg()?.exp()?.mul(FRAC_2_SQRT_PI)?;
+        grad * ((scaled.erf()? + 1)? + (scaled * bell))?.mul(0.5)
+    });
+}
+
+impl Tensor {
+    /// `x` above zero, else `x * negative_slope`. PyTorch's default slope is 0.01.
+    #[track_caller]
+    pub fn leaky_relu(&self, negative_slope: f64) -> Result<Self> {
+        let slope = move || Self::number(negative_slope.into());
+        let rule = move |grad: &Self, [x]: &[Self; 1]| {
+            let composite = || x.gt(0)?.where_cond(grad, grad.mul(negative_slope)?);
+            fused(&formulas::LEAKY_RELU_GRAD, &[grad, x, &slope()], composite)
+        };
+        op("leaky_relu", "LeakyReluBackward0", &[self], || {
+            on_any_layout(self, |x| {
+                Record::new(compute(&formulas::LEAKY_RELU, &[x, &slope()])?)
+                    .input(x, [x], rule)
+                    .finish()
+            })
+        })
+    }
+
+    /// `x` above zero, else `alpha * (exp(x) - 1)`. PyTorch's default `alpha` is 1.
+    #[track_caller]
+    pub fn elu(&self, alpha: f64) -> Result<Self> {
+        let scale = move || Self::number(alpha.into());
+        let rule = move |grad: &Self, [x]: &[Self; 1]| {
+            let composite = || grad * x.gt(0)?.where_cond(1, x.clamp_max(0)?.exp()?.mul(alpha)?);
+            fused(&formulas::ELU_GRAD, &[grad, x, &scale()], composite)
+        };
+        op("elu", "EluBackward0", &[self], || {
+            on_any_layout(self, |x| {
+                Record::new(compute(&formulas::ELU, &[x, &scale()])?).input(x, [x], rule).finish()
+            })
+        })
+    }
+}

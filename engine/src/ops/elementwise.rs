@@ -1,0 +1,129 @@
+//! What all elementwise ops share: the result's dtype, the kernel call, and sparse operands.
+
+use rushlight_dense::pointwise::{self, Formula, Operand};
+use rushlight_dense::{Array, bail, error, shape};
+use smallvec::SmallVec;
+
+use super::Parts;
+use crate::autograd::{is_grad_enabled, no_grad};
+use crate::tensor::Data;
+use crate::{DType, Device, Error, Result, Tensor};
+
+/// The dtype of an op on `operands`, by PyTorch's rule: tensors with dimensions decide, and those
+/// without and then plain numbers only lift the result from bool to integer to float.
+pub(crate) fn result_dtype(operands: &[&Tensor]) -> DType {
+    let mut by_rank: [Option<DType>; 3] = [None; 3];
+    for operand in operands {
+        let rank = if operand.as_number().is_some() { 2 } else { usize::from(operand.dim() == 0) };
+        by_rank[rank] =
+            Some(by_rank[rank].map_or(operand.dtype(), |seen| seen.promote(operand.dtype())));
+    }
+    let kind = |dtype: DType| (dtype.is_float(), dtype != DType::Bool);
+    let lift = |strong: DType, weak: DType| if kind(weak) > kind(strong) { weak } else { strong };
+    by_rank.into_iter().flatten().reduce(lift).unwrap_or(DType::F32)
+}
+
+/// The dtype in which `formula` gives its result: integers become `F32` if it has no use for them.
+fn formula_dtype(formula: &Formula, operands: &[&Tensor]) -> DType {
+    let dtype = result_dtype(operands);
+    if dtype.is_float() || formula.takes_integers() { dtype } else { DType::F32 }
+}
+
+/// Runs `formula` on dense tensors and numbers.
+pub(crate) fn compute(formula: &Formula, operands: &[&Tensor]) -> Result<Array> {
+    let dtype = formula_dtype(formula, operands);
+    compute_as(formula, operands, dtype, dtype)
+}
+
+/// Runs `formula` on dense tensors and numbers, computing as `inner` and storing as `dtype`.
+pub(crate) fn compute_as(
+    formula: &Formula,
+    operands: &[&Tensor],
+    inner: DType,
+    dtype: DType,
+) -> Result<Array> {
+    let data: SmallVec<[_; 4]> = operands.iter().map(|operand| operand.data()).collect();
+    let mut inputs: SmallVec<[Operand<'_>; 4]> = SmallVec::new();
+    for (data, operand) in data.iter().zip(operands) {
+        inputs.push(match &**data {
+            Data::Dense(array) => array.into(),
+            Data::Number(number) => (*number).into(),
+            Data::Sparse(_) => return operand.array(),
+        });
+    }
+    pointwise::map_to(formula, &inputs, inner, dtype)
+}
+
+/// A gradient in one pass of `formula`, or its `composite` form while the pass is being recorded.
+pub(crate) fn fused(
+    formula: &Formula,
+    operands: &[&Tensor],
+    composite: impl FnOnce() -> Result<Tensor>,
+) -> Result<Tensor> {
+    if is_grad_enabled() { composite() } else { compute(formula, operands).map(Tensor::constant) }
+}
+
+/// The refusal of an op that would turn unstored zeros into something else.
+pub(crate) fn would_densify(counterpart: &str) -> Error {
+    error!(
+        Layout,
+        "this would fill in the zeros of a sparse tensor; use `to_dense` first, or \
+         `sparse::{counterpart}` to work on the stored entries only"
+    )
+}
+
+/// A stand-in for an unstored element of `tensor`.
+fn zero_like(tensor: &Tensor) -> Result<Tensor> {
+    Tensor::zeros([1], tensor.dtype(), Device::Cpu)
+}
+
+/// Applies `dense`, an op on dense tensors, to one tensor of any layout.
+pub(crate) fn on_any_layout(
+    x: &Tensor,
+    dense: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    if !x.is_sparse() {
+        return dense(x);
+    }
+    if no_grad(|| dense(&zero_like(x)?))?.item::<bool>()? {
+        return Err(would_densify("map_values"));
+    }
+    x.parts()?.map(dense)?.build()
+}
+
+/// Applies `dense`, an op on dense tensors, to two operands of any layouts. Two sparse ones give
+/// the union of their entries.
+pub(crate) fn on_any_layouts(
+    a: &Tensor,
+    b: &Tensor,
+    dense: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    match (a.is_sparse(), b.is_sparse()) {
+        (false, false) => dense(a, b),
+        (true, false) if b.as_number().is_some() => on_any_layout(a, |a| dense(a, b)),
+        (false, true) if a.as_number().is_some() => on_any_layout(b, |b| dense(a, b)),
+        (true, true) if !no_grad(|| dense(&zero_like(a)?, &zero_like(b)?))?.item::<bool>()? => {
+            let (shape, dtype) = (shape::broadcast(a.shape(), b.shape())?, result_dtype(&[a, b]));
+            let [a, b] = aligned(a, b)?.map(|parts| parts.broadcast_pattern(&shape));
+            let (a, b) = (a?, b?);
+            let union = a.pattern.union(&b.pattern)?;
+            let first = a.values.to_dtype(dtype)?.transfer(&union.transfers[0])?;
+            let second = b.values.to_dtype(dtype)?.transfer(&union.transfers[1])?;
+            Parts { pattern: union.pattern, values: dense(&first, &second)? }.build()
+        }
+        (true, true) => Err(would_densify("map_values")),
+        _ => bail!(
+            Layout,
+            "a sparse and a dense operand would give a dense result; use `to_dense` first, or \
+             `sparse_mask` to keep the dense one's values at the stored entries"
+        ),
+    }
+}
+
+/// The parts of two tensors on one device, with equally many dimensions of each kind.
+pub(crate) fn aligned(a: &Tensor, b: &Tensor) -> Result<[Parts; 2]> {
+    a.device().expect_same(b.device())?;
+    let (rank, dense_dim) = (a.dim().max(b.dim()), a.dense_dim().min(b.dense_dim()));
+    let align = |x: &Tensor| x.parts()?.with_dense_dim(dense_dim)?.with_rank(rank);
+    Ok([align(a)?, align(b)?])
+}

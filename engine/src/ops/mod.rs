@@ -1,0 +1,37 @@
+//! The methods of `Tensor`, a small family to a file.
+//!
+//! An op is in one place: its docs, checks, forward, backward and node name. A *primitive* runs a
+//! kernel and finishes a `Record`; a *composite* is written with other ops. On sparse tensors
+//! nearly all are composites: take the tensor apart into [`Parts`], work on the values, and build.
+
+mod activation;
+mod arithmetic;
+mod band;
+mod compare;
+mod convert;
+mod create;
+mod dropout;
+mod elementwise;
+mod index;
+mod join;
+mod matmul;
+mod operators;
+mod parts;
+mod reduce;
+mod reducer;
+mod reshape;
+mod slice;
+mod softmax;
+mod sort;
+mod sparse_matmul;
+mod unary;
+
+pub use convert::LayoutOptions;
+pub(crate) use elementwise::result_dtype;
+pub(crate) use join::{cat_sparse, joint_dtype};
+pub(crate) use matmul::check_alike;
+pub(crate) use parts::{Parts, building_node};
+pub(crate) use reduce::widened;
+pub(crate) use reducer::Reducer;
+pub(crate) use softmax::softmax_segments;
+pub(crate) use sparse_matmul::{sddmm, spmm, times_dense};

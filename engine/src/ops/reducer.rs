@@ -1,0 +1,167 @@
+//! What all reductions share, so that each is written once for every layout.
+//!
+//! A reduction sees a dense tensor: the tensor itself, or a sparse one's values. A [`Reducer`]
+//! knows which of those elements go into one result.
+
+use rushlight_dense::{Array, Dims, Fold, IndexMap, Segments, ensure, shape};
+
+use super::Parts;
+use crate::args::dims_of;
+use crate::autograd::{Record, op};
+use crate::{DType, Device, IntList, Result, Tensor};
+
+/// The dtype of a sum: integers and bools add up as `I64`.
+pub(super) fn sum_dtype(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::I64 }
+}
+
+/// Combines elements along some dimensions, which stay with size 1, and then rows within groups.
+#[derive(Clone)]
+pub(crate) struct Reducer {
+    pub(crate) dims: Dims,
+    /// For a sparse tensor's values, the result that each entry goes into.
+    pub(crate) groups: Option<IndexMap>,
+    /// The elements that go into one result, stored or not.
+    pub(crate) count: f64,
+    pub(crate) is_sparse: bool,
+    /// How many of those one row holds.
+    per_row: f64,
+    rank: usize,
+    device: Device,
+}
+
+impl Reducer {
+    /// The fold of `x`, in the widened dtype and outside the graph.
+    pub(crate) fn fold(&self, x: &Tensor, fold: Fold) -> Result<Array> {
+        let folded = fold_dims(&x.array()?, &self.dims, fold)?;
+        self.groups.as_ref().map_or(Ok(folded.clone()), |groups| groups.fold(&folded, fold))
+    }
+
+    /// Fails for a sparse tensor if each result has fewer than `least` elements. Those would all
+    /// be NaN, unstored ones too.
+    pub(crate) fn check_defined(&self, least: f64) -> Result<()> {
+        let count = self.count;
+        ensure!(
+            !self.is_sparse || count >= least,
+            Shape,
+            "the result is not defined for {count} elements"
+        );
+        Ok(())
+    }
+
+    /// The sum of `x`.
+    pub(crate) fn sum(&self, x: &Tensor) -> Result<Tensor> {
+        op("sum", "SumBackward1", &[x], || {
+            let (reducer, shape) = (self.clone(), Dims::from_slice(x.shape()));
+            Record::new(self.fold(x, Fold::Sum)?.to_dtype(sum_dtype(x.dtype()))?)
+                .input(x, [], move |grad, []| reducer.spread(grad)?.expand_to(&shape))
+                .finish()
+        })
+    }
+
+    /// Gives each element its result, in a shape that broadcasts to the elements'.
+    pub(crate) fn spread(&self, results: &Tensor) -> Result<Tensor> {
+        self.groups.as_ref().map_or(Ok(results.clone()), |groups| results.gather_by(groups, 0))
+    }
+
+    /// For each result, the number of stored elements that go into it: as `F64`, or a number.
+    pub(crate) fn stored(&self) -> Result<Tensor> {
+        let Some(groups) = &self.groups else { return Ok(Tensor::number(self.per_row.into())) };
+        let shape = shape::resized(&vec![1; self.rank], 0, groups.bound());
+        let lengths = groups.groups()?.offsets.lengths(self.device)?.reshape(&shape)?;
+        Tensor::constant(lengths).to_dtype(DType::F64)?.mul(self.per_row)
+    }
+
+    /// For each result of a sparse tensor, the number of unstored zeros that go into it.
+    pub(crate) fn unstored(&self) -> Result<Option<Tensor>> {
+        self.groups.as_ref().map(|_| self.count - self.stored()?).transpose()
+    }
+}
+
+/// The fold of `x` over the sorted `dims`, which stay with size 1, in the widened dtype.
+fn fold_dims(x: &Array, dims: &[usize], fold: Fold) -> Result<Array> {
+    let (Some(&first), Some(&last)) = (dims.first(), dims.last()) else {
+        return x.to_dtype(x.dtype().widened());
+    };
+    // Kept dimensions that lie between folded ones move in front of them.
+    let before = shape::others(last, dims);
+    let after: Dims = (last + 1..x.rank()).collect();
+    let size = |dims: &[usize]| shape::pick(x.shape(), dims).iter().product::<usize>();
+    let (count, len) = (size(&before), size(dims));
+    let ordered = if before.len() == first {
+        x.clone()
+    } else {
+        x.permute(&shape::join(&[&before, dims, &after]))
+    };
+    let folded = Segments::Even { count, len }
+        .fold(&ordered.reshape(&[count * len, size(&after)])?, fold)?;
+    folded.reshape(&kept_shape(x.shape(), dims, true))
+}
+
+/// `shape` without `dims`, or with size 1 there.
+fn kept_shape(shape: &[usize], dims: &[usize], keepdim: bool) -> Dims {
+    let size = |(dim, &size): (usize, &usize)| {
+        if dims.contains(&dim) { keepdim.then_some(1) } else { Some(size) }
+    };
+    shape.iter().enumerate().filter_map(size).collect()
+}
+
+impl Tensor {
+    /// Reduces over `dims`, or over all if there are none. `body` gets the elements and gives the
+    /// results; it must give zero for zeros, which a sparse result does not store.
+    pub(crate) fn reduce(
+        &self,
+        dims: impl IntList,
+        keepdim: bool,
+        body: impl FnOnce(&Self, &Reducer) -> Result<Self>,
+    ) -> Result<Self> {
+        let mut dims = dims_of(dims, self.dim().max(1))?;
+        dims.sort_unstable();
+        if dims.is_empty() || self.dim() == 0 {
+            dims = shape::others(self.dim(), &[]);
+        }
+        let size =
+            |dims: &[usize]| dims.iter().map(|&dim| self.shape()[dim] as f64).product::<f64>();
+        let (count, device) = (size(&dims), self.device());
+        let shape = kept_shape(self.shape(), &dims, keepdim);
+        if !self.is_sparse() {
+            let reducer = Reducer {
+                dims,
+                groups: None,
+                count,
+                is_sparse: false,
+                per_row: count,
+                rank: self.dim(),
+                device,
+            };
+            return body(self, &reducer)?.view_as(&shape);
+        }
+
+        let parts = self.parts()?;
+        let (pattern, rank) = (&parts.pattern, parts.pattern.rank());
+        let (sparse_dims, dense_dims) = dims.split_at(dims.partition_point(|&dim| dim < rank));
+        let kept = shape::others(rank, sparse_dims);
+        let projection = (!sparse_dims.is_empty()).then(|| pattern.project(&kept)).transpose()?;
+        let reducer = Reducer {
+            dims: dense_dims.iter().filter_map(|&dim| parts.values_dim(dim)).collect(),
+            groups: projection.as_ref().map(|projection| projection.map.clone()),
+            count,
+            is_sparse: true,
+            per_row: size(dense_dims),
+            rank: parts.values.dim(),
+            device,
+        };
+        let (sparse_shape, dense_shape) = shape.split_at(if keepdim { rank } else { kept.len() });
+        let results = Parts {
+            pattern: projection.map_or(pattern.clone(), |projection| projection.pattern),
+            values: body(&parts.values, &reducer)?,
+        }
+        .reshape_dense(dense_shape)?;
+
+        if kept.iter().filter(|&&dim| dim >= pattern.batch_dim()).count() <= 1 {
+            return results.to_dense()?.view_as(&shape);
+        }
+        let shaped = results.apply(|results| results.reshape(sparse_shape))?;
+        shaped.apply(|results| results.fit_to(pattern.layout(), pattern.index_dtype()))?.build()
+    }
+}

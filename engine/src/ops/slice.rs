@@ -1,0 +1,118 @@
+//! Runs of positions along a dimension. Dense results are views.
+
+use rushlight_dense::{Array, ensure};
+
+use crate::args::{dim_of, position_of};
+use crate::autograd::{Record, call, op, record_joint};
+use crate::{Int, Result, Tensor};
+
+/// The most parts of a split. Only the memory for their handles limits it.
+const MAX_PARTS: usize = 1 << 24;
+
+impl Tensor {
+    /// `len` positions along `dim`, from `start` on, which may count from the end.
+    ///
+    /// Rows of a CSR tensor share its values. Cutting through blocks gives CSR or CSC.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Layout, Tensor};
+    /// let a = Tensor::new([[1f32, 0.], [0., 2.], [3., 4.]], Device::Cpu)?.to_layout(Layout::Csr)?;
+    /// assert_eq!(a.narrow(0, -2, 2)?.values()?.to_vec::<f32>()?, [2., 3., 4.]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn narrow(&self, dim: impl Int, start: impl Int, len: usize) -> Result<Self> {
+        op("narrow", "SliceBackward0", &[self], || {
+            let dim = dim_of(dim, self.dim())?;
+            let size = self.shape()[dim];
+            let first =
+                if start.widen() == size as i128 { size } else { position_of(start, size)? };
+            ensure!(
+                len <= size - first,
+                Index,
+                "{len} positions from {first} on are out of range for size {size}"
+            );
+            self.narrowed(dim, first, len)
+        })
+    }
+
+    fn narrowed(&self, dim: usize, start: usize, len: usize) -> Result<Self> {
+        if !self.is_sparse() {
+            let size = self.shape()[dim];
+            return Record::new(self.array()?.narrow(dim, start, len))
+                .input(self, [], move |grad, []| grad.padded(dim, start, size))
+                .finish();
+        }
+        let parts = self.parts()?;
+        match parts.values_dim(dim) {
+            Some(dim) => parts.map(|values| values.narrowed(dim, start, len)),
+            None => parts.apply(|pattern| pattern.narrow(dim, start, len)),
+        }?
+        .build()
+    }
+
+    /// A dense tensor amid zeros: at `start` of a dimension `dim` that has grown to `size`.
+    pub(crate) fn padded(&self, dim: usize, start: usize, size: usize) -> Result<Self> {
+        op("pad", "SliceBackwardBackward0", &[self], || {
+            let len = self.shape()[dim];
+            Record::new(Array::padded(&self.array()?, dim, start, size)?)
+                .input(self, [], move |grad, []| grad.narrow(dim, start, len))
+                .finish()
+        })
+    }
+
+    /// The slice at `index` along `dim`, without that dimension.
+    #[track_caller]
+    pub fn select(&self, dim: impl Int, index: impl Int) -> Result<Self> {
+        op("select", "SelectBackward0", &[self], || {
+            let dim = dim_of(dim, self.dim())?;
+            self.narrowed(dim, position_of(index, self.shape()[dim])?, 1)?.without_dims(&[dim])
+        })
+    }
+
+    /// Parts of `size` positions along `dim`. The last one may be shorter.
+    #[track_caller]
+    pub fn split(&self, size: usize, dim: impl Int) -> Result<Vec<Self>> {
+        call("split", || {
+            let total = self.size(dim)?;
+            ensure!(size > 0 || total == 0, Argument, "parts of size 0 can't cover size {total}");
+            let count = total.div_ceil(size.max(1)).max(1);
+            ensure!(
+                count <= MAX_PARTS,
+                OutOfMemory,
+                "{count} parts are more than the limit of {MAX_PARTS}"
+            );
+            let sizes: Vec<_> = (0..count).map(|part| size.min(total - part * size)).collect();
+            self.split_as("SplitBackward0", &sizes, dim)
+        })
+    }
+
+    /// Parts with these `sizes` along `dim`, which add up to its size.
+    #[track_caller]
+    pub fn split_with_sizes(&self, sizes: &[usize], dim: impl Int) -> Result<Vec<Self>> {
+        call("split_with_sizes", || self.split_as("SplitWithSizesBackward0", sizes, dim))
+    }
+
+    fn split_as(&self, node: &'static str, sizes: &[usize], dim: impl Int) -> Result<Vec<Self>> {
+        let dim = dim_of(dim, self.dim())?;
+        let (total, size) =
+            (sizes.iter().map(|&size| size as u128).sum::<u128>(), self.shape()[dim]);
+        ensure!(
+            total == size as u128,
+            Shape,
+            "sizes {sizes:?} don't add up to the size {size} of dimension {dim}"
+        );
+        let runs =
+            sizes.iter().scan(0, |end, &len| Some((std::mem::replace(end, *end + len), len)));
+        if self.is_sparse() {
+            return runs
+                .map(|(start, len)| op("split", node, &[self], || self.narrowed(dim, start, len)))
+                .collect();
+        }
+        let array = self.array()?;
+        let parts = runs.map(|(start, len)| array.narrow(dim, start, len).into()).collect();
+        Ok(record_joint(node, &[self], parts, (&[], false), move |joint| {
+            Ok(vec![Some(Self::cat(joint.gradients, dim)?)])
+        }))
+    }
+}

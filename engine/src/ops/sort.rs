@@ -1,0 +1,105 @@
+//! Ranks, extremes' positions and running sums along a dimension of a dense tensor.
+//!
+//! NaN counts as the largest value, and ties go to the lowest index.
+
+use rushlight_dense::{Fold, Segments, ensure, shape};
+
+use crate::args::dim_of;
+use crate::autograd::{Record, call, op};
+use crate::{Int, Result, Tensor};
+
+impl Tensor {
+    /// The elements along `dim` in order, and their old positions. Ties keep their order.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let (values, positions) = Tensor::new([2f32, 1., 2.], Device::Cpu)?.sort(0, true)?;
+    /// assert_eq!(values.to_vec::<f32>()?, [2., 2., 1.]);
+    /// assert_eq!(positions.to_vec::<i64>()?, [0, 2, 1]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn sort(&self, dim: impl Int, descending: bool) -> Result<(Self, Self)> {
+        call("sort", || self.ranked("SortBackward0", None, dim, descending))
+    }
+
+    /// The positions that [`sort`](Self::sort) gives.
+    #[track_caller]
+    pub fn argsort(&self, dim: impl Int, descending: bool) -> Result<Self> {
+        call("argsort", || self.top_positions(None, dim_of(dim, self.dim())?, descending))
+    }
+
+    /// The `k` largest elements along `dim`, largest first, and their positions.
+    #[track_caller]
+    pub fn topk(&self, k: usize, dim: impl Int) -> Result<(Self, Self)> {
+        self.topk_with(k, dim, true)
+    }
+
+    /// [`topk`](Self::topk), of the smallest elements unless `largest`.
+    #[track_caller]
+    pub fn topk_with(&self, k: usize, dim: impl Int, largest: bool) -> Result<(Self, Self)> {
+        call("topk", || self.ranked("TopkBackward0", Some(k), dim, largest))
+    }
+
+    fn ranked(
+        &self,
+        node: &'static str,
+        k: Option<usize>,
+        dim: impl Int,
+        descending: bool,
+    ) -> Result<(Self, Self)> {
+        let positions = self.top_positions(k, dim_of(dim, self.dim())?, descending)?;
+        Ok((op("sort", node, &[self], || self.gather(dim, &positions))?, positions))
+    }
+
+    fn top_positions(&self, k: Option<usize>, dim: usize, descending: bool) -> Result<Self> {
+        let (size, last) = (self.shape()[dim], self.dim() - 1);
+        let k = k.unwrap_or(size);
+        ensure!(k <= size, Argument, "k is {k}, but dimension {dim} has size {size}");
+        let positions = self.array()?.transpose(dim, last).top_positions(k, descending)?;
+        Ok(Self::constant(positions.transpose(dim, last)))
+    }
+
+    /// The position of the largest element along `dim`, without that dimension, as `I64`.
+    #[track_caller]
+    pub fn argmax(&self, dim: impl Int) -> Result<Self> {
+        call("argmax", || self.extreme_positions(dim, Fold::Max))
+    }
+
+    /// The position of the smallest element along `dim`, or of the first NaN.
+    #[track_caller]
+    pub fn argmin(&self, dim: impl Int) -> Result<Self> {
+        call("argmin", || self.extreme_positions(dim, Fold::Min))
+    }
+
+    fn extreme_positions(&self, dim: impl Int, fold: Fold) -> Result<Self> {
+        let (array, dim) = (self.array()?, dim_of(dim, self.dim())?);
+        let [count, len, width] = shape::around(self.shape(), dim);
+        ensure!(len > 0, Shape, "dimension {dim} of shape {:?} is empty", self.shape());
+        let found = Segments::Even { count, len }
+            .find_extremes(&array.reshape(&[count * len, width])?, fold)?;
+        found
+            .reshape(&shape::pick(self.shape(), &shape::others(self.dim(), &[dim])))
+            .map(Self::constant)
+    }
+
+    /// The running sum along `dim`. Integers and bools give `I64`.
+    #[track_caller]
+    pub fn cumsum(&self, dim: impl Int) -> Result<Self> {
+        self.running_sum(dim, false)
+    }
+
+    #[track_caller]
+    fn running_sum(&self, dim: impl Int, reverse: bool) -> Result<Self> {
+        op("cumsum", "CumsumBackward0", &[self], || {
+            let dim = dim_of(dim, self.dim())?;
+            let sums = self
+                .array()?
+                .cumsum(dim, reverse)?
+                .to_dtype(super::reducer::sum_dtype(self.dtype()))?;
+            Record::new(sums)
+                .input(self, [], move |grad, []| grad.running_sum(dim, !reverse))
+                .finish()
+        })
+    }
+}

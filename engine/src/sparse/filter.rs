@@ -1,0 +1,96 @@
+//! Dropping entries, and asking for them. A dropped entry gets a gradient of zero.
+
+use rushlight_dense::{Indices, Ints, ensure, shape};
+
+use super::values::sizes_per_entry;
+use crate::args::dim_of;
+use crate::autograd::{call, op};
+use crate::ops::Parts;
+use crate::{DType, Device, Int, Pattern, Result, Tensor};
+
+/// The entries at which the bool vector `mask` holds.
+fn keep(parts: Parts, mask: &Tensor) -> Result<Tensor> {
+    let kept = mask.array()?.nonzero_positions()?;
+    parts.apply(|pattern| pattern.keep(&kept))?.build()
+}
+
+/// `a` without the entries whose absolute value is at most `threshold`; with 0, without its stored
+/// zeros. An entry with dense dimensions stays if any of its elements does. NaN stays.
+///
+/// ```
+/// # use rushlight::{Device, Layout, Tensor, sparse};
+/// let a = Tensor::new([[0.1f32, -2.], [3., 0.]], Device::Cpu)?.to_layout(Layout::Csr)?;
+/// assert_eq!(sparse::prune(&a, 0.5)?.values()?.to_vec::<f32>()?, [-2., 3.]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[track_caller]
+pub fn prune(a: &Tensor, threshold: f64) -> Result<Tensor> {
+    op("sparse::prune", "SparseMaskBackward0", &[a], || {
+        ensure!(!threshold.is_nan(), Argument, "the threshold is NaN");
+        let parts = a.sparse_parts()?;
+        let stays = parts.values.detach().abs()?.le(threshold)?.eq(false)?.any_nonzero_after(1)?;
+        keep(parts, &stays)
+    })
+}
+
+/// The entries at which `mask` holds. It has a bool for each, in the order of [`Tensor::values`].
+#[track_caller]
+pub fn select_entries(a: &Tensor, mask: &Tensor) -> Result<Tensor> {
+    op("sparse::select_entries", "SparseMaskBackward0", &[a], || {
+        let parts = a.sparse_parts()?;
+        let sizes = sizes_per_entry(&parts.pattern, mask)?;
+        ensure!(
+            sizes.is_empty(),
+            Shape,
+            "the mask must have one bool for each entry, got shape {:?}",
+            mask.shape()
+        );
+        let entries = parts.pattern.entries();
+        keep(parts, &Tensor::constant(a.checked_mask(&mask.view_as(&[entries])?, entries)?))
+    })
+}
+
+/// The `k` largest stored entries of each line along `dim`, or all that it has. Ties go to the
+/// lowest index.
+///
+/// Along a sparse dimension, an entry with dense dimensions ranks by their sum. Along a dense one,
+/// all dimensions of the result are sparse.
+#[track_caller]
+pub fn topk(a: &Tensor, k: usize, dim: impl Int) -> Result<Tensor> {
+    op("sparse::topk", "TopkBackward0", &[a], || {
+        let (mut parts, dim) = (a.sparse_parts()?, dim_of(dim, a.dim())?);
+        if parts.values_dim(dim).is_some() {
+            parts = parts.with_dense_dim(0)?;
+        }
+        let Parts { pattern, values } = &parts;
+        let scores = values
+            .detach()
+            .view_as(&[pattern.entries(), parts.dense_shape().iter().product()])?
+            .sum(1)?;
+        // In every layout, the entries of one line come in the order of their index along it.
+        let ranking = scores.argsort(0, true)?.array()?.to_device(Device::Cpu)?.contiguous()?;
+        let lines = pattern.project(&shape::others(pattern.rank(), &[dim]))?.map;
+
+        let (ranking, line_of) = (Ints::of(&ranking), lines.sources().ints());
+        let (mut taken, mut stays) = (vec![0; lines.bound()], vec![false; pattern.entries()]);
+        for entry in (0..stays.len()).map(|rank| ranking.at(rank)) {
+            stays[entry] = taken[line_of.at(entry)] < k;
+            taken[line_of.at(entry)] += 1;
+        }
+        let kept = Indices::filter(stays.len(), |entry| stays[entry])?;
+        parts.apply(|pattern| pattern.keep(&kept))?.build()
+    })
+}
+
+/// Whether `a` stores each position in `indices`, which has a row for each batch and sparse
+/// dimension and a column for each position.
+#[track_caller]
+pub fn contains(a: &Tensor, indices: &Tensor) -> Result<Tensor> {
+    call("sparse::contains", || {
+        a.device().expect_same(indices.device())?;
+        let pattern = a.expect_sparse()?.pattern.coalesce()?.pattern;
+        let asked = Pattern::coo(indices, pattern.shape())?.inner;
+        let found = pattern.locate(&asked.all_coordinates()?, asked.entries())?;
+        Tensor::constant(found.export(DType::I64, a.device())?).ge(0)
+    })
+}

@@ -1,0 +1,109 @@
+//! What a tensor holds, apart from any graph.
+
+use std::sync::{Arc, OnceLock};
+
+use rushlight_dense::{Array, Dims, shape};
+use rushlight_sparse::{Pattern, Plan, Transfer};
+
+use crate::{DType, Device, Layout, Result, Scalar};
+
+#[derive(Clone)]
+pub(crate) enum Data {
+    Dense(Array),
+    Sparse(Sparse),
+    /// An operand that has no device, and yields to any tensor's dtype of its kind.
+    Number(Scalar),
+}
+
+/// A pattern, and values with a row for each of its entries.
+#[derive(Clone)]
+pub(crate) struct Sparse {
+    pub(crate) pattern: Pattern,
+    pub(crate) values: Array,
+    /// For a pattern that isn't coalesced, the values once it is.
+    coalesced_values: Option<Arc<OnceLock<Array>>>,
+}
+
+impl Sparse {
+    pub(crate) fn new(pattern: Pattern, values: Array) -> Self {
+        assert_eq!(values.shape()[0], pattern.entries());
+        let coalesced_values = (!pattern.is_coalesced()).then(Arc::default);
+        Self { pattern, values, coalesced_values }
+    }
+
+    /// The sizes of the dense dimensions.
+    pub(crate) fn dense_shape(&self) -> &[usize] {
+        &self.values.shape()[1..]
+    }
+
+    /// The values in the shape that users see.
+    pub(crate) fn shown_values(&self) -> Result<Array> {
+        self.values.reshape(&shape::join(&[&self.pattern.values_shape(), self.dense_shape()]))
+    }
+
+    /// The same tensor with sorted entries and no duplicates.
+    pub(crate) fn coalesced(self) -> Result<Self> {
+        let Some(cache) = &self.coalesced_values else { return Ok(self) };
+        let Plan { pattern, transfer } = self.pattern.coalesce()?;
+        let values = match (cache.get(), transfer) {
+            (Some(values), _) => values.clone(),
+            (None, Transfer::Gather(map)) => map.gather(&self.values, 0)?,
+            (None, Transfer::Sum(map)) => map.sum(&self.values, 0)?,
+            (None, _) => self.values.clone(),
+        };
+        Ok(Self::new(pattern, cache.get_or_init(|| values).clone()))
+    }
+}
+
+impl Data {
+    pub(crate) fn shape(&self) -> Dims {
+        match self {
+            Self::Dense(array) => Dims::from_slice(array.shape()),
+            Self::Sparse(sparse) => shape::join(&[sparse.pattern.shape(), sparse.dense_shape()]),
+            Self::Number(_) => Dims::new(),
+        }
+    }
+
+    /// The array that holds the numbers.
+    pub(crate) fn stored(&self) -> Option<&Array> {
+        match self {
+            Self::Dense(array) | Self::Sparse(Sparse { values: array, .. }) => Some(array),
+            Self::Number(_) => None,
+        }
+    }
+
+    pub(crate) fn pattern(&self) -> Option<&Pattern> {
+        if let Self::Sparse(sparse) = self { Some(&sparse.pattern) } else { None }
+    }
+
+    pub(crate) fn dtype(&self) -> DType {
+        match self {
+            Self::Dense(array) | Self::Sparse(Sparse { values: array, .. }) => array.dtype(),
+            Self::Number(number) => number.dtype(),
+        }
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        self.stored().map_or(Device::Cpu, Array::device)
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.pattern().map_or(Layout::Strided, Pattern::layout)
+    }
+
+    pub(crate) fn stored_bytes(&self) -> usize {
+        self.stored().map_or(0, Array::stored_bytes)
+    }
+}
+
+impl From<Array> for Data {
+    fn from(array: Array) -> Self {
+        Self::Dense(array)
+    }
+}
+
+impl From<Sparse> for Data {
+    fn from(sparse: Sparse) -> Self {
+        Self::Sparse(sparse)
+    }
+}

@@ -1,0 +1,177 @@
+//! The tensor handle: data, and its place in the graph.
+
+mod data;
+mod leaf;
+mod read;
+
+use std::borrow::Cow;
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use data::{Data, Sparse};
+pub(crate) use leaf::{GradCell, Leaf};
+use rushlight_dense::{Array, Dims, bail, shape};
+
+use crate::autograd::Edge;
+use crate::{DType, Device, Layout, Result, Scalar};
+
+/// An n-dimensional array of numbers, dense or sparse, that can record how it was computed.
+///
+/// A tensor is a value: no op writes into one. Clones are cheap and share the data. Only a leaf
+/// made by [`requires_grad_`](Self::requires_grad_) changes, through an optimizer or
+/// [`set_data`](Self::set_data), and all its clones see that.
+#[derive(Clone)]
+pub struct Tensor(Arc<Inner>);
+
+struct Inner {
+    shape: Dims,
+    dtype: DType,
+    device: Device,
+    body: Body,
+}
+
+enum Body {
+    Value { data: Data, edge: Option<Edge>, retained_grad: OnceLock<Arc<GradCell>> },
+    Leaf(Leaf),
+}
+
+impl Tensor {
+    fn with_body(data: Data, body: impl FnOnce(Data) -> Body) -> Self {
+        let (shape, dtype, device) = (data.shape(), data.dtype(), data.device());
+        Self(Arc::new(Inner { shape, dtype, device, body: body(data) }))
+    }
+
+    /// A tensor whose gradient goes to `edge`.
+    pub(crate) fn with_edge(data: Data, edge: Option<Edge>) -> Self {
+        Self::with_body(data, |data| Body::Value { data, edge, retained_grad: OnceLock::new() })
+    }
+
+    /// A tensor outside any graph.
+    pub(crate) fn constant(data: impl Into<Data>) -> Self {
+        Self::with_edge(data.into(), None)
+    }
+
+    /// A plain number as an operand. No op returns one.
+    pub(crate) fn number(number: Scalar) -> Self {
+        Self::constant(Data::Number(number))
+    }
+
+    /// The present contents.
+    pub(crate) fn data(&self) -> Cow<'_, Data> {
+        match &self.0.body {
+            Body::Value { data, .. } => Cow::Borrowed(data),
+            Body::Leaf(leaf) => Cow::Owned(leaf.data()),
+        }
+    }
+
+    /// The elements of a dense tensor. For a sparse one, the error of an op that needs them all.
+    pub(crate) fn array(&self) -> Result<Array> {
+        match self.data().into_owned() {
+            Data::Dense(array) => Ok(array),
+            Data::Number(number) => Array::full(&[], number, number.dtype(), Device::Cpu),
+            Data::Sparse(sparse) => bail!(
+                Layout,
+                "needs a dense tensor, got a {} one of shape {:?}; use `to_dense`",
+                sparse.pattern.layout(),
+                self.shape()
+            ),
+        }
+    }
+
+    /// The contents, if they are sparse.
+    pub(crate) fn as_sparse(&self) -> Option<Sparse> {
+        self.inspect(
+            |data| if let Data::Sparse(sparse) = data { Some(sparse.clone()) } else { None },
+        )
+    }
+
+    /// The contents of a sparse tensor. For a dense one, the error of an op that needs a pattern.
+    pub(crate) fn expect_sparse(&self) -> Result<Sparse> {
+        match self.as_sparse() {
+            Some(sparse) => Ok(sparse),
+            None => bail!(Layout, "needs a sparse tensor, got a dense one; use `to_layout`"),
+        }
+    }
+
+    /// The number, if this is a plain number given as an operand.
+    pub(crate) fn as_number(&self) -> Option<Scalar> {
+        match self.0.body {
+            Body::Value { data: Data::Number(number), .. } => Some(number),
+            _ => None,
+        }
+    }
+
+    fn inspect<R>(&self, look: impl FnOnce(&Data) -> R) -> R {
+        match &self.0.body {
+            Body::Value { data, .. } => look(data),
+            Body::Leaf(leaf) => leaf.inspect(look),
+        }
+    }
+
+    /// Where this tensor's gradient goes, if it needs one.
+    pub(crate) fn edge(&self) -> Option<Edge> {
+        match &self.0.body {
+            Body::Value { edge, .. } => edge.clone(),
+            Body::Leaf(leaf) => leaf.edge(),
+        }
+    }
+
+    /// The array of a dense tensor, and with no other holder if this was its only handle.
+    pub(crate) fn into_array(self) -> Result<Array> {
+        self.array()
+    }
+
+    /// Whether both are handles of the very same tensor.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// The size of each dimension.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// The number of dimensions: batch, sparse and dense ones together.
+    pub fn dim(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The size of one dimension, which may count from the end.
+    pub fn size(&self, dim: impl crate::Int) -> Result<usize> {
+        let dim = crate::args::dim_of(dim, self.dim()).map_err(|error| error.in_op("size"))?;
+        Ok(self.shape()[dim])
+    }
+
+    /// The number of elements, stored or not. A sparse tensor may have too many to count.
+    pub fn numel(&self) -> Result<usize> {
+        if self.shape().contains(&0) {
+            return Ok(0);
+        }
+        shape::count(self.shape()).map_err(|error| error.in_op("numel"))
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// Where the elements live.
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    /// How the elements are stored.
+    pub fn layout(&self) -> Layout {
+        self.inspect(Data::layout)
+    }
+
+    /// Whether the layout is any of the five sparse ones.
+    pub fn is_sparse(&self) -> bool {
+        self.layout() != Layout::Strided
+    }
+}
+
+impl AsRef<Self> for Tensor {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}

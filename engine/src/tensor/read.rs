@@ -1,0 +1,80 @@
+//! Getting numbers and storage facts out of a tensor.
+
+use rushlight_dense::{Array, ensure};
+
+use super::Tensor;
+use crate::autograd::call;
+use crate::{DType, Element, Result};
+
+impl Tensor {
+    /// The elements of a dense tensor, in row-major order.
+    ///
+    /// They convert to any float, and to an integer type that can hold every value of their dtype.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let x = Tensor::new([[1i32, 2], [3, 4]], Device::Cpu)?;
+    /// assert_eq!(x.t()?.to_vec::<i64>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        call("to_vec", || {
+            let (dtype, wanted) = (self.dtype(), T::DTYPE);
+            ensure!(
+                wanted.is_float() || dtype.promote(wanted) == wanted,
+                DType,
+                "reading {dtype} as {wanted} could change the numbers; use `to_dtype` to convert"
+            );
+            self.array()?.to_vec()
+        })
+    }
+
+    /// The only element, converted to `T`.
+    #[track_caller]
+    pub fn item<T: Element>(&self) -> Result<T> {
+        call("item", || {
+            let shape = self.shape();
+            let is_single = shape.iter().all(|&size| size == 1);
+            ensure!(is_single, Shape, "needs exactly one element, got shape {shape:?}");
+            let array = self.detach().to_dense()?.array()?;
+            let value: crate::Scalar = match array.dtype().widened() {
+                DType::I64 => array.to_vec::<i64>()?[0].into(),
+                _ => array.to_vec::<f64>()?[0].into(),
+            };
+            Ok(Array::full(&[], value, T::DTYPE, crate::Device::Cpu)?.to_vec()?[0])
+        })
+    }
+
+    #[track_caller]
+    fn strided<R>(&self, op: &'static str, what: &str, read: impl FnOnce(Array) -> R) -> Result<R> {
+        call(op, || {
+            ensure!(!self.is_sparse(), Layout, "sparse tensors have no {what}; `values` does");
+            self.array().map(read)
+        })
+    }
+
+    /// The step through the storage, in elements, along each dimension of a dense tensor.
+    #[track_caller]
+    pub fn strides(&self) -> Result<Vec<usize>> {
+        self.strided("strides", "strides", |array| array.strides().to_vec())
+    }
+
+    /// Whether a dense tensor's elements lie in row-major order with no gaps.
+    #[track_caller]
+    pub fn is_contiguous(&self) -> Result<bool> {
+        self.strided("is_contiguous", "contiguity", |array| array.is_contiguous())
+    }
+
+    /// The position of a dense tensor's first element in its [`storage`](Self::storage).
+    #[track_caller]
+    pub fn storage_offset(&self) -> Result<usize> {
+        self.strided("storage_offset", "storage offset", |array| array.offset())
+    }
+
+    /// The whole buffer that a dense tensor is a view of, as a detached vector.
+    #[track_caller]
+    pub fn storage(&self) -> Result<Self> {
+        self.strided("storage", "storage", |array| Self::constant(array.whole_buffer()))
+    }
+}

@@ -1,0 +1,53 @@
+//! Pattern algebra: each structure op computes a new pattern, and how values move into it.
+//!
+//! Unless a function says otherwise, it takes coalesced patterns and gives a coalesced one.
+
+mod combine;
+mod convert;
+mod entries;
+mod project;
+mod reshape;
+mod select;
+
+use std::ops::Range;
+
+pub use combine::{Intersection, Union};
+pub(crate) use entries::{Entries, index_dtype_for};
+pub use project::Projection;
+use rushlight_dense::IndexMap;
+
+use crate::Pattern;
+
+/// How the rows of one pattern's values become those of another's.
+#[derive(Clone)]
+pub enum Transfer {
+    /// They stay as they are.
+    Same,
+    /// They are a run of the old rows.
+    Slice(Range<usize>),
+    /// The map names each new row's old row.
+    Gather(IndexMap),
+    /// The map names each old row's new row.
+    Sum(IndexMap),
+}
+
+/// The result of a structure op.
+#[derive(Clone)]
+pub struct Plan {
+    /// The new pattern.
+    pub pattern: Pattern,
+    /// How the values get there.
+    pub transfer: Transfer,
+}
+
+impl Plan {
+    fn keeping_values(pattern: Pattern) -> Self {
+        Self { pattern, transfer: Transfer::Same }
+    }
+}
+
+impl AsRef<Pattern> for Plan {
+    fn as_ref(&self) -> &Pattern {
+        &self.pattern
+    }
+}

@@ -1,0 +1,131 @@
+//! Some of a pattern's entries.
+
+use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, shape};
+
+use super::{Entries, Plan, Transfer};
+use crate::Pattern;
+use crate::pattern::Storage;
+
+impl Pattern {
+    /// The offsets and plain indices, if `dim` is the compressed one of a single matrix.
+    fn lines_along(&self, dim: usize) -> Option<(&Offsets, &Indices)> {
+        let Storage::Compressed { offsets, plain, .. } = self.storage() else { return None };
+        (self.rank() == 2 && dim == self.layout().axes()[0]).then_some((offsets, plain))
+    }
+
+    fn with_lines(&self, dim: usize, size: usize, offsets: Offsets, plain: Indices) -> Self {
+        let storage = Storage::Compressed { nnz: plain.len(), offsets, plain };
+        let shape = shape::resized(self.shape(), dim, size);
+        Self::new(self.layout(), shape, self.index_dtype(), storage)
+    }
+
+    /// The entries at `start..start + len` along `dim`.
+    pub fn narrow(&self, dim: usize, start: usize, len: usize) -> Result<Plan> {
+        if len == self.shape()[dim] {
+            return Ok(Plan::keeping_values(self.clone()));
+        }
+        let cell = self.layout().cell();
+        let step = dim
+            .checked_sub(self.batch_dim())
+            .and_then(|axis| cell.get(axis))
+            .map_or(1, |&step| step);
+        let aligned = start.is_multiple_of(step) && len.is_multiple_of(step);
+        self.derive("narrow", &[dim, start, len], || {
+            if let Some((offsets, plain)) = self.lines_along(dim).filter(|_| aligned) {
+                let bounds = &offsets.bounds()[start / step..=(start + len) / step];
+                let cells = bounds[0] as usize..bounds[len / step] as usize;
+                let offsets =
+                    Offsets::from_fn(len / step, |line| bounds[line] as usize - cells.start)?;
+                let area = cell[0] * cell[1];
+                let transfer = Transfer::Slice(cells.start * area..cells.end * area);
+                return Ok(Plan {
+                    pattern: self.with_lines(dim, len, offsets, plain.slice(cells)),
+                    transfer,
+                });
+            }
+            let list = self.coordinates(dim)?;
+            let list = list.ints();
+            let mut entries = Entries::of(self)?
+                .retain(|entry| (start..start + len).contains(&list.at(entry)))?;
+            entries.remap(dim, len, |coordinate| coordinate - start)?;
+            entries.arrange(if aligned { self.layout() } else { self.layout().unblocked() })
+        })
+    }
+
+    /// The slices along `dim` that `index` lists, which are in range.
+    ///
+    /// Beyond a grouping that is built once, this costs what is selected.
+    pub fn index_select(&self, dim: usize, index: &Indices) -> Result<Plan> {
+        if let Some((lines, plain)) =
+            self.lines_along(dim).filter(|_| self.layout().block().is_none())
+        {
+            let (offsets, chosen) = choose_segments(lines, index)?;
+            let pattern = self.with_lines(dim, index.len(), offsets, plain.pick(&chosen)?);
+            return Ok(Plan {
+                pattern,
+                transfer: Transfer::Gather(IndexMap::new(chosen, self.entries())),
+            });
+        }
+        let slices = self.project(&[dim])?;
+        let Groups { offsets, members } = slices.map.groups()?;
+        let found = slices.pattern.locate(std::slice::from_ref(index), index.len())?;
+        let (offsets, chosen) = choose_segments(offsets, &found)?;
+        let chosen =
+            members.as_ref().map_or(Ok(chosen.clone()), |members| members.pick(&chosen))?;
+
+        let mut entries = Entries::of(self)?.repeat(&chosen)?;
+        (entries.lists[dim], entries.shape[dim]) = (offsets.segment_of_each_entry()?, index.len());
+        entries.arrange(if dim < self.batch_dim() {
+            self.layout()
+        } else {
+            self.layout().unblocked()
+        })
+    }
+
+    /// The entries with these numbers, which rise.
+    pub fn keep(&self, entries: &Indices) -> Result<Plan> {
+        Entries::of(self)?.pick(entries)?.arrange(self.layout().unblocked())
+    }
+
+    /// The entries whose column minus row, in the last two dimensions, lies within `low..=high`,
+    /// or those outside.
+    pub fn band(&self, low: i64, high: i64, inside: bool) -> Result<Plan> {
+        let arguments = [low as usize, high as usize, usize::from(inside)];
+        self.derive("band", &arguments, || {
+            self.entries_in_band(low, high, inside)?.arrange(self.layout().unblocked())
+        })
+    }
+
+    fn entries_in_band(&self, low: i64, high: i64, inside: bool) -> Result<Entries> {
+        let (rows, columns) =
+            (self.coordinates(self.rank() - 2)?, self.coordinates(self.rank() - 1)?);
+        let (rows, columns) = (rows.ints(), columns.ints());
+        let distance = |entry: usize| columns.signed(entry) - rows.signed(entry);
+        Entries::of(self)?.retain(|entry| (low..=high).contains(&distance(entry)) == inside)
+    }
+
+    /// The diagonal at `offset` above the main one, of `len` positions, in place of the last two
+    /// dimensions.
+    pub fn diagonal(&self, offset: i64, len: usize) -> Result<Plan> {
+        self.derive("diagonal", &[offset as usize], || {
+            // Above the main diagonal the row counts from 0, and below it the column does.
+            let dropped = self.rank() - if offset >= 0 { 1 } else { 2 };
+            let entries = self.entries_in_band(offset, offset, true)?;
+            let mut entries = entries.with_dims(&shape::others(self.rank(), &[dropped]));
+            entries.remap(self.rank() - 2, len, |coordinate| coordinate)?;
+            entries.arrange(self.layout().unblocked())
+        })
+    }
+}
+
+/// The `chosen` segments side by side, and the old number of each of their entries.
+fn choose_segments(segments: &Offsets, chosen: &Indices) -> Result<(Offsets, Indices)> {
+    let span =
+        |segment: usize| if segment == Indices::NONE { 0..0 } else { segments.span(segment) };
+    let offsets = Offsets::from_lengths(chosen.iter().map(|segment| span(segment).len()))?;
+    let chosen = chosen.ints();
+    let entries = offsets.build_list(|segment, out| {
+        out.iter_mut().zip(span(chosen.at(segment))).for_each(|(out, entry)| *out = entry as i32);
+    })?;
+    Ok((offsets, entries))
+}

@@ -1,0 +1,182 @@
+//! Sparse times dense.
+//!
+//! A result row is built in registers, a *tile* of up to eight vectors at a time, and stored once.
+//! The last vector of a row overlaps the one before it, so any width needs only whole vectors.
+
+use pulp::{Simd, WithSimd};
+use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
+use rushlight_dense::{Array, Number, Result, Task, with_number};
+
+use super::{AHEAD, CACHED_BYTES, Matrix};
+
+/// Vectors in a tile: enough independent sums to keep two FMA units busy, within 16 registers.
+const TILE: usize = 8;
+
+impl Matrix {
+    /// `out[i, h, :] = bias[h, :] + sum of values[e, h] * x[j, h, :]` over the entries `e` at `(i, j)`.
+    ///
+    /// All operands have one dtype and device.
+    pub fn spmm(&self, values: &Array, x: &Array, bias: Option<&Array>) -> Result<Array> {
+        let &[columns, heads, head_width] = x.shape() else {
+            panic!("x is [columns, heads, width]")
+        };
+        assert!(columns == self.width() && values.shape() == [self.entries(), heads]);
+        let dtype = x.dtype().widened();
+        let mut out = Array::empty(&[self.height(), heads, head_width], dtype, x.device())?;
+        if out.numel() == 0 {
+            return out.to_dtype(x.dtype());
+        }
+
+        let rows = self.rows()?;
+        // Values that are all the same, such as the ones of a bare pattern, are read in place.
+        let (values, value_step) = match self.entries() > 1 && values.strides()[0] == 0 {
+            true => (values.narrow(0, 0, 1).packed(dtype)?.into_owned(), 0),
+            false => (rows.sort_values(values, dtype)?, heads),
+        };
+        let (packed, bias) = (x.packed(dtype)?, bias.map(|bias| bias.packed(dtype)).transpose()?);
+        with_number!(dtype, T => {
+            let operands = Operands::<T> {
+                bounds: rows.offsets.bounds(),
+                columns: rows.columns.narrow(),
+                values: values.as_slice(),
+                value_step,
+                x: packed.as_slice(),
+                bias: bias.as_ref().map(|bias| &bias.as_slice()[..heads * head_width]),
+                heads,
+                head_width,
+            };
+            rows.segments().reduce_into(out.as_mut_slice(), |task, out| operands.run(task, out), T::plus)
+        })?;
+        out.to_dtype(x.dtype())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Operands<'a, T> {
+    bounds: &'a [i32],
+    columns: &'a [i32],
+    values: &'a [T],
+    /// From one entry's values to the next one's.
+    value_step: usize,
+    x: &'a [T],
+    bias: Option<&'a [T]>,
+    heads: usize,
+    head_width: usize,
+}
+
+impl<T: Number> Operands<'_, T> {
+    fn run(mut self, task: &Task, out: &mut [T]) {
+        // Only the first piece of a long row starts from the bias.
+        if task.entries.start != self.bounds[task.segments.start] as usize {
+            self.bias = None;
+        }
+        let kernel = Kernel { operands: self, task, out };
+        if const { T::DTYPE.is_float() } {
+            simd::dispatch(self.head_width * size_of::<T>(), kernel);
+        } else {
+            kernel.with_simd(pulp::Scalar);
+        }
+    }
+}
+
+struct Kernel<'a, T> {
+    operands: Operands<'a, T>,
+    task: &'a Task,
+    out: &'a mut [T],
+}
+
+impl<T: Number> WithSimd for Kernel<'_, T> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        let Operands { heads, head_width, .. } = self.operands;
+        assert!(head_width >= T::lanes::<S>());
+        let vectors = heads * head_width.div_ceil(T::lanes::<S>());
+        let mut first = 0;
+        while first < vectors {
+            let left = vectors - first;
+            first += match (heads, left.div_ceil(left.div_ceil(TILE))) {
+                (1, 1) => self.tile::<S, 1, false>(simd, first),
+                (1, 2) => self.tile::<S, 2, false>(simd, first),
+                (1, 3) => self.tile::<S, 3, false>(simd, first),
+                (1, 4) => self.tile::<S, 4, false>(simd, first),
+                (1, 5) => self.tile::<S, 5, false>(simd, first),
+                (1, 6) => self.tile::<S, 6, false>(simd, first),
+                (1, 7) => self.tile::<S, 7, false>(simd, first),
+                (1, _) => self.tile::<S, 8, false>(simd, first),
+                _ if left >= 8 => self.tile::<S, 8, true>(simd, first),
+                _ if left >= 4 => self.tile::<S, 4, true>(simd, first),
+                _ if left >= 2 => self.tile::<S, 2, true>(simd, first),
+                _ => self.tile::<S, 1, true>(simd, first),
+            };
+        }
+    }
+}
+
+impl<T: Number> Kernel<'_, T> {
+    /// Computes `N` vectors of each of the task's rows, from vector `first` on. Returns `N`.
+    #[inline(always)]
+    fn tile<S: Simd, const N: usize, const HEADS: bool>(&mut self, simd: S, first: usize) -> usize {
+        let Operands { bounds, columns, values, value_step, x, bias, heads, head_width } =
+            self.operands;
+        let (lanes, width) = (T::lanes::<S>(), heads * head_width);
+        let per_head = head_width.div_ceil(lanes);
+        let (mut head, mut place) = ([0; N], [0; N]);
+        for v in 0..N {
+            // Spelled out for one head, so that the compiler sees constant distances.
+            (head[v], place[v]) = if HEADS || v == N - 1 {
+                let (head, nth) = ((first + v) / per_head, (first + v) % per_head);
+                (head, head * head_width + (nth * lanes).min(head_width - lanes))
+            } else {
+                (0, (first + v) * lanes)
+            };
+        }
+        let prefetches = size_of_val(x) > CACHED_BYTES;
+        let straddles = !(width * size_of::<T>()).is_multiple_of(CACHE_LINE);
+        let last_entry = columns.len().wrapping_sub(1);
+        let mut start = [T::ZERO.splat(simd); N];
+        if let Some(bias) = bias {
+            for v in 0..N {
+                start[v] =
+                    bytemuck::pod_read_unaligned(bytemuck::cast_slice(&bias[place[v]..][..lanes]));
+            }
+        }
+
+        let mut entry = self.task.entries.start;
+        let ends = &bounds[self.task.segments.start + 1..=self.task.segments.end];
+        for (&end, out) in ends.iter().zip(self.out.chunks_exact_mut(width)) {
+            let end = self.task.entries.end.min(end as usize);
+            let mut sums = start;
+            // SAFETY: entries are below the offsets' total, which is the length of `columns` and
+            // the rows of `values`. Columns are below the rows of `x` (see `Rows`), and each place
+            // leaves a whole vector within a row of `x` and of `out`.
+            unsafe {
+                let row_of =
+                    |entry: usize| x.as_ptr().add(*columns.get_unchecked(entry) as usize * width);
+                while entry < end {
+                    if prefetches {
+                        let ahead = row_of(last_entry.min(entry + AHEAD));
+                        for v in (0..N).step_by((CACHE_LINE / size_of::<T::Vector<S>>()).max(1)) {
+                            prefetch(ahead.add(place[v]));
+                        }
+                        if straddles {
+                            prefetch(ahead.add(place[N - 1] + lanes - 1));
+                        }
+                    }
+                    let (row, weights) = (row_of(entry), values.as_ptr().add(entry * value_step));
+                    for v in 0..N {
+                        let weight = (*weights.add(if HEADS { head[v] } else { 0 })).splat(simd);
+                        let vector = row.add(place[v]).cast::<T::Vector<S>>().read_unaligned();
+                        sums[v] = T::mul_add_lanes(simd, weight, vector, sums[v]);
+                    }
+                    entry += 1;
+                }
+                for v in 0..N {
+                    out.as_mut_ptr().add(place[v]).cast::<T::Vector<S>>().write_unaligned(sums[v]);
+                }
+            }
+        }
+        N
+    }
+}

@@ -1,0 +1,21 @@
+//! Sparse patterns in five layouts, the algebra on them, and the sparse kernels.
+//!
+//! This crate knows no gradient. It is internal: depend on `rushlight`, whose API is the only one
+//! that is promised.
+//!
+//! # Entries
+//!
+//! Whatever its layout, a [`Pattern`] is a list of *entries*, each with a coordinate in every batch
+//! and sparse dimension. A block is as many entries as it has elements. Values are an array with a
+//! row for each entry. So a structure op is a [`Plan`], a new pattern and a way to move rows, and a
+//! product sees any layout as a [`Matrix`].
+
+mod algebra;
+mod kernels;
+mod layout;
+mod pattern;
+
+pub use algebra::{Intersection, Plan, Projection, Transfer, Union};
+pub use kernels::{Factor, Matrix, Product};
+pub use layout::Layout;
+pub use pattern::{Pattern, live_patterns};

@@ -1,0 +1,88 @@
+//! Views of a pattern that don't depend on its layout. Each is built once.
+
+use rushlight_dense::{
+    Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Result, ensure, shape, sort_order,
+};
+
+use super::{Pattern, Storage};
+use crate::{Matrix, Transfer};
+
+impl Pattern {
+    /// The pattern whose views serve this one too, and `dims` as that one numbers them.
+    fn view_owner(&self, dims: &[usize]) -> (Self, Dims) {
+        // Transposing keeps the order of the entries, unless there are blocks.
+        match self.transpose_of().filter(|_| self.layout().block().is_none()) {
+            None => (self.clone(), dims.into()),
+            Some(origin) => {
+                let rows = self.batch_dim();
+                let swap = |&dim: &usize| if dim < rows { dim } else { 2 * rows + 1 - dim };
+                (origin, dims.iter().map(swap).collect())
+            }
+        }
+    }
+
+    /// Maps each entry to its row-major position in a dense array of the dimensions `dims`.
+    pub fn positions_in(&self, dims: &[usize]) -> Result<IndexMap> {
+        let (owner, dims) = self.view_owner(dims);
+        owner.view("positions", &dims, || owner.build_positions(&dims))
+    }
+
+    fn build_positions(&self, dims: &[usize]) -> Result<IndexMap> {
+        let sizes = shape::pick(self.shape(), dims);
+        let bound = shape::count(&sizes)?;
+        let lists = dims.iter().map(|&dim| self.coordinates(dim)).collect::<Result<Vec<_>>>()?;
+        let positions = if let [only] = &lists[..] {
+            only.clone()
+        } else {
+            let lists: Vec<_> = lists.iter().map(Indices::ints).zip(sizes).collect();
+            Indices::from_fn(self.entries(), bound, |entry| {
+                lists.iter().fold(0, |position, (list, size)| position * size + list.at(entry))
+            })?
+        };
+        let lines = (0..self.batch_dim()).chain([self.batch_dim() + self.layout().axes()[0]]);
+        Ok(match self.storage() {
+            Storage::Compressed { offsets, .. }
+                if self.layout().block().is_none() && lines.eq(dims.iter().copied()) =>
+            {
+                IndexMap::grouped(positions, Groups { offsets: offsets.clone(), members: None })
+            }
+            _ if dims.len() == self.rank() && self.is_coalesced() => {
+                IndexMap::injective(positions, bound)
+            }
+            _ => IndexMap::new(positions, bound),
+        })
+    }
+
+    /// The pattern as a matrix whose rows run over `row_dims` and columns over `column_dims`.
+    pub fn matrix(&self, row_dims: &[usize], column_dims: &[usize]) -> Result<Matrix> {
+        let (owner, rows) = self.view_owner(row_dims);
+        let columns = self.view_owner(column_dims).1;
+        if rows > columns {
+            return Ok(owner.matrix(&columns, &rows)?.t());
+        }
+        owner.view("matrix", &shape::join(&[&rows, &[usize::MAX], &columns]), || {
+            let maps = [owner.positions_in(&rows)?, owner.positions_in(&columns)?];
+            ensure!(
+                maps.iter().all(|map| map.bound() < MAX_ENTRIES),
+                OutOfMemory,
+                "a product with a dense operand takes fewer than {MAX_ENTRIES} rows and columns, \
+                 got size {:?}",
+                self.shape()
+            );
+            Ok(Matrix::new(maps))
+        })
+    }
+
+    /// Moves values that are sorted by the coordinates in `dims` into the order of the entries.
+    pub fn unsorting(&self, dims: &[usize]) -> Result<Transfer> {
+        self.view("unsorting", dims, || {
+            let lists =
+                dims.iter().map(|&dim| self.coordinates(dim)).collect::<Result<Vec<_>>>()?;
+            let keys: Vec<_> = lists.iter().zip(shape::pick(self.shape(), dims)).collect();
+            let order = sort_order(&keys, self.entries())?;
+            Ok(order.map_or(Transfer::Same, |order| {
+                Transfer::Sum(IndexMap::injective(order, self.entries()))
+            }))
+        })
+    }
+}

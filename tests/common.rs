@@ -1,0 +1,39 @@
+//! What all tests share.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+
+use rushlight::{Device, Layout, Nested, Result, Tensor};
+
+/// The five sparse layouts, with blocks that tile any matrix of even sizes.
+pub const LAYOUTS: [Layout; 5] =
+    [Layout::Coo, Layout::Csr, Layout::Csc, Layout::Bsr([2, 2]), Layout::Bsc([2, 2])];
+
+/// The device that `RUSHLIGHT_TEST_DEVICE` names, or the CPU.
+pub fn device() -> Device {
+    std::env::var("RUSHLIGHT_TEST_DEVICE").map_or(Device::Cpu, |name| name.parse().unwrap())
+}
+
+/// A file in the folder of reference data that `RUSHLIGHT_DATA` names.
+pub fn data_file(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var("RUSHLIGHT_DATA").expect("RUSHLIGHT_DATA is set")).join(name)
+}
+
+/// A literal on the test device.
+pub fn tensor(data: impl Nested) -> Tensor {
+    Tensor::new(data, device()).unwrap()
+}
+
+/// All elements of a tensor of any layout, in row-major order.
+pub fn flat(tensor: &Tensor) -> Vec<f64> {
+    tensor.to_dense().and_then(|dense| dense.to_vec()).unwrap()
+}
+
+/// Asserts that `result` is an error whose text holds each of `words`.
+#[track_caller]
+pub fn assert_fails<T: Debug>(result: Result<T>, words: &[&str]) {
+    let text = result.expect_err("an error").to_string();
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in: {text}");
+    }
+}

@@ -34,7 +34,7 @@ mod tensor;
 
 pub use args::{Int, IntList, Nested, Operand};
 pub use half::{bf16, f16};
-pub use ops::LayoutOptions;
+pub use ops::{LayoutOptions, Subscript, Subscripts, Unique};
 pub use print::{PrintOptions, print_options, set_printoptions};
 pub use random::{Generator, manual_seed};
 pub use rushlight_dense::{DType, Device, Element, Error, ErrorKind, Result, Scalar};

@@ -1,4 +1,4 @@
-//! Activation functions. All but `sigmoid` keep zero at zero, and so take any layout.
+//! Activation functions. Those that keep zero at zero take any layout.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -26,6 +26,8 @@ unary_ops! {
     sigmoid: "SigmoidBackward0", SIGMOID, OfOutput(|grad, y| {
         fused(&formulas::SIGMOID_GRAD, &[grad, y], || (grad * y)? * (1 - y))
     });
+    /// `log(1 + exp(x))`, without overflow. Dense only.
+    softplus: "SoftplusBackward0", SOFTPLUS, OfInput(|grad, x| grad * x.sigmoid());
     /// `x * sigmoid(x)`
     silu: "SiluBackward0", SILU, OfInput(|grad, x| {
         fused(&formulas::SILU_GRAD, &[grad, x], || {
@@ -42,6 +44,12 @@ unary_ops! {
 }
 
 impl Tensor {
+    /// `log(sigmoid(x))`, without underflow. Dense only.
+    #[track_caller]
+    pub fn logsigmoid(&self) -> Result<Self> {
+        op("logsigmoid", "LogSigmoidBackward0", &[self], || self.mul(-1.)?.softplus()?.neg())
+    }
+
     /// `x` above zero, else `x * negative_slope`. PyTorch's default slope is 0.01.
     #[track_caller]
     pub fn leaky_relu(&self, negative_slope: f64) -> Result<Self> {

@@ -85,6 +85,15 @@ impl Tensor {
         }
     }
 
+    /// What is left of a division that rounds down, with the sign of `other`: Python's `%`.
+    #[track_caller]
+    pub fn remainder(&self, other: impl Into<Operand>) -> Result<Self> {
+        let other = &other.into().0;
+        let node =
+            if other.as_number().is_some() { "RemainderBackward0" } else { "RemainderBackward1" };
+        op("remainder", node, &[self, other], || on_any_layouts(self, other, remainder_dense))
+    }
+
     /// Each element times itself.
     #[track_caller]
     pub fn square(&self) -> Result<Self> {
@@ -119,6 +128,16 @@ fn div_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::DIV, &[a, b])?)
         .input(a, [b], |grad, [b]| grad.div(b))
         .input(b, [b, &Output], |grad, [b, quotient]| grad.mul(quotient.div(b)?)?.neg())
+        .finish()
+}
+
+fn remainder_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let result = compute(&formulas::REMAINDER, &[a, b])?;
+    let is_defined = result.dtype().is_float() || b.ne(0)?.all_all()?.item::<bool>()?;
+    ensure!(is_defined, Argument, "integers can't be divided by zero");
+    Record::new(result)
+        .input(a, [], |grad, []| Ok(grad.clone()))
+        .input(b, [a, b], |grad, [a, b]| grad.mul(a.div(b)?.detach().floor()?)?.neg())
         .finish()
 }
 

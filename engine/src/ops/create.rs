@@ -1,11 +1,9 @@
 //! New dense tensors.
 
-use rushlight_dense::random::Distribution;
 use rushlight_dense::{Array, ensure, shape};
 
 use crate::args::shape_of;
 use crate::autograd::call;
-use crate::random::next_stream;
 use crate::{DType, Device, Element, IntList, Nested, Result, Scalar, Tensor};
 
 impl Tensor {
@@ -85,6 +83,18 @@ impl Tensor {
         })
     }
 
+    /// A dense tensor with this one's shape, dtype and device, and `value` everywhere.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Self> {
+        call("full_like", || Self::full(self.array()?.shape(), value, self.dtype(), self.device()))
+    }
+
+    /// Ones with this dense tensor's shape, dtype and device. See also [`ones_on`](Self::ones_on).
+    #[track_caller]
+    pub fn ones_like(&self) -> Result<Self> {
+        call("ones_like", || self.full_like(1))
+    }
+
     /// The dense `n` by `n` identity matrix. See also [`sparse::eye`](crate::sparse::eye).
     #[track_caller]
     pub fn eye(n: usize, dtype: DType, device: Device) -> Result<Self> {
@@ -138,41 +148,24 @@ impl Tensor {
         })
     }
 
-    /// Random numbers, uniform from 0 up to 1. See [`Generator`](crate::Generator).
+    /// `steps` evenly spaced numbers from `start` to `end`, both included.
     #[track_caller]
-    pub fn rand(shape: impl IntList, dtype: DType, device: Device) -> Result<Self> {
-        call("rand", || Self::sample_floats(Distribution::Uniform, shape, dtype, device))
-    }
-
-    /// Random numbers from the standard normal distribution.
-    #[track_caller]
-    pub fn randn(shape: impl IntList, dtype: DType, device: Device) -> Result<Self> {
-        call("randn", || Self::sample_floats(Distribution::Normal, shape, dtype, device))
-    }
-
-    /// Random `I64` integers from `low` up to, but without, `high`.
-    #[track_caller]
-    pub fn randint(low: i64, high: i64, shape: impl IntList, device: Device) -> Result<Self> {
-        call("randint", || {
-            ensure!(low < high, Argument, "`low` must be below `high`, got {low} and {high}");
-            let integers = Distribution::Integers { low, count: high.abs_diff(low) };
-            next_stream()
-                .sample(integers, &shape_of(shape)?, DType::I64, device)
-                .map(Self::constant)
-        })
-    }
-
-    fn sample_floats(
-        distribution: Distribution,
-        shape: impl IntList,
+    pub fn linspace(
+        start: f64,
+        end: f64,
+        steps: usize,
         dtype: DType,
         device: Device,
     ) -> Result<Self> {
-        ensure!(
-            dtype.is_float(),
-            DType,
-            "needs a floating-point dtype, got {dtype}; see `randint`"
-        );
-        next_stream().sample(distribution, &shape_of(shape)?, dtype, device).map(Self::constant)
+        call("linspace", || {
+            Scalar::from(start).stored_as(dtype).and(Scalar::from(end).stored_as(dtype))?;
+            let step = (end - start) / steps.saturating_sub(1).max(1) as f64;
+            // Each half counts from its own end, so that both ends are exact.
+            let at = |index: usize| match index < steps.div_ceil(2) {
+                true => start + index as f64 * step,
+                false => end - (steps - 1 - index) as f64 * step,
+            };
+            Array::from_fn(&[steps], at)?.to_dtype(dtype)?.to_device(device).map(Self::constant)
+        })
     }
 }

@@ -51,7 +51,8 @@ impl Tensor {
         mask.array()
     }
 
-    fn select_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
+    /// The slices along `dim` that `map` lists, for any layout.
+    pub(super) fn select_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
         if !self.is_sparse() {
             return self.gather_by(map, dim);
         }

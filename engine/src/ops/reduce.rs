@@ -113,7 +113,7 @@ fn extreme(x: &Tensor, over: &Reducer, fold: Fold) -> Result<Tensor> {
 }
 
 /// `x` to a power, with a gradient of zero, not NaN, where `x` is zero.
-fn power_or_zero(x: &Tensor, power: f64) -> Result<Tensor> {
+pub(super) fn power_or_zero(x: &Tensor, power: f64) -> Result<Tensor> {
     if !(0. ..1.).contains(&power) || !x.requires_grad() {
         return x.pow(power);
     }

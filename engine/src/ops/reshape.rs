@@ -77,6 +77,25 @@ impl Tensor {
         })
     }
 
+    /// The tensor with its dimensions from `start_dim` to `end_dim`, both included, as one.
+    #[track_caller]
+    pub fn flatten(&self, start_dim: impl Int, end_dim: impl Int) -> Result<Self> {
+        call("flatten", || {
+            let own = if self.dim() == 0 { &[1] } else { self.shape() };
+            let (start, end) = (dim_of(start_dim, own.len())?, dim_of(end_dim, own.len())?);
+            ensure!(start <= end, Shape, "dimension {start} comes after dimension {end}");
+            let shape =
+                shape::join(&[&own[..start], &[shape::count(&own[start..=end])?], &own[end + 1..]]);
+            if &shape[..] == self.shape() { Ok(self.clone()) } else { self.reshape(shape) }
+        })
+    }
+
+    /// The tensor as a vector.
+    #[track_caller]
+    pub fn flatten_all(&self) -> Result<Self> {
+        call("flatten_all", || self.flatten(0, -1))
+    }
+
     /// A dense tensor in a checked `shape`.
     pub(crate) fn view_as(&self, shape: &[usize]) -> Result<Self> {
         if shape == self.shape() {

@@ -87,6 +87,15 @@ impl Tensor {
         })
     }
 
+    /// At most `count` parts along `dim`, of one size but for the last.
+    #[track_caller]
+    pub fn chunk(&self, count: usize, dim: impl Int) -> Result<Vec<Self>> {
+        call("chunk", || {
+            ensure!(count > 0, Argument, "needs at least one part");
+            self.split(self.size(dim)?.div_ceil(count), dim)
+        })
+    }
+
     /// Parts with these `sizes` along `dim`, which add up to its size.
     #[track_caller]
     pub fn split_with_sizes(&self, sizes: &[usize], dim: impl Int) -> Result<Vec<Self>> {

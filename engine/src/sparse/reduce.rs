@@ -23,7 +23,7 @@ pub enum Reduce {
 }
 
 impl Reduce {
-    pub(super) fn fold(self) -> Fold {
+    pub(crate) fn fold(self) -> Fold {
         match self {
             Self::Sum | Self::Mean => Fold::Sum,
             Self::Max => Fold::Max,

@@ -1,0 +1,131 @@
+//! Repeating, reversing and padding.
+
+use rushlight_dense::{Dims, IndexMap, Indices, Offsets, ensure, shape};
+
+use crate::args::{dim_of, dims_of, shape_of};
+use crate::autograd::op;
+use crate::{DType, Int, IntList, Operand, Result, Scalar, Tensor};
+
+impl Tensor {
+    /// The whole tensor, `times[i]` times along each dimension. More counts add leading dimensions.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let x = Tensor::new([1i64, 2], Device::Cpu)?;
+    /// assert_eq!(x.repeat(2)?.to_vec::<i64>()?, [1, 2, 1, 2]);
+    /// assert_eq!(x.repeat_interleave(2, 0)?.to_vec::<i64>()?, [1, 1, 2, 2]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn repeat(&self, times: impl IntList) -> Result<Self> {
+        op("repeat", "RepeatBackward0", &[self], || {
+            let (times, rank) = (shape_of(times)?, self.dim());
+            ensure!(
+                times.len() >= rank,
+                Shape,
+                "needs a count for each of {rank} dimensions, got {times:?}"
+            );
+            let sizes = shape::join(&[&vec![1; times.len() - rank], self.shape()]);
+            let mut result = self.reshape(&sizes)?;
+            for (dim, &times) in times.iter().enumerate().filter(|(_, times)| **times != 1) {
+                result = result.repeated(dim, dim, times)?;
+            }
+            Ok(result)
+        })
+    }
+
+    /// Merges dimension `dim` with a new one at `at`, along which the tensor repeats.
+    fn repeated(&self, dim: usize, at: usize, times: usize) -> Result<Self> {
+        let wider = self.unsqueeze(at)?;
+        wider.expand_to(&shape::resized(wider.shape(), at, times))?.flatten(dim, dim + 1)
+    }
+
+    /// Each slice along `dim` several times in a row: one number of times, or a vector with a
+    /// count for each slice.
+    #[track_caller]
+    pub fn repeat_interleave(&self, times: impl Into<Operand>, dim: impl Int) -> Result<Self> {
+        let times = &times.into().0;
+        let node =
+            if times.as_number().is_some() { "ViewBackward0" } else { "IndexSelectBackward0" };
+        op("repeat_interleave", node, &[self], || {
+            let dim = dim_of(dim, self.dim())?;
+            ensure!(
+                !times.dtype().is_float(),
+                DType,
+                "the counts must be integers, got {}",
+                times.dtype()
+            );
+            let counts = times.to_vec::<i64>()?;
+            ensure!(counts.iter().all(|&count| count >= 0), Argument, "a count is negative");
+            if let [count] = counts[..] {
+                return self.repeated(dim, dim + 1, count as usize);
+            }
+            let size = self.shape()[dim];
+            ensure!(
+                times.shape() == [size],
+                Shape,
+                "the counts must have shape [{size}], got {:?}",
+                times.shape()
+            );
+            let slices = Offsets::from_lengths(counts.iter().map(|&count| count as usize))?
+                .segment_of_each_entry()?;
+            self.select_by(&IndexMap::new(slices, size), dim)
+        })
+    }
+
+    /// The tensor in reverse order along each of `dims`.
+    #[track_caller]
+    pub fn flip(&self, dims: impl IntList) -> Result<Self> {
+        op("flip", "FlipBackward0", &[self], || {
+            dims_of(dims, self.dim())?.into_iter().try_fold(self.clone(), |result, dim| {
+                let size = self.shape()[dim];
+                result.select_by(
+                    &IndexMap::injective(Indices::from_fn(size, size, |at| size - 1 - at)?, size),
+                    dim,
+                )
+            })
+        })
+    }
+
+    /// A dense tensor with `value` around it. As in PyTorch, `sizes` holds what comes before and
+    /// after the last dimension, then the one before it, and so on. A negative size cuts.
+    #[track_caller]
+    pub fn pad(&self, sizes: impl IntList, value: impl Into<Scalar>) -> Result<Self> {
+        op("pad", "ConstantPadNdBackward0", &[self], || {
+            let (sizes, rank) = (sizes.widen_all(), self.array()?.rank());
+            let (pairs, []) = sizes.as_chunks::<2>() else {
+                rushlight_dense::bail!(Shape, "needs pairs of sizes, got {sizes:?}")
+            };
+            ensure!(
+                pairs.len() <= rank,
+                Shape,
+                "got {} pairs of sizes for {rank} dimensions",
+                pairs.len()
+            );
+            let pad = |x: &Self| {
+                (0..rank)
+                    .rev()
+                    .zip(pairs)
+                    .try_fold(x.clone(), |x, (dim, &pair)| x.pad_dim(dim, pair))
+            };
+            let value = value.into().stored_as(self.dtype())?;
+            if value.to_f64() == 0. {
+                return pad(self);
+            }
+            pad(&Self::ones(self.shape(), DType::Bool, self.device())?)?
+                .where_cond(pad(self)?, value)
+        })
+    }
+
+    fn pad_dim(&self, dim: usize, [before, after]: [i128; 2]) -> Result<Self> {
+        let kept = self.shape()[dim] as i128 + before.min(0) + after.min(0);
+        ensure!(
+            kept >= 0,
+            Shape,
+            "sizes {before} and {after} cut more than dimension {dim} of {:?} has",
+            self.shape()
+        );
+        let sizes: Dims = shape_of([kept, before.max(0), kept + before.max(0) + after.max(0)])?;
+        self.narrow(dim, -before.min(0), sizes[0])?.padded(dim, sizes[1], sizes[2])
+    }
+}

@@ -1,1 +1,4 @@
-//! Tests of `check`.
+//! The checker, the comparisons and the strategies.
+
+mod close;
+mod gradcheck;

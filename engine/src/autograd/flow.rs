@@ -147,3 +147,15 @@ impl Value for Tensor {
         }
     }
 }
+
+impl Tensor {
+    /// Describes this tensor.
+    pub(crate) fn slot(&self) -> Slot {
+        Slot::of(&self.data())
+    }
+
+    /// The present values at this tensor's place in the graph. They stay when a leaf changes.
+    pub(crate) fn snapshot(&self) -> Self {
+        Self::with_edge(self.data().into_owned(), self.edge())
+    }
+}

@@ -1,1 +1,28 @@
 //! Checking values and gradients.
+//!
+//! [`gradcheck`] compares what backward computes with finite differences, for any closure over
+//! dense and sparse tensors. [`assert_close`] compares two tensors.
+//!
+//! ```
+//! use rushlight::{DType, Device, Layout, Tensor, check};
+//!
+//! let a = Tensor::new([[0f64, 2.], [3., 4.]], Device::Cpu)?.to_layout(Layout::Csr)?;
+//! let x = Tensor::randn([2, 3], DType::F64, Device::Cpu)?;
+//! let f = |inputs: &[Tensor]| inputs[0].matmul(&inputs[1])?.tanh();
+//!
+//! assert_eq!(check::gradcheck(f, &[&a, &x])?.checked(), 3 + 6);
+//! check::gradgradcheck(f, &[&a, &x])?;
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+
+mod checker;
+mod close;
+mod gradcheck;
+mod report;
+mod slopes;
+
+pub use close::{Tolerance, assert_close, assert_close_with};
+pub use gradcheck::{
+    GradcheckOptions, gradcheck, gradcheck_with, gradgradcheck, gradgradcheck_with,
+};
+pub use report::{Kink, Report};

@@ -3,6 +3,7 @@
 mod data;
 mod leaf;
 mod read;
+mod stored;
 
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};

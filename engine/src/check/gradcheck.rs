@@ -1,0 +1,198 @@
+//! The gradient checks that users call.
+
+use rushlight_dense::ensure;
+
+use super::checker::{Named, check, random_weights};
+use super::{Report, Tolerance, assert_close_with};
+use crate::autograd::{self, BackwardOptions, Outputs};
+use crate::{DType, Generator, Result, Tensor};
+
+/// The options of [`gradcheck_with`] and [`gradgradcheck_with`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct GradcheckOptions {
+    pub(super) eps: f64,
+    pub(super) tolerance: Tolerance,
+    pub(super) fast: bool,
+    pub(super) min_checked: usize,
+    pub(super) seed: u64,
+}
+
+impl Default for GradcheckOptions {
+    fn default() -> Self {
+        let tolerance = Tolerance::new(1e-3, 1e-5);
+        Self { eps: 1e-6, tolerance, fast: false, min_checked: 1, seed: 0 }
+    }
+}
+
+impl GradcheckOptions {
+    /// PyTorch's defaults: a step of 1e-6, `rtol` 1e-3 and `atol` 1e-5, in the full mode.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The step of the finite differences.
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// How far a derivative may be from its finite difference.
+    pub fn tolerance(self, tolerance: Tolerance) -> Self {
+        Self { tolerance, ..self }
+    }
+
+    /// Checks along one random direction for each input, in two runs of the function for each.
+    /// If that fails, it halves the input until it finds the entry at fault.
+    pub fn fast(self, fast: bool) -> Self {
+        Self { fast, ..self }
+    }
+
+    /// Fails if kinks leave fewer entries than this to be checked. The default is 1.
+    pub fn min_checked(self, min_checked: usize) -> Self {
+        Self { min_checked, ..self }
+    }
+
+    /// Seeds the random directions and weights.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    fn validate(self) -> Result<()> {
+        let eps = self.eps;
+        ensure!(eps > 0. && eps.is_finite(), Argument, "eps must be above zero, got {eps}");
+        self.tolerance.validate()
+    }
+}
+
+/// Checks the gradients of `f` at `inputs` against finite differences.
+///
+/// Inputs and outputs may have any layout: the variables of a sparse tensor are its stored
+/// entries. Floats must be `F64`, and need not require a gradient; integers and bools are passed
+/// on as they are. Every run of `f` draws the same random numbers.
+///
+/// An entry at which `f` is not smooth is no failure, but a [`Kink`](super::Kink) in the report.
+/// The check fails if it finds nothing but kinks.
+pub fn gradcheck<O: Outputs>(
+    f: impl Fn(&[Tensor]) -> Result<O>,
+    inputs: &[impl AsRef<Tensor>],
+) -> Result<Report> {
+    gradcheck_with(f, inputs, GradcheckOptions::new())
+}
+
+/// [`gradcheck`] with other tolerances, or in the fast mode.
+pub fn gradcheck_with<O: Outputs>(
+    f: impl Fn(&[Tensor]) -> Result<O>,
+    inputs: &[impl AsRef<Tensor>],
+    options: GradcheckOptions,
+) -> Result<Report> {
+    running("gradcheck", options, || {
+        let (inputs, variables) = leaves_for(inputs)?;
+        check(&repeatable(|| f(&inputs)), &variables, options)
+    })
+}
+
+/// Checks the second derivatives of `f`: the gradients of its backward pass, both for `inputs`
+/// and for the gradients that arrive at its outputs. See [`gradcheck`] for the arguments.
+pub fn gradgradcheck<O: Outputs>(
+    f: impl Fn(&[Tensor]) -> Result<O>,
+    inputs: &[impl AsRef<Tensor>],
+) -> Result<Report> {
+    gradgradcheck_with(f, inputs, GradcheckOptions::new())
+}
+
+/// [`gradgradcheck`] with other tolerances, or in the fast mode.
+pub fn gradgradcheck_with<O: Outputs>(
+    f: impl Fn(&[Tensor]) -> Result<O>,
+    inputs: &[impl AsRef<Tensor>],
+    options: GradcheckOptions,
+) -> Result<Report> {
+    running("gradgradcheck", options, || {
+        let (inputs, variables) = leaves_for(inputs)?;
+        let forward = repeatable(|| f(&inputs));
+        let mut generator = Generator::new(!options.seed);
+        let mut seeds = Vec::new();
+        for (name, output) in forward()? {
+            let weights = random_weights(output.stored_values()?.numel()?, &mut generator)?;
+            let seed = output.with_stored_numbers(&weights)?.requires_grad_(true)?;
+            seeds.push((format!("the gradient arriving at {name}"), seed));
+        }
+        let backward = |create_graph| gradients(&forward()?, &seeds, &variables, create_graph);
+
+        // An op may have a fast backward, and another one that can be differentiated.
+        for ((name, recorded), (_, plain)) in backward(true)?.iter().zip(&backward(false)?) {
+            let agreement = assert_close_with(recorded, plain, options.tolerance.equal_nan(true));
+            if let Err(error) = agreement {
+                let details = error.message();
+                rushlight_dense::bail!(Check, "{name} changes with `create_graph`: {details}");
+            }
+        }
+        check(&|| backward(true), &[&variables[..], &seeds].concat(), options)
+    })
+}
+
+fn running(
+    name: &'static str,
+    options: GradcheckOptions,
+    body: impl FnOnce() -> Result<Report>,
+) -> Result<Report> {
+    options.validate().and_then(|()| autograd::enable_grad(body)).map_err(|error| error.in_op(name))
+}
+
+fn gradients(
+    outputs: &[Named],
+    seeds: &[Named],
+    variables: &[Named],
+    create_graph: bool,
+) -> Result<Vec<Named>> {
+    // The function may use results that were recorded before the check.
+    let mut options =
+        BackwardOptions::new().create_graph(create_graph).retain_graph(true).allow_unused(true);
+    let mut roots = Vec::new();
+    for ((_, output), (_, seed)) in outputs.iter().zip(seeds) {
+        if output.requires_grad() {
+            roots.push(output);
+            options = options.seed(seed);
+        }
+    }
+    let leaves: Vec<&Tensor> = variables.iter().map(|(_, leaf)| leaf).collect();
+    let names = variables.iter().map(|(name, _)| format!("the gradient of {name}"));
+    Ok(names.zip(autograd::grad_with(&roots, &leaves, options)?).collect())
+}
+
+/// The inputs with a new leaf for each float, and those leaves.
+fn leaves_for(inputs: &[impl AsRef<Tensor>]) -> Result<(Vec<Tensor>, Vec<Named>)> {
+    let inputs: Vec<Tensor> = inputs.iter().map(|input| input.as_ref().to_leaf(None)).collect();
+    let variables = floats("input", inputs.clone())?;
+    Ok((inputs, variables))
+}
+
+/// `f` with named outputs, and the same random numbers in every run.
+fn repeatable<O: Outputs>(f: impl Fn() -> Result<O>) -> impl Fn() -> Result<Vec<Named>> {
+    let generator = Generator::current();
+    move || {
+        // An output that is itself a variable must keep its values when the variable moves.
+        let outputs = { generator }.scope(&f)?.into_tensors();
+        floats("output", outputs.iter().map(Tensor::snapshot).collect())
+    }
+}
+
+/// The floating-point tensors, each named `role` and its position.
+fn floats(role: &str, tensors: Vec<Tensor>) -> Result<Vec<Named>> {
+    let floats = tensors.into_iter().enumerate().filter(|(_, tensor)| tensor.dtype().is_float());
+    let named: Vec<_> = floats.map(|(index, tensor)| (format!("{role} {index}"), tensor)).collect();
+    ensure!(!named.is_empty(), DType, "no {role} is a float, so there is no gradient to check");
+    expect_f64(&named, "convert it with `to_dtype(DType::F64)`")?;
+    Ok(named)
+}
+
+fn expect_f64(tensors: &[Named], way_out: &str) -> Result<()> {
+    for (name, tensor) in tensors {
+        let dtype = tensor.dtype();
+        ensure!(
+            dtype == DType::F64,
+            DType,
+            "{name} is {dtype}, whose rounding errors drown finite differences; {way_out}"
+        );
+    }
+    Ok(())
+}

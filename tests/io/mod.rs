@@ -1,1 +1,24 @@
-//! Tests of `io`.
+//! Files: what other programs write, what people type, and what we write ourselves.
+
+mod binary;
+
+use std::path::{Path, PathBuf};
+
+use rushlight::Result;
+
+/// A file that `record.py` wrote, or that an earlier release did.
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("io/fixtures").join(name)
+}
+
+/// Runs `read` on a file of this name and contents.
+fn with_file<R>(
+    name: &str,
+    contents: impl AsRef<[u8]>,
+    read: impl FnOnce(&Path) -> Result<R>,
+) -> Result<R> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join(name);
+    std::fs::write(&path, contents)?;
+    read(&path)
+}

@@ -1,1 +1,176 @@
-//! Reading and writing files.
+//! Tensors, graphs and checkpoints in files. The extension picks the format.
+//!
+//! | Extension | Format | Holds |
+//! | --- | --- | --- |
+//! | `.safetensors` | safetensors | named tensors of every layout and dtype |
+//! | `.npz` | NumPy, SciPy | named dense tensors, or one sparse matrix |
+//! | `.npy` | NumPy | one dense tensor |
+//! | `.mtx`, `.mtx.gz` | Matrix Market | one matrix, dense or sparse |
+//!
+//! ```
+//! use rushlight::{Device, Layout, Tensor, io};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("a.npz");
+//! let a = Tensor::new([[0f64, 2.], [3., 0.]], Device::Cpu)?.to_layout(Layout::Csr)?;
+//! io::save(&path, &a)?; // for scipy.sparse.load_npz
+//! assert_eq!(io::load(&path, Device::Cpu)?.values()?.to_vec::<f64>()?, [2., 3.]);
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+//!
+//! Every save is atomic: if it fails or the program dies, the old file is whole.
+
+mod bytes;
+mod file;
+mod graph;
+mod matrix_market;
+mod numpy;
+mod safetensors;
+mod scipy;
+mod text;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub use graph::{Graph, load_graph};
+use rushlight_dense::{bail, ensure};
+
+use crate::autograd::call;
+use crate::{Device, Result, Tensor};
+
+type Named = BTreeMap<String, Tensor>;
+
+/// The name of a tensor that was saved without one.
+const UNNAMED: &str = "tensor";
+
+/// The only tensor in a file.
+#[track_caller]
+pub fn load(path: impl AsRef<Path>, device: Device) -> Result<Tensor> {
+    let path = path.as_ref();
+    with_file("io::load", path, || {
+        let tensors = read(path)?;
+        let names: Vec<_> = tensors.keys().take(8).collect();
+        match names[..] {
+            [name] => tensors[name].to_device(device),
+            _ => bail!(
+                Format,
+                "holds {} tensors, not one, starting with {names:?}; use `io::load_all`",
+                tensors.len()
+            ),
+        }
+    })
+}
+
+/// Every tensor in a file, by name. One that the file gives no name is called `tensor`.
+#[track_caller]
+pub fn load_all(path: impl AsRef<Path>, device: Device) -> Result<BTreeMap<String, Tensor>> {
+    let path = path.as_ref();
+    with_file("io::load_all", path, || {
+        read(path)?
+            .into_iter()
+            .map(|(name, tensor)| Ok((name, tensor.to_device(device)?)))
+            .collect()
+    })
+}
+
+/// Writes one tensor to a file.
+#[track_caller]
+pub fn save(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
+    let path = path.as_ref();
+    with_file("io::save", path, || {
+        let (format, tensor) = (Format::of(path)?, on_host(tensor)?);
+        file::replace(path, |out| match format {
+            Format::MatrixMarket => {
+                file::compress_for(path, out, |out| matrix_market::write(out, &tensor))
+            }
+            Format::Npy => numpy::write_array(out, &tensor),
+            Format::Npz if tensor.is_sparse() => scipy::write(out, &tensor),
+            Format::Npz => numpy::write_archive(out, &[(UNNAMED.into(), tensor)].into(), &[]),
+            Format::Safetensors => safetensors::write(out, &[(UNNAMED.into(), tensor)].into()),
+        })
+    })
+}
+
+/// Writes pairs of a name and a tensor, such as a `state_dict`, to a `.safetensors` file, or
+/// dense ones to an `.npz` file.
+#[track_caller]
+pub fn save_all(
+    path: impl AsRef<Path>,
+    tensors: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<Tensor>)>,
+) -> Result<()> {
+    let path = path.as_ref();
+    with_file("io::save_all", path, || {
+        let mut named = Named::new();
+        for (name, tensor) in tensors {
+            let name = name.as_ref();
+            let is_new = named.insert(name.into(), on_host(tensor.as_ref())?).is_none();
+            ensure!(is_new, Argument, "two tensors are named {name:?}");
+        }
+        match Format::of(path)? {
+            Format::Npz => file::replace(path, |out| numpy::write_archive(out, &named, &[])),
+            Format::Safetensors => file::replace(path, |out| safetensors::write(out, &named)),
+            _ => bail!(Argument, "this format holds no names; use .safetensors, or `io::save`"),
+        }
+    })
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    MatrixMarket,
+    Npy,
+    Npz,
+    Safetensors,
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Self> {
+        const ENDINGS: [(&str, Format); 5] = [
+            (".safetensors", Format::Safetensors),
+            (".npz", Format::Npz),
+            (".npy", Format::Npy),
+            (".mtx", Format::MatrixMarket),
+            (".mtx.gz", Format::MatrixMarket),
+        ];
+        match ENDINGS.iter().find(|(ending, _)| file::ends_in(path, ending)) {
+            Some(&(_, format)) => Ok(format),
+            None => bail!(
+                Argument,
+                "the extension picks the format, and must be one of {}; edge lists have \
+                 `io::load_edge_list`",
+                ENDINGS.map(|(ending, _)| ending).join(", ")
+            ),
+        }
+    }
+}
+
+/// The tensors of a file, on the CPU.
+fn read(path: &Path) -> Result<Named> {
+    let only = match Format::of(path)? {
+        Format::MatrixMarket => matrix_market::read(&file::read(path)?)?,
+        Format::Npy => numpy::read_array(&file::read(path)?)?,
+        Format::Safetensors => return safetensors::read(&file::read(path)?),
+        Format::Npz => {
+            let mut archive = numpy::Archive::open(path)?;
+            match scipy::format_of(&mut archive) {
+                Some(format) => scipy::read(&mut archive, &format, "")?,
+                None => return archive.all(),
+            }
+        }
+    };
+    Ok([(UNNAMED.into(), only)].into())
+}
+
+fn on_host(tensor: &Tensor) -> Result<Tensor> {
+    tensor.detach().to_device(Device::Cpu)
+}
+
+/// Runs the public function `name`, whose errors start with the path.
+#[track_caller]
+fn with_file<R>(name: &'static str, path: &Path, body: impl FnOnce() -> Result<R>) -> Result<R> {
+    call(name, || within(path.display(), body()))
+}
+
+/// Says where an error happened.
+fn within<R>(place: impl std::fmt::Display, result: Result<R>) -> Result<R> {
+    result.map_err(|error| crate::Error::new(error.kind(), format!("{place}: {}", error.message())))
+}

@@ -1,0 +1,108 @@
+//! The archives of `scipy.sparse.save_npz`.
+
+use std::iter::repeat_n;
+
+use rushlight_dense::{bail, ensure, shape};
+
+use super::Named;
+use super::file::Output;
+use super::numpy::{self, Archive};
+use crate::args::shape_of;
+use crate::{DType, Device, ErrorKind, Layout, LayoutOptions, Pattern, Result, Tensor};
+
+/// SciPy's name for the layout, if it wrote the archive.
+pub(super) fn format_of(archive: &mut Archive) -> Option<String> {
+    archive.text("format").filter(|_| archive.has("shape"))
+}
+
+/// The matrix whose arrays have names that start with `prefix`.
+pub(super) fn read(archive: &mut Archive, format: &str, prefix: &str) -> Result<Tensor> {
+    let has_coords = archive.has("coords");
+    let mut array = |name: &str| archive.tensor(&format!("{prefix}{name}"));
+    let (shape, data) = (shape_of(array("shape")?.to_vec::<i64>()?)?, array("data")?);
+    let layout = match (format, data.shape()) {
+        ("coo", [_]) if has_coords => return Tensor::sparse_coo(&array("coords")?, &data, shape),
+        ("coo", [_]) => {
+            let indices = Tensor::stack(&[array("row")?, array("col")?], 0)?;
+            return Tensor::sparse_coo(&indices, &data, shape);
+        }
+        ("csr", [_]) => Layout::Csr,
+        ("csc", [_]) => Layout::Csc,
+        ("bsr", &[_, height, width]) if height * width > 0 => Layout::Bsr([height, width]),
+        ("coo" | "csr" | "csc" | "bsr", sizes) => {
+            bail!(Format, "the data of a {format} matrix can't have shape {sizes:?}")
+        }
+        _ => bail!(Format, "SciPy's {format:?} format is not supported; save its `tocsr()`"),
+    };
+    let (pointers, plain) = (array("indptr")?, array("indices")?);
+    let dtype = pointers.dtype().promote(plain.dtype());
+    let (pointers, plain) = (pointers.to_dtype(dtype)?, plain.to_dtype(dtype)?);
+    match Pattern::compressed(layout, &pointers, &plain, &shape[..]) {
+        Ok(pattern) => Tensor::from_pattern(&pattern, &data),
+        Err(error) if error.kind() == ErrorKind::Index => match lines_of(&pointers, &plain)? {
+            Some(lines) => sorted(layout, [&lines, &plain], &data, &shape),
+            None => Err(error),
+        },
+        Err(error) => Err(error),
+    }
+}
+
+/// The row (or column) of each entry, if the pointers are valid.
+fn lines_of(pointers: &Tensor, plain: &Tensor) -> Result<Option<Tensor>> {
+    let (pointers, nnz) = (pointers.to_vec::<i64>()?, plain.numel()?);
+    if !pointers.is_sorted() || pointers[0] != 0 || pointers.last() != Some(&(nnz as i64)) {
+        return Ok(None);
+    }
+    let spans = pointers.windows(2).zip(0i64..);
+    let lines = spans.flat_map(|(span, line)| repeat_n(line, (span[1] - span[0]) as usize));
+    Tensor::from_vec(lines.collect(), [nnz], Device::Cpu).map(Some)
+}
+
+/// A compressed matrix from indices in any order and with repeats, which SciPy allows.
+fn sorted(layout: Layout, indices: [&Tensor; 2], data: &Tensor, size: &[usize]) -> Result<Tensor> {
+    let cell = layout.block().unwrap_or([1, 1]);
+    let cells = layout.axes().map(|axis| size[axis] / cell[axis]);
+    let block = &data.shape()[1..];
+    let options = LayoutOptions::new().dense_dim(block.len()).index_dtype(indices[1].dtype());
+    let lines =
+        Tensor::sparse_coo(&Tensor::stack(&indices, 0)?, data, shape::join(&[&cells, block]))?
+            .to_layout_with(Layout::Csr, options)?;
+    let pattern = Pattern::compressed(layout, &lines.crow_indices()?, &lines.col_indices()?, size)?;
+    Tensor::from_pattern(&pattern, &lines.values()?)
+}
+
+/// Writes a sparse CPU tensor.
+pub(super) fn write(out: &mut Output, tensor: &Tensor) -> Result<()> {
+    ensure!(
+        tensor.sparse_dim() == tensor.dim() && tensor.dim() > 0,
+        Layout,
+        "SciPy needs all dimensions sparse, but {} of shape {:?} are; use .safetensors",
+        tensor.sparse_dim(),
+        tensor.shape()
+    );
+    // SciPy has neither BSC nor half precision.
+    let a = match tensor.layout() {
+        Layout::Bsc(block) => tensor.to_layout(Layout::Bsr(block))?,
+        _ => tensor.clone(),
+    };
+    let dtype = if a.dtype().is_float() { a.dtype().promote(DType::F32) } else { a.dtype() };
+    let (format, mut arrays) = match a.layout() {
+        Layout::Coo if a.dim() == 2 => {
+            let indices = a.raw_indices()?;
+            ("coo", vec![("row", indices.select(0, 0)?), ("col", indices.select(0, 1)?)])
+        }
+        Layout::Coo => ("coo", vec![("coords", a.raw_indices()?)]),
+        Layout::Csc => ("csc", vec![("indptr", a.ccol_indices()?), ("indices", a.row_indices()?)]),
+        layout => (
+            if layout == Layout::Csr { "csr" } else { "bsr" },
+            vec![("indptr", a.crow_indices()?), ("indices", a.col_indices()?)],
+        ),
+    };
+    let sizes: Vec<_> = a.shape().iter().map(|&size| size as i64).collect();
+    arrays.push(("shape", Tensor::new(sizes, Device::Cpu)?));
+    arrays.push(("data", a.raw_values()?.to_dtype(dtype)?));
+    // A `coo_array` and its like, since only those may have other than two dimensions.
+    arrays.push(("_is_array", Tensor::new(true, Device::Cpu)?));
+    let named: Named = arrays.into_iter().map(|(name, array)| (name.into(), array)).collect();
+    numpy::write_archive(out, &named, &[("format", format)])
+}

@@ -20,6 +20,8 @@ mod close;
 mod gradcheck;
 mod report;
 mod slopes;
+#[cfg(feature = "proptest")]
+pub mod strategies;
 
 pub use close::{Tolerance, assert_close, assert_close_with};
 pub use gradcheck::{

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::cuda::{Gpu, fault};
 use crate::{Error, Result, bail, ensure};
 
 /// Where a tensor's data lives. Parses from `cpu`, `cuda` and `cuda:N`.
@@ -17,6 +18,17 @@ pub enum Device {
 }
 
 impl Device {
+    /// Waits until the device has done all work that was issued, as timing it requires.
+    ///
+    /// Like reading a tensor, it fails if the device is missing or has met an index out of range.
+    pub fn synchronize(self) -> Result<()> {
+        if self == Self::Cpu {
+            return Ok(());
+        }
+        Gpu::of(self)?.synchronize()?;
+        fault::report(self)
+    }
+
     /// Fails unless `other` is this device.
     #[doc(hidden)]
     pub fn expect_same(self, other: Self) -> Result<()> {

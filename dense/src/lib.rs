@@ -7,6 +7,7 @@
 //! mind. They check what memory safety rests on.
 
 mod array;
+pub mod cuda;
 mod device;
 mod dtype;
 mod error;

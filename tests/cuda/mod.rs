@@ -1,1 +1,17 @@
-//! Tests of `cuda`.
+//! Kernels on `cuda:0` against the CPU. With the feature `cuda`, these need a GPU or a simulator.
+
+#[cfg(feature = "cuda")]
+mod pointwise;
+
+#[cfg(feature = "cuda")]
+mod compare;
+
+#[test]
+#[cfg(not(feature = "cuda"))]
+fn a_gpu_needs_the_feature() {
+    use rushlight::{DType, Device, Tensor};
+
+    let words = ["cuda:0", "feature `cuda`"];
+    crate::common::assert_fails(Tensor::zeros([2], DType::F32, Device::Cuda(0)), &words);
+    crate::common::assert_fails(Device::Cuda(0).synchronize(), &words);
+}

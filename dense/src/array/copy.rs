@@ -3,9 +3,10 @@
 use bytemuck::Pod;
 
 use super::{Array, walk};
+use crate::cuda::Launch;
 use crate::dtype::with_bits;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Result, shape};
+use crate::{Device, Result, shape};
 
 /// The side of the squares in which a matrix is transposed. Both must stay in the L1 cache, also
 /// when a stride of a power of two maps their rows to the same sets.
@@ -20,7 +21,7 @@ impl Array {
     /// A contiguous, writable copy.
     pub fn copy(&self) -> Result<Self> {
         let mut out = Self::empty(&self.shape, self.dtype(), self.device())?;
-        out.write_rows(self, self.numel(), 0);
+        out.write_rows(self, self.numel(), 0)?;
         Ok(out)
     }
 
@@ -31,7 +32,7 @@ impl Array {
         let mut out = Self::empty(&shape, parts[0].dtype(), parts[0].device())?;
         let mut start = 0;
         for part in parts {
-            out.write_along(dim, start, part);
+            out.write_along(dim, start, part)?;
             start += part.shape[dim];
         }
         Ok(out)
@@ -41,24 +42,34 @@ impl Array {
     pub fn padded(&self, dim: usize, start: usize, size: usize) -> Result<Self> {
         let shape = shape::resized(&self.shape, dim, size);
         let mut out = Self::zeros(&shape, self.dtype(), self.device())?;
-        out.write_along(dim, start, self);
+        out.write_along(dim, start, self)?;
         Ok(out)
     }
 
-    fn write_along(&mut self, dim: usize, start: usize, source: &Self) {
+    fn write_along(&mut self, dim: usize, start: usize, source: &Self) -> Result<()> {
         let [_, len, inner] = shape::around(&source.shape, dim);
-        self.write_rows(source, len * inner, start * inner);
+        self.write_rows(source, len * inner, start * inner)
     }
 
     /// Sees both arrays as equally many rows, those of `source` being `width` long, and copies each
     /// into its row of this writable array from column `start` on.
-    fn write_rows(&mut self, source: &Self, width: usize, start: usize) {
-        if source.numel() > 0 {
-            let pitch = self.numel() / (source.numel() / width);
-            with_bits!(self.dtype(), T => {
-                write_rows::<T>(&mut self.as_mut_slice()[start..], pitch, source, width);
-            });
+    fn write_rows(&mut self, source: &Self, width: usize, start: usize) -> Result<()> {
+        let len = source.numel();
+        if len == 0 {
+            return Ok(());
         }
+        let pitch = self.numel() / (len / width);
+        if self.device() != Device::Cpu {
+            let places = walk::runs(&[len / width, width], &[pitch, 1]);
+            let launch = Launch::new(include_str!("copy.cu"), "write_rows").output(self).int(start);
+            let launch = launch.runs(&places).broadcast(source, source.shape()).int(len);
+            // SAFETY: each source element has its own place within its row.
+            return unsafe { launch.run(len) };
+        }
+        with_bits!(self.dtype(), T => {
+            write_rows::<T>(&mut self.as_mut_slice()[start..], pitch, source, width);
+        });
+        Ok(())
     }
 }
 

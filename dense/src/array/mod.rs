@@ -1,6 +1,7 @@
 //! A strided view of a buffer.
 
 mod copy;
+mod transfer;
 mod view;
 pub(crate) mod walk;
 
@@ -43,9 +44,9 @@ impl Array {
 
     /// A contiguous array of zeros.
     pub fn zeros(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
-        let (mut array, zeroed) = Self::allocate(shape, dtype, device)?;
+        let (array, zeroed) = Self::allocate(shape, dtype, device)?;
         if !zeroed {
-            array.update(&formulas::SECOND, &[Scalar::Int(0).into()])?;
+            return pointwise::fill(array, &formulas::IDENTITY, &[Scalar::Int(0).into()], dtype);
         }
         Ok(array)
     }
@@ -176,6 +177,17 @@ impl Array {
         &mut Arc::get_mut(&mut self.buffer).expect("the array is writable").host_mut()[range]
     }
 
+    /// Where the first element lies in its device's memory.
+    pub(crate) fn address(&self) -> u64 {
+        self.buffer.address() + (self.offset * self.dtype().size_in_bytes()) as u64
+    }
+
+    /// Announces that a kernel writes this [writable](Self::is_writable) array by its address.
+    pub(crate) fn mark_written(&mut self) {
+        assert!(self.is_contiguous());
+        Arc::get_mut(&mut self.buffer).expect("the array is writable").mark_written();
+    }
+
     /// The elements in row-major order, converted to `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let host = self.to_device(Device::Cpu)?;
@@ -183,14 +195,6 @@ impl Array {
         let mut elements = try_with_capacity(host.numel())?;
         elements.extend(host.as_slice().iter().map(|&stored| T::from_stored(stored)));
         Ok(elements)
-    }
-
-    /// The array on `device`.
-    pub fn to_device(&self, device: Device) -> Result<Self> {
-        if device == self.device() {
-            return Ok(self.clone());
-        }
-        Self::empty(&self.shape, self.dtype(), device)
     }
 
     /// The array with elements of `dtype`.

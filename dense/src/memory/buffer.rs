@@ -7,9 +7,10 @@ use candle_core::Storage;
 
 use super::cache::{self, Block};
 use super::{host, out_of_memory};
+use crate::cuda::Gpu;
 use crate::shape::MAX_SIZE;
 use crate::simd::CACHE_LINE;
-use crate::{DType, Device, Result, bail};
+use crate::{DType, Device, Result};
 
 /// Candle storage, with the address that kernels use.
 pub(crate) struct Buffer {
@@ -32,12 +33,17 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// Room for `len` elements, and whether they are zero. If not, they hold stale numbers.
     pub(crate) fn new(dtype: DType, len: usize, device: Device) -> Result<(Self, bool)> {
-        if device != Device::Cpu {
-            bail!(Device, "{device} needs a build with the feature `cuda`");
-        }
         let size = dtype.size_in_bytes();
         let bytes = len.checked_mul(size).filter(|&bytes| bytes <= MAX_SIZE);
         let bytes = bytes.ok_or_else(|| out_of_memory(len, size))?;
+        if device != Device::Cpu {
+            let (storage, address) = Gpu::of(device)?.allocate(dtype, len)?;
+            let (storage, start, version) = (Some(storage), address as *mut u8, OnceLock::new());
+            return Ok((
+                Self { storage, cached_bytes: None, start, len, dtype, device, version },
+                false,
+            ));
+        }
         let (mut storage, cached_bytes, zeroed) = if bytes < cache::MIN_BYTES {
             (host::allocate(dtype, len)?, None, true)
         } else {
@@ -65,6 +71,17 @@ impl Buffer {
         self.device
     }
 
+    /// Where the elements start in their device's memory.
+    pub(crate) fn address(&self) -> u64 {
+        self.start as u64
+    }
+
+    /// Gives up the version, since the elements are about to change.
+    #[inline]
+    pub(crate) fn mark_written(&mut self) {
+        self.version.take();
+    }
+
     /// All elements, as any type of their size.
     #[inline]
     pub(crate) fn host<T: bytemuck::Pod>(&self) -> &[T] {
@@ -77,7 +94,7 @@ impl Buffer {
     #[inline]
     pub(crate) fn host_mut<T: bytemuck::Pod>(&mut self) -> &mut [T] {
         self.assert_holds::<T>();
-        self.version.take();
+        self.mark_written();
         // SAFETY: as in `host`, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start.cast(), self.len) }
     }

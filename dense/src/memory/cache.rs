@@ -6,6 +6,7 @@ use candle_core::CpuStorage;
 use parking_lot::Mutex;
 
 use super::host;
+use crate::cuda::Gpu;
 use crate::{DType, Result};
 
 /// Smaller buffers are left to the system allocator, which is quick for them.
@@ -98,7 +99,7 @@ pub(super) fn take(dtype: DType, bytes: usize) -> Result<(Block, bool)> {
     let bytes = bytes.next_multiple_of(1 << (bytes.ilog2() - 4));
     let allocate = || host::allocate(dtype, bytes / dtype.size_in_bytes());
     let storage = allocate().or_else(|_| {
-        empty_cache();
+        free_blocks();
         allocate()
     })?;
     let mut cache = CACHE.lock();
@@ -130,8 +131,13 @@ pub fn reset_peak() {
     stats.peak_bytes = stats.live_bytes;
 }
 
-/// Returns all cached memory to the system.
+/// Returns all cached memory to the system, that of GPUs too.
 pub fn empty_cache() {
+    free_blocks();
+    Gpu::release_unused_memory();
+}
+
+fn free_blocks() {
     let mut cache = CACHE.lock();
     cache.stats.cached_bytes = 0;
     let _blocks = std::mem::take(&mut cache.blocks);

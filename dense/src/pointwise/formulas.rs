@@ -1,4 +1,5 @@
-//! Every formula, each written once for `f32` and `f64`, and once more if it takes integers.
+//! Every formula, each written once for `f32` and `f64`, once more if it takes integers, and once
+//! in CUDA C++ for all three.
 
 use libm::Libm;
 
@@ -31,21 +32,28 @@ macro_rules! integer_kernel {
     (($($operand:ident),+) $body:expr) => { Some(kernel!(i64, $($operand),+ => $body)) };
 }
 
+macro_rules! parameters {
+    ($first:ident $(, $rest:ident)*) => {
+        concat!("T ", stringify!($first) $(, ", T ", stringify!($rest))*)
+    };
+}
+
 macro_rules! formula {
-    ($name:ident ($($operand:ident),+) $float:expr, $integer:expr) => {
+    ($name:ident ($($operand:ident),+) $float:expr, $integer:expr, $cuda:literal) => {
         #[doc = concat!("`", stringify!($($operand),+), " -> ", stringify!($float), "`")]
         pub static $name: Formula = Formula {
             f32: kernel!(f32, $($operand),+ => $float),
             f64: kernel!(f64, $($operand),+ => $float),
             i64: $integer,
+            cuda: concat!("[]<class T>(", parameters!($($operand),+), ") -> T { return ", $cuda, "; }"),
         };
     };
 }
 
-/// Each line is `NAME(operands) = on floats, int: on integers;`.
+/// Each line is `NAME(operands) = on floats, int: on integers => "in CUDA C++";`.
 macro_rules! formulas {
-    ($($name:ident $operands:tt = $float:expr $(, int: $integer:expr)?;)*) => {
-        $(formula!($name $operands $float, integer_kernel!($operands $($integer)?));)*
+    ($($name:ident $operands:tt = $float:expr $(, int: $integer:expr)? => $cuda:literal;)*) => {
+        $(formula!($name $operands $float, integer_kernel!($operands $($integer)?), $cuda);)*
     };
 }
 
@@ -86,72 +94,79 @@ fn integer_power(base: i64, exponent: i64) -> i64 {
 }
 
 formulas! {
-    IDENTITY(x) = x, int: x;
-    SECOND(_x, y) = y, int: y;
-    WHERE(condition, a, b) = choose(condition != 0., a, b), int: choose(condition != 0, a, b);
+    IDENTITY(x) = x, int: x => "x";
+    SECOND(_x, y) = y, int: y => "y";
+    WHERE(condition, a, b) = choose(condition != 0., a, b), int: choose(condition != 0, a, b)
+        => "condition != 0 ? a : b";
 
-    ADD(a, b) = a + b, int: a.plus(b);
-    SUB(a, b) = a - b, int: a.wrapping_sub(b);
-    MUL(a, b) = a * b, int: a.times(b);
-    DIV(a, b) = a / b;
-    POW(a, b) = a.powf(b), int: integer_power(a, b);
-    REMAINDER(a, b) = with_sign_of(a % b, b), int: with_sign_of(a.checked_rem(b).unwrap_or(0), b);
-    MAXIMUM(a, b) = a.larger(b), int: a.max(b);
-    MINIMUM(a, b) = a.smaller(b), int: a.min(b);
-    CLAMP(x, low, high) = x.larger(low).smaller(high), int: x.max(low).min(high);
+    ADD(a, b) = a + b, int: a.plus(b) => "plus(a, b)";
+    SUB(a, b) = a - b, int: a.wrapping_sub(b) => "minus(a, b)";
+    MUL(a, b) = a * b, int: a.times(b) => "times(a, b)";
+    DIV(a, b) = a / b => "a / b";
+    POW(a, b) = a.powf(b), int: integer_power(a, b) => "pow(a, b)";
+    REMAINDER(a, b) = with_sign_of(a % b, b), int: with_sign_of(a.checked_rem(b).unwrap_or(0), b)
+        => "with_sign_of(fmod(a, b), b)";
+    MAXIMUM(a, b) = a.larger(b), int: a.max(b) => "larger(a, b)";
+    MINIMUM(a, b) = a.smaller(b), int: a.min(b) => "smaller(a, b)";
+    CLAMP(x, low, high) = x.larger(low).smaller(high), int: x.max(low).min(high)
+        => "smaller(larger(x, low), high)";
 
-    EQ(a, b) = T::from(a == b), int: T::from(a == b);
-    NE(a, b) = T::from(a != b), int: T::from(a != b);
-    LT(a, b) = T::from(a < b), int: T::from(a < b);
-    LE(a, b) = T::from(a <= b), int: T::from(a <= b);
-    GT(a, b) = T::from(a > b), int: T::from(a > b);
-    GE(a, b) = T::from(a >= b), int: T::from(a >= b);
-    IS_NAN(x) = T::from(x.is_nan());
-    IS_INF(x) = T::from(x.is_infinite());
+    EQ(a, b) = T::from(a == b), int: T::from(a == b) => "a == b";
+    NE(a, b) = T::from(a != b), int: T::from(a != b) => "a != b";
+    LT(a, b) = T::from(a < b), int: T::from(a < b) => "a < b";
+    LE(a, b) = T::from(a <= b), int: T::from(a <= b) => "a <= b";
+    GT(a, b) = T::from(a > b), int: T::from(a > b) => "a > b";
+    GE(a, b) = T::from(a >= b), int: T::from(a >= b) => "a >= b";
+    IS_NAN(x) = T::from(x.is_nan()) => "x != x";
+    IS_INF(x) = T::from(x.is_infinite()) => "isinf(x)";
 
-    NEG(x) = -x, int: x.wrapping_neg();
-    ABS(x) = x.abs(), int: x.wrapping_abs();
-    SIGN(x) = T::from(x > 0.) - T::from(x < 0.), int: x.signum();
-    FLOOR(x) = x.floor(), int: x;
-    CEIL(x) = x.ceil(), int: x;
-    ROUND(x) = x.round_ties_even(), int: x;
-    TRUNC(x) = x.trunc(), int: x;
-    FRAC(x) = x - x.trunc();
-    SQUARE(x) = x * x, int: x.times(x);
-    SQRT(x) = x.sqrt();
-    RSQRT(x) = 1. / x.sqrt();
-    RECIPROCAL(x) = 1. / x;
-    EXP(x) = x.exponential();
-    EXPM1(x) = x.exp_m1();
-    LOG(x) = x.logarithm();
-    LOG2(x) = x.log2();
-    LOG10(x) = x.log10();
-    LOG1P(x) = x.ln_1p();
-    SIN(x) = x.sin();
-    COS(x) = x.cos();
-    TAN(x) = x.tan();
-    ASIN(x) = x.asin();
-    ACOS(x) = x.acos();
-    ATAN(x) = x.atan();
-    SINH(x) = x.sinh();
-    COSH(x) = x.cosh();
-    TANH(x) = x.hyperbolic_tangent();
-    ASINH(x) = Libm::<T>::asinh(x);
-    ATANH(x) = Libm::<T>::atanh(x);
-    ERF(x) = Libm::<T>::erf(x);
+    NEG(x) = -x, int: x.wrapping_neg() => "times(x, T(-1))";
+    ABS(x) = x.abs(), int: x.wrapping_abs() => "abs(x)";
+    SIGN(x) = T::from(x > 0.) - T::from(x < 0.), int: x.signum() => "(x > 0) - (x < 0)";
+    FLOOR(x) = x.floor(), int: x => "floor(x)";
+    CEIL(x) = x.ceil(), int: x => "ceil(x)";
+    ROUND(x) = x.round_ties_even(), int: x => "rint(x)";
+    TRUNC(x) = x.trunc(), int: x => "trunc(x)";
+    FRAC(x) = x - x.trunc() => "x - trunc(x)";
+    SQUARE(x) = x * x, int: x.times(x) => "times(x, x)";
+    SQRT(x) = x.sqrt() => "sqrt(x)";
+    RSQRT(x) = 1. / x.sqrt() => "1 / sqrt(x)";
+    RECIPROCAL(x) = 1. / x => "1 / x";
+    EXP(x) = x.exponential() => "exp(x)";
+    EXPM1(x) = x.exp_m1() => "expm1(x)";
+    LOG(x) = x.logarithm() => "log(x)";
+    LOG2(x) = x.log2() => "log2(x)";
+    LOG10(x) = x.log10() => "log10(x)";
+    LOG1P(x) = x.ln_1p() => "log1p(x)";
+    SIN(x) = x.sin() => "sin(x)";
+    COS(x) = x.cos() => "cos(x)";
+    TAN(x) = x.tan() => "tan(x)";
+    ASIN(x) = x.asin() => "asin(x)";
+    ACOS(x) = x.acos() => "acos(x)";
+    ATAN(x) = x.atan() => "atan(x)";
+    SINH(x) = x.sinh() => "sinh(x)";
+    COSH(x) = x.cosh() => "cosh(x)";
+    TANH(x) = x.hyperbolic_tangent() => "tanh(x)";
+    ASINH(x) = Libm::<T>::asinh(x) => "asinh(x)";
+    ATANH(x) = Libm::<T>::atanh(x) => "atanh(x)";
+    ERF(x) = Libm::<T>::erf(x) => "erf(x)";
 
-    RELU(x) = choose(x < 0., 0., x), int: x.max(0);
-    LEAKY_RELU(x, slope) = choose(x > 0., x, x * slope);
-    ELU(x, alpha) = choose(x > 0., x, alpha * x.exp_m1());
-    SIGMOID(x) = sigmoid(x);
-    SILU(x) = x * sigmoid(x);
-    SOFTPLUS(x) = x.larger(0.) + (-x.abs()).exponential().ln_1p();
-    GELU(x) = x * normal_cdf!(x);
+    RELU(x) = choose(x < 0., 0., x), int: x.max(0) => "x < 0 ? 0 : x";
+    LEAKY_RELU(x, slope) = choose(x > 0., x, x * slope) => "x > 0 ? x : x * slope";
+    ELU(x, alpha) = choose(x > 0., x, alpha * x.exp_m1()) => "x > 0 ? x : alpha * expm1(x)";
+    SIGMOID(x) = sigmoid(x) => "sigmoid(x)";
+    SILU(x) = x * sigmoid(x) => "x * sigmoid(x)";
+    SOFTPLUS(x) = x.larger(0.) + (-x.abs()).exponential().ln_1p()
+        => "larger(x, T(0)) + log1p(exp(-abs(x)))";
+    GELU(x) = x * normal_cdf!(x) => "x * erfc(x * T(-0.7071067811865476)) / 2";
 
-    RELU_GRAD(grad, y) = choose(y <= 0., 0., grad);
-    LEAKY_RELU_GRAD(grad, x, slope) = choose(x > 0., grad, grad * slope);
-    ELU_GRAD(grad, x, alpha) = choose(x > 0., grad, grad * alpha * x.exponential());
-    TANH_GRAD(grad, y) = grad * (1. - y * y);
-    SIGMOID_GRAD(grad, y) = grad * y * (1. - y);
-    SILU_GRAD(grad, x) = grad * sigmoid(x) * (1. + x * (1. - sigmoid(x)));
+    RELU_GRAD(grad, y) = choose(y <= 0., 0., grad) => "y <= 0 ? 0 : grad";
+    LEAKY_RELU_GRAD(grad, x, slope) = choose(x > 0., grad, grad * slope)
+        => "x > 0 ? grad : grad * slope";
+    ELU_GRAD(grad, x, alpha) = choose(x > 0., grad, grad * alpha * x.exponential())
+        => "x > 0 ? grad : grad * alpha * exp(x)";
+    TANH_GRAD(grad, y) = grad * (1. - y * y) => "grad * (1 - y * y)";
+    SIGMOID_GRAD(grad, y) = grad * y * (1. - y) => "grad * y * (1 - y)";
+    SILU_GRAD(grad, x) = grad * sigmoid(x) * (1. + x * (1. - sigmoid(x)))
+        => "grad * sigmoid(x) * (1 + x * (1 - sigmoid(x)))";
 }

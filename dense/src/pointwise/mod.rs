@@ -5,6 +5,7 @@
 
 mod convert;
 mod cpu;
+mod cuda;
 pub mod formulas;
 pub(crate) mod math;
 
@@ -22,6 +23,8 @@ pub struct Formula {
     f32: Kernel<f32>,
     f64: Kernel<f64>,
     i64: Option<Kernel<i64>>,
+    /// A lambda in CUDA C++, for all of those types.
+    cuda: &'static str,
 }
 
 impl Formula {
@@ -120,10 +123,15 @@ fn run(
     compute: DType,
 ) -> Result<()> {
     match (compute.widened(), formula.i64) {
+        (DType::I64, None) => {
+            bail!(DType, "needs floating-point numbers, got {compute}; use `to_dtype`")
+        }
+        (wide, _) if out.device() != Device::Cpu => {
+            cuda::run(out, reads_out, formula.cuda, operands, wide)?;
+        }
         (DType::F32, _) => cpu::run(out, reads_out, formula.f32, operands),
-        (DType::F64, _) => cpu::run(out, reads_out, formula.f64, operands),
-        (_, Some(kernel)) => cpu::run(out, reads_out, kernel, operands),
-        (_, None) => bail!(DType, "needs floating-point numbers, got {compute}; use `to_dtype`"),
+        (DType::I64, Some(kernel)) => cpu::run(out, reads_out, kernel, operands),
+        _ => cpu::run(out, reads_out, formula.f64, operands),
     }
     Ok(())
 }

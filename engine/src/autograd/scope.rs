@@ -44,7 +44,10 @@ impl Drop for Entered {
 pub(crate) fn call<R>(name: &'static str, body: impl FnOnce() -> Result<R>) -> Result<R> {
     let outermost = CURRENT.get().location.is_none();
     let scope = Scope { location: Some(Location::caller()), node: None };
-    let _entered = outermost.then(|| Entered::new(scope));
+    let _entered = outermost.then(|| {
+        rushlight_dense::cuda::set_running_op(name);
+        Entered::new(scope)
+    });
     body().map_err(|error| if outermost { error.in_op(name) } else { error })
 }
 

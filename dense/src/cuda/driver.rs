@@ -1,0 +1,242 @@
+//! The calls into CUDA's driver, NVRTC and cuBLAS.
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::io::Write;
+use std::sync::Arc;
+
+use candle_core::cuda::cudarc::cublas::{self, sys as blas};
+use candle_core::cuda::cudarc::driver::{
+    CudaContext, CudaFunction, CudaStream, DevicePtr, DriverError, LaunchConfig, PushKernelArg,
+    result, sys,
+};
+use candle_core::cuda::cudarc::nvrtc::{self, CompileError, CompileOptions};
+use candle_core::cuda::{CudaStorage, CudaStorageSlice};
+use candle_core::{CudaDevice, Storage};
+use parking_lot::RwLock;
+
+use super::entry::{BLOCK, Entry};
+use super::{Gemm, Matrices};
+use crate::memory::out_of_memory;
+use crate::{DType, Device, Error, Result, bail, ensure, error};
+
+/// Candle's handle of one GPU, and the kernels that were compiled for it.
+pub(crate) struct Gpu {
+    device: Device,
+    candle: CudaDevice,
+    stream: Arc<CudaStream>,
+    kernels: RwLock<HashMap<Entry, CudaFunction>>,
+}
+
+/// The GPUs in use. They stay open until the process ends.
+static OPEN: RwLock<Vec<&'static Gpu>> = RwLock::new(Vec::new());
+
+impl From<DriverError> for Error {
+    fn from(cause: DriverError) -> Self {
+        match cause.0 {
+            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                error!(OutOfMemory, "the GPU is out of memory")
+            }
+            _ => error!(Device, "CUDA failed: {cause}"),
+        }
+    }
+}
+
+impl From<cublas::result::CublasError> for Error {
+    fn from(cause: cublas::result::CublasError) -> Self {
+        error!(Device, "cuBLAS failed: {cause}")
+    }
+}
+
+impl Gpu {
+    /// The GPU that `device` names, opened on first use.
+    pub(crate) fn of(device: Device) -> Result<&'static Self> {
+        let find = |open: &[&'static Self]| open.iter().copied().find(|gpu| gpu.device == device);
+        if let Some(gpu) = find(&OPEN.read()) {
+            return Ok(gpu);
+        }
+        let mut open = OPEN.write();
+        if let Some(gpu) = find(&open) {
+            return Ok(gpu);
+        }
+        let gpu = Box::leak(Box::new(Self::open(device)?));
+        open.push(gpu);
+        Ok(gpu)
+    }
+
+    fn open(device: Device) -> Result<Self> {
+        let Device::Cuda(ordinal) = device else { bail!(Device, "{device} is not a GPU") };
+        let count = CudaContext::device_count().map_err(|cause| {
+            error!(Device, "{device} is not available: CUDA's driver did not start ({:?})", cause.0)
+        })?;
+        ensure!(
+            ordinal < count as usize,
+            Device,
+            "{device} is not available: the number of GPUs is {count}"
+        );
+        // Candle's plain constructor would give each thread a stream of its own.
+        let candle = CudaDevice::new_with_stream(ordinal)?;
+        let stream = candle.cuda_stream();
+        let gpu = Self { device, candle, stream, kernels: RwLock::default() };
+        // SAFETY: with one stream, no buffer needs events to order its uses. The handles are live.
+        unsafe {
+            gpu.candle.disable_event_tracking();
+            let mode = blas::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+            blas::cublasSetMathMode(*gpu.candle.cublas_handle().handle(), mode).result()?;
+            // By default the driver gives freed memory back at each synchronisation.
+            if let Some(pool) = gpu.memory_pool() {
+                let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+                let mut bytes = u64::MAX;
+                sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut bytes).cast()).result()?;
+            }
+        }
+        Ok(gpu)
+    }
+
+    /// Where buffers come from, on a GPU that has pools.
+    fn memory_pool(&self) -> Option<sys::CUmemoryPool> {
+        let mut pool = std::ptr::null_mut();
+        // SAFETY: the device is open.
+        let status =
+            unsafe { sys::cuDeviceGetMemPool(&raw mut pool, self.stream.context().cu_device()) };
+        status.result().ok().map(|()| pool)
+    }
+
+    /// Gives back the memory that waits for reuse on any GPU. A failed GPU reports at its next use.
+    pub(crate) fn release_unused_memory() {
+        for gpu in OPEN.read().iter() {
+            if let (Ok(()), Some(pool)) = (gpu.synchronize(), gpu.memory_pool()) {
+                // SAFETY: the pool is live, and only memory that nothing uses is released.
+                unsafe { sys::cuMemPoolTrimTo(pool, 0) };
+            }
+        }
+    }
+
+    /// Storage for `len` stale elements, and its address.
+    pub(crate) fn allocate(&self, dtype: DType, len: usize) -> Result<(Storage, u64)> {
+        let explain = |cause: DriverError| match cause.0 {
+            sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+                let shortage = out_of_memory(len, dtype.size_in_bytes());
+                error!(OutOfMemory, "{shortage} on {}", self.device)
+            }
+            _ => cause.into(),
+        };
+        macro_rules! allocate {
+            ($variant:ident) => {{
+                // SAFETY: kernels write an element before they read it.
+                let slice = unsafe { self.stream.alloc(len.max(1)) }.map_err(explain)?;
+                let address = slice.device_ptr(&self.stream).0;
+                (CudaStorageSlice::$variant(slice), address)
+            }};
+        }
+        let (slice, address) = match dtype {
+            DType::Bool | DType::U8 => allocate!(U8),
+            DType::I32 => allocate!(I32),
+            DType::I64 => allocate!(I64),
+            DType::F16 => allocate!(F16),
+            DType::BF16 => allocate!(BF16),
+            DType::F32 => allocate!(F32),
+            DType::F64 => allocate!(F64),
+        };
+        Ok((Storage::Cuda(CudaStorage { slice, device: self.candle.clone() }), address))
+    }
+
+    /// # Safety
+    /// As many bytes at `address` are the caller's to write.
+    pub(crate) unsafe fn upload(&self, bytes: &[u8], address: u64) -> Result<()> {
+        self.stream.context().bind_to_thread()?;
+        // SAFETY: the caller's word. Pageable memory is staged before the call returns.
+        Ok(unsafe { result::memcpy_htod_async(address, bytes, self.stream.cu_stream()) }?)
+    }
+
+    /// # Safety
+    /// As many bytes at `address` are allocated.
+    pub(crate) unsafe fn download(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.stream.context().bind_to_thread()?;
+        // SAFETY: the caller's word, and `bytes` stays borrowed until the copy has ended.
+        unsafe { result::memcpy_dtoh_async(bytes, address, self.stream.cu_stream()) }?;
+        self.synchronize()
+    }
+
+    /// Waits for all work that was issued.
+    pub(crate) fn synchronize(&self) -> Result<()> {
+        Ok(self.stream.synchronize()?)
+    }
+
+    /// # Safety
+    /// With `words` for its parameters, the kernel touches only memory that it may.
+    pub(super) unsafe fn launch(&self, entry: &Entry, words: &[u64], blocks: u32) -> Result<()> {
+        let known = self.kernels.read().get(entry).cloned();
+        let kernel = known.map_or_else(|| self.compile(entry), Ok)?;
+        let mut call = self.stream.launch_builder(&kernel);
+        for word in words {
+            call.arg(word);
+        }
+        let (grid_dim, block_dim) = ((blocks, 1, 1), (BLOCK as u32, 1, 1));
+        // SAFETY: the caller's word. Each parameter of an entry has 8 bytes.
+        unsafe { call.launch(LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }) }?;
+        Ok(())
+    }
+
+    fn compile(&self, entry: &Entry) -> Result<CudaFunction> {
+        let (context, name, definition) = (self.stream.context(), entry.name(), entry.definition());
+        if let Some(path) = std::env::var_os("RUSHLIGHT_CUDA_LOG") {
+            let mut log = std::fs::File::options().create(true).append(true).open(path)?;
+            log.write_all(definition.as_bytes())?;
+        }
+        let (major, minor) = context.compute_capability()?;
+        let architecture = format!("-arch=compute_{major}{minor}");
+        let options =
+            ["-std=c++20", "-default-device", "-w", &architecture].map(String::from).into();
+        let options = CompileOptions { options, ..CompileOptions::default() };
+        let program = [include_str!("prelude.cuh"), entry.source, &definition].concat();
+        let ptx = nvrtc::compile_ptx_with_opts(program, options).map_err(|cause| {
+            let log = match cause {
+                CompileError::CompileError { log, .. } => log.to_string_lossy().into_owned(),
+                other => other.to_string(),
+            };
+            error!(Device, "NVRTC can't compile {name} for {}: {log}", self.device)
+        })?;
+        let kernel = context.load_module(ptx)?.load_function(&name)?;
+        // Another thread may have been quicker, and be running its copy.
+        Ok(self.kernels.write().entry(entry.clone()).or_insert(kernel).clone())
+    }
+
+    /// # Safety
+    /// The matrices are allocated, and those of `out` are the caller's to write.
+    pub(crate) unsafe fn gemm(&self, gemm: &Gemm) -> Result<()> {
+        use blas::cublasComputeType_t::{CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F};
+        use blas::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
+        use blas::cudaDataType_t::{CUDA_R_16BF, CUDA_R_16F, CUDA_R_32F, CUDA_R_64F};
+
+        let Gemm { dtype, batches, sizes: [m, n, k], a, b, out, adds } = gemm;
+        let doubles = [1., f64::from(*adds)];
+        let singles = doubles.map(|factor| factor as f32);
+        let (compute, [alpha, beta]): (_, [*const c_void; 2]) = match dtype {
+            DType::F64 => (CUBLAS_COMPUTE_64F, [0, 1].map(|i| (&raw const doubles[i]).cast())),
+            _ => (CUBLAS_COMPUTE_32F, [0, 1].map(|i| (&raw const singles[i]).cast())),
+        };
+        let stored = match dtype {
+            DType::F16 => CUDA_R_16F,
+            DType::BF16 => CUDA_R_16BF,
+            DType::F32 => CUDA_R_32F,
+            _ => CUDA_R_64F,
+        };
+        let form = |x: &Matrices| if x.transposed { CUBLAS_OP_T } else { CUBLAS_OP_N };
+        self.stream.context().bind_to_thread()?;
+        // SAFETY: the caller's word; `alpha` and `beta` point to numbers of the compute type.
+        #[rustfmt::skip]
+        let done = unsafe {
+            cublas::result::gemm_strided_batched_ex(
+                *self.candle.cublas_handle().handle(), form(a), form(b), *m, *n, *k,
+                alpha,
+                a.address as *const c_void, stored, a.pitch, a.step,
+                b.address as *const c_void, stored, b.pitch, b.step,
+                beta,
+                out.address as *mut c_void, stored, out.pitch, out.step,
+                *batches, compute, blas::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+            )
+        };
+        Ok(done?)
+    }
+}

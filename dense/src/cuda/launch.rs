@@ -1,0 +1,162 @@
+//! Collects a kernel's arguments and starts it.
+
+use smallvec::SmallVec;
+
+use super::Gpu;
+use super::entry::{BLOCK, Entry, Token};
+use crate::array::walk;
+use crate::{Array, DType, Device, Result, Scalar, error};
+
+/// The threads that run in step.
+pub const WARP: usize = 32;
+
+/// The most that one thread loads at once.
+const PACK_BYTES: usize = 16;
+
+/// One call of a kernel. Arguments are added in the order of the C++ function's parameters.
+///
+/// ```text
+/// KERNEL scale(auto* out, const auto* x, f64 factor, i64 len) {
+///     if (i64 i = thread_index(); i < len) store(out[i], widen(x[i]) * factor);
+/// }
+///
+/// let launch = Launch::new(include_str!("scale.cu"), "scale");
+/// unsafe { launch.output(&mut out).input(&x).real(2.).int(len).run(len) }
+/// ```
+#[must_use]
+pub struct Launch<'a> {
+    entry: Entry,
+    /// The bits of each parameter.
+    words: SmallVec<[u64; 24]>,
+    /// Those of the arrays, which stay borrowed until the kernel is issued.
+    devices: SmallVec<[Device; 8]>,
+    arrays: std::marker::PhantomData<&'a Array>,
+}
+
+impl<'a> Launch<'a> {
+    /// A call of `function`, which the CUDA C++ in `source` defines.
+    pub fn new(source: &'static str, function: &'static str) -> Self {
+        let entry = Entry { source, function, tokens: SmallVec::new() };
+        Self { entry, words: SmallVec::new(), devices: SmallVec::new(), arrays: Default::default() }
+    }
+
+    fn token(mut self, token: Token) -> Self {
+        self.entry.tokens.push(token);
+        self
+    }
+
+    fn parameter(mut self, token: Token, word: u64) -> Self {
+        self.words.push(word);
+        self.token(token)
+    }
+
+    fn pointer(mut self, token: Token, array: &Array) -> Self {
+        self.devices.push(array.device());
+        self.parameter(token, array.address())
+    }
+
+    /// A template argument that is the type of `dtype`.
+    pub fn dtype(self, dtype: DType) -> Self {
+        self.token(Token::Type(dtype))
+    }
+
+    /// A template argument that is a number or a truth value. Each value is compiled anew.
+    pub fn constant(self, value: impl Into<usize>) -> Self {
+        self.token(Token::Constant(value.into()))
+    }
+
+    /// A `const T*` to the elements of a contiguous array.
+    pub fn input(self, array: &'a Array) -> Self {
+        assert!(array.is_contiguous());
+        self.pointer(Token::Input(array.dtype()), array)
+    }
+
+    /// Like [`input`](Self::input), or `nullptr`.
+    pub fn optional(self, array: Option<&'a Array>) -> Self {
+        match array {
+            Some(array) => self.input(array),
+            None => self.code("nullptr"),
+        }
+    }
+
+    /// A value whose `[i]` is the element at row-major position `i` of `array`, broadcast to `shape`.
+    pub fn broadcast(self, array: &'a Array, shape: &[usize]) -> Self {
+        let runs = walk::runs(shape, &array.strides_in(shape));
+        let pointer = |launch: Self| launch.pointer(Token::Input(array.dtype()), array);
+        match runs[..] {
+            [(_, 1)] => pointer(self),
+            _ => self.group("Strided", |launch| pointer(launch).runs(&runs)),
+        }
+    }
+
+    /// A `Runs`, which turns row-major positions into offsets.
+    pub(crate) fn runs(self, runs: &[(usize, usize)]) -> Self {
+        self.group("Runs", |launch| {
+            runs.iter().fold(launch, |launch, &(size, stride)| launch.int(size).int(stride))
+        })
+    }
+
+    /// A `T*` to the elements of a [writable](Array::is_writable) array.
+    pub fn output(self, array: &'a mut Array) -> Self {
+        array.mark_written();
+        self.pointer(Token::Output(array.dtype()), array)
+    }
+
+    /// An `i64`.
+    pub fn int(self, value: usize) -> Self {
+        self.bits(value as u64)
+    }
+
+    /// An `i64` with these bits.
+    pub fn bits(self, value: u64) -> Self {
+        self.parameter(Token::Int, value)
+    }
+
+    /// An `f64`.
+    pub fn real(self, value: f64) -> Self {
+        self.parameter(Token::Real, value.to_bits())
+    }
+
+    /// An `f64` or an `i64`, whichever holds `value`.
+    pub fn scalar(self, value: Scalar) -> Self {
+        match value {
+            Scalar::Float(value) => self.real(value),
+            _ => self.bits(value.to_i64() as u64),
+        }
+    }
+
+    /// An argument written in C++, such as a lambda.
+    pub fn code(self, code: &'static str) -> Self {
+        self.token(Token::Code(code))
+    }
+
+    /// The struct `name`, built from the arguments that `fields` adds.
+    pub fn group(self, name: &'static str, fields: impl FnOnce(Self) -> Self) -> Self {
+        fields(self.token(Token::Open(name))).token(Token::Close)
+    }
+
+    /// Issues the kernel on its arrays' GPU and does not wait for it. `threads` is rounded up to
+    /// whole blocks; with none, nothing is launched.
+    ///
+    /// # Safety
+    /// With these arguments, the kernel stays within its arrays and its threads don't race.
+    pub unsafe fn run(self, threads: usize) -> Result<()> {
+        let device = self.devices[0];
+        self.devices.iter().try_for_each(|&other| device.expect_same(other))?;
+        let blocks = i32::try_from(threads.div_ceil(BLOCK)).map_err(|_| {
+            error!(OutOfMemory, "{threads} threads are more than {device} can start")
+        })?;
+        if blocks == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's word.
+        unsafe { Gpu::of(device)?.launch(&self.entry, &self.words, blocks as u32) }
+    }
+}
+
+/// The most elements in a `Pack` such that rows of `width` in all `arrays` are whole, aligned packs.
+pub fn pack_len(width: usize, arrays: &[&Array]) -> usize {
+    let limits =
+        arrays.iter().map(|array| array.offset() | (PACK_BYTES / array.dtype().size_in_bytes()));
+    1 << limits.fold(width, |all, limit| all | limit).trailing_zeros()
+}

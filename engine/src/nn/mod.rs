@@ -1,1 +1,45 @@
-//! Parameters, layers and losses.
+//! Layers, losses, and the store that holds their parameters.
+//!
+//! Defaults, initial values and parameter names are those of PyTorch and PyG.
+//!
+//! ```
+//! use rushlight::nn::{self, Module};
+//! use rushlight::{DType, Device, Tensor};
+//!
+//! let store = nn::ParamStore::new(DType::F32, Device::Cpu);
+//! let head = nn::Linear::new(&store.scope("head"), 4, 3)?;
+//!
+//! let x = Tensor::randn([2, 4], DType::F32, Device::Cpu)?;
+//! let labels = Tensor::new([0i64, 2], Device::Cpu)?;
+//! nn::cross_entropy(&head.forward(&x)?, &labels)?.backward()?;
+//! assert_eq!(store.get("head.weight")?.grad().unwrap().shape(), [3, 4]);
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+
+mod dropout;
+mod graph;
+mod init;
+mod linear;
+mod loss;
+mod module;
+mod options;
+mod state;
+mod store;
+
+pub use dropout::Dropout;
+pub use graph::*;
+pub use init::Init;
+pub use linear::{Linear, LinearOptions, linear};
+pub use loss::*;
+pub use module::{Module, Sequential};
+pub use state::{LoadOptions, LoadReport};
+pub use store::ParamStore;
+
+use crate::{Result, Tensor};
+
+/// `stored` in the dtype of `x`, if that is its 16-bit form: half-precision inputs compute in half
+/// precision over `F32` parameters. Any other mismatch is left for the op to refuse.
+fn at_precision_of(x: &Tensor, stored: &Tensor) -> Result<Tensor> {
+    let narrows = x.dtype() != stored.dtype() && x.dtype().widened() == stored.dtype();
+    if narrows && x.dtype().is_float() { stored.to_dtype(x.dtype()) } else { Ok(stored.clone()) }
+}

@@ -1,0 +1,116 @@
+//! The affine map.
+
+use rushlight_dense::{ensure, shape};
+
+use super::options::options;
+use super::{Init, Module, ParamStore, at_precision_of};
+use crate::autograd::call;
+use crate::{Result, Tensor};
+
+/// `x @ weight.t() + bias`, from `[..., in]` and `[out, in]` to a dense `[..., out]`. Both `x` and
+/// `weight` may have any layout.
+#[track_caller]
+pub fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    call("linear", || {
+        check_features(x, weight)?;
+        let transposed = at_precision_of(x, weight)?.t()?;
+        let Some(bias) = bias else { return x.matmul(&transposed)?.to_dense() };
+        let (outputs, given) = (weight.shape()[0], bias.shape());
+        ensure!(given == [outputs], Shape, "the bias must have shape [{outputs}], got {given:?}");
+        let bias = at_precision_of(x, bias)?;
+        if x.is_sparse() && (weight.is_sparse() || x.dim() != 2) {
+            return x.matmul(&transposed)?.to_dense()?.add(bias);
+        }
+        if x.dim() == 2 {
+            return bias.addmm(x, &transposed);
+        }
+        let (batch, inputs) = x.shape().split_at(x.dim() - 1);
+        let rows = x.reshape([shape::count(batch)?, inputs[0]])?;
+        bias.addmm(&rows, &transposed)?.reshape(shape::join(&[batch, &[outputs]]))
+    })
+}
+
+/// Fails unless the matrix `weight` takes the last dimension of `x`.
+pub(super) fn check_features(x: &Tensor, weight: &Tensor) -> Result<()> {
+    let (given, sizes) = (x.shape(), weight.shape());
+    ensure!(sizes.len() == 2, Shape, "the weight must be [out, in], got {sizes:?}");
+    ensure!(
+        given.ends_with(&sizes[1..]),
+        Shape,
+        "a weight of shape {sizes:?} takes {} features, got an input of shape {given:?}",
+        sizes[1]
+    );
+    Ok(())
+}
+
+options! {
+    /// The options of [`Linear::new_with`].
+    LinearOptions {
+        /// Whether to add a bias. Default: true.
+        bias: bool = true;
+        /// How the weight starts. Default: uniform within `1 / sqrt(in_features)`.
+        weight_init(Init): Option<Init> = None;
+        /// How the bias starts. Default: uniform within `1 / sqrt(in_features)`.
+        bias_init(Init): Option<Init> = None;
+    }
+}
+
+/// [`linear`] with the parameters `weight` and `bias`.
+///
+/// The weight may have any layout, so pruning is a [`set_data`](Tensor::set_data):
+///
+/// ```
+/// # use rushlight::{DType, Device, Layout, Tensor, sparse, nn::{Linear, Module, ParamStore}};
+/// let layer = Linear::new(&ParamStore::new(DType::F32, Device::Cpu), 8, 4)?;
+/// layer.weight().set_data(&sparse::prune(&layer.weight().to_layout(Layout::Csr)?, 0.2)?)?;
+///
+/// layer.forward(&Tensor::ones([3, 8], DType::F32, Device::Cpu)?)?.sum_all()?.backward()?;
+/// assert_eq!(layer.weight().grad().unwrap().layout(), Layout::Csr);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Linear {
+    weight: Tensor,
+    bias: Option<Tensor>,
+}
+
+impl Linear {
+    /// A layer with a bias.
+    #[track_caller]
+    pub fn new(store: &ParamStore, in_features: usize, out_features: usize) -> Result<Self> {
+        Self::new_with(store, in_features, out_features, LinearOptions::new())
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(
+        store: &ParamStore,
+        in_features: usize,
+        out_features: usize,
+        options: LinearOptions,
+    ) -> Result<Self> {
+        call("Linear::new", || {
+            let [weight_init, bias_init] = [options.weight_init, options.bias_init]
+                .map(|init| init.unwrap_or(Init::for_fan_in(in_features as f64)));
+            let weight = store.parameter("weight", [out_features, in_features], weight_init)?;
+            let bias = options.bias.then(|| store.parameter("bias", out_features, bias_init));
+            Ok(Self { weight, bias: bias.transpose()? })
+        })
+    }
+
+    /// The weight, `[out_features, in_features]`.
+    pub fn weight(&self) -> &Tensor {
+        &self.weight
+    }
+
+    /// The bias, `[out_features]`.
+    pub fn bias(&self) -> Option<&Tensor> {
+        self.bias.as_ref()
+    }
+}
+
+impl Module for Linear {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        linear(x, &self.weight, self.bias())
+    }
+}

@@ -1,0 +1,33 @@
+//! Losses.
+
+mod classes;
+
+pub use classes::{
+    CrossEntropyOptions, NllOptions, cross_entropy, cross_entropy_with, nll_loss, nll_loss_with,
+};
+
+use crate::{Result, Tensor};
+
+/// How the losses of a batch are combined.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// Their mean, which is NaN if there are none.
+    #[default]
+    Mean,
+    /// Their sum.
+    Sum,
+    /// Not at all.
+    None,
+}
+
+impl Reduction {
+    /// Combines `losses`. A mean is their sum over `total`.
+    fn apply(self, losses: Tensor, total: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        match self {
+            Self::Mean => losses.sum_all()?.div(total()?),
+            Self::Sum => losses.sum_all(),
+            Self::None => Ok(losses),
+        }
+    }
+}

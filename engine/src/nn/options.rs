@@ -1,0 +1,46 @@
+//! The builders that hold what a plain call leaves at its default.
+
+/// Declares a builder. Each line is `name: Type = default;`, or `name(Given): Type = default;` if
+/// the setter takes another type than is stored.
+macro_rules! options {
+    (@given $stored:ty) => { $stored };
+    (@given $stored:ty, $given:ty) => { $given };
+    (@store $value:ident) => { $value };
+    (@store $value:ident, $given:ty) => { $value.to_owned().into() };
+    (
+        $(#[$doc:meta])*
+        $name:ident {$(
+            $(#[$field_doc:meta])*
+            $field:ident $(($given:ty))?: $stored:ty = $default:expr;
+        )*}
+    ) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        #[must_use]
+        pub struct $name {
+            $($field: $stored,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        impl $name {
+            /// The defaults.
+            pub fn new() -> Self {
+                Self::default()
+            }
+            $(
+                $(#[$field_doc])*
+                pub fn $field(mut self, $field: options!(@given $stored $(, $given)?)) -> Self {
+                    self.$field = options!(@store $field $(, $given)?);
+                    self
+                }
+            )*
+        }
+    };
+}
+
+pub(super) use options;

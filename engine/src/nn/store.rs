@@ -1,0 +1,210 @@
+//! The named parameters and buffers of a model.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rushlight_dense::{ensure, error};
+
+use super::Init;
+use crate::autograd::call;
+use crate::{DType, Device, IntList, Result, Tensor};
+
+/// Holds a model's parameters and buffers under dotted names, and the mode that its layers read.
+///
+/// Clones and [scopes](Self::scope) share one store. A scope sees only the names under it, and
+/// without its prefix, like a submodule in PyTorch.
+///
+/// ```
+/// # use rushlight::{DType, Device, nn::{Init, Linear, ParamStore}};
+/// let store = ParamStore::new(DType::F32, Device::Cpu);
+/// let encoder = Linear::new(&store.scope("encoder"), 4, 2)?;
+/// let temperature = store.parameter("temperature", (), Init::Ones)?;
+///
+/// let names: Vec<_> = store.named_parameters().into_iter().map(|(name, _)| name).collect();
+/// assert_eq!(names, ["encoder.weight", "encoder.bias", "temperature"]);
+///
+/// store.freeze("encoder")?;
+/// assert!(temperature.requires_grad() && !encoder.weight().requires_grad());
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct ParamStore {
+    shared: Arc<Shared>,
+    /// Empty, or ends in a dot.
+    prefix: String,
+}
+
+struct Shared {
+    dtype: DType,
+    device: Device,
+    training: AtomicBool,
+    entries: Mutex<Vec<(String, Tensor, Role)>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Parameter,
+    Buffer,
+}
+
+impl ParamStore {
+    /// An empty store, in training mode, whose parameters have `dtype` and live on `device`.
+    pub fn new(dtype: DType, device: Device) -> Self {
+        let shared = Shared { dtype, device, training: true.into(), entries: Mutex::default() };
+        Self { shared: Arc::new(shared), prefix: String::new() }
+    }
+
+    /// The part of the store whose names start with `name` and a dot.
+    #[must_use]
+    pub fn scope(&self, name: impl Display) -> Self {
+        Self { shared: self.shared.clone(), prefix: format!("{}{name}.", self.prefix) }
+    }
+
+    /// The dtype of the parameters.
+    pub fn dtype(&self) -> DType {
+        self.shared.dtype
+    }
+
+    /// Where the parameters and buffers live.
+    pub fn device(&self) -> Device {
+        self.shared.device
+    }
+
+    /// Whether dropout drops and batch normalisation learns its statistics.
+    pub fn is_training(&self) -> bool {
+        self.shared.training.load(Relaxed)
+    }
+
+    /// Switches the whole store, with all its scopes, between training and evaluation.
+    pub fn set_training(&self, training: bool) {
+        self.shared.training.store(training, Relaxed);
+    }
+
+    /// Adds a dense parameter. A name that is taken is an error.
+    #[track_caller]
+    pub fn parameter(&self, name: &str, shape: impl IntList, init: Init) -> Result<Tensor> {
+        call("parameter", || {
+            self.check_dtype()?;
+            self.parameter_from(name, &init.sample(shape, self.dtype(), self.device())?)
+        })
+    }
+
+    /// Adds a parameter that starts as `values`, of any layout, in the store's dtype and device.
+    #[track_caller]
+    pub fn parameter_from(&self, name: &str, values: &Tensor) -> Result<Tensor> {
+        call("parameter_from", || {
+            self.check_dtype()?;
+            self.insert(name, &values.detach().to_dtype(self.dtype())?, Role::Parameter)
+        })
+    }
+
+    /// Adds a tensor that is saved with the parameters but gets no gradient. It keeps its dtype,
+    /// and changes through [`Tensor::set_data`].
+    #[track_caller]
+    pub fn buffer(&self, name: &str, values: &Tensor) -> Result<Tensor> {
+        call("buffer", || self.insert(name, &values.detach(), Role::Buffer))
+    }
+
+    fn check_dtype(&self) -> Result<()> {
+        let dtype = self.dtype();
+        ensure!(dtype.is_float(), DType, "parameters need a floating-point store, got {dtype}");
+        Ok(())
+    }
+
+    fn insert(&self, name: &str, values: &Tensor, role: Role) -> Result<Tensor> {
+        let name = format!("{}{name}", self.prefix);
+        ensure!(!name.split('.').any(str::is_empty), Argument, "{name:?} has an empty part");
+        let tensor = values.to_device(self.device())?.to_leaf(Some(name.as_str().into()));
+        tensor.leaf()?.set_frozen(role == Role::Buffer);
+        let mut entries = self.shared.entries.lock();
+        ensure!(
+            entries.iter().all(|entry| entry.0 != name),
+            Argument,
+            "the name {name:?} is taken; give each layer its own `scope`"
+        );
+        entries.push((name, tensor.clone(), role));
+        Ok(tensor)
+    }
+
+    fn named(&self, wanted: impl Fn(Role) -> bool) -> Vec<(String, Tensor)> {
+        let entries = self.shared.entries.lock();
+        let visible = |(name, tensor, _): &(String, Tensor, Role)| {
+            Some((name.strip_prefix(&self.prefix)?.to_owned(), tensor.clone()))
+        };
+        entries.iter().filter(|entry| wanted(entry.2)).filter_map(visible).collect()
+    }
+
+    /// The parameters and the buffers.
+    pub(crate) fn named_tensors(&self) -> Vec<(String, Tensor)> {
+        self.named(|_| true)
+    }
+
+    /// The parameters, frozen ones too, in the order in which they were added.
+    pub fn parameters(&self) -> Vec<Tensor> {
+        self.named_parameters().into_iter().map(|(_, tensor)| tensor).collect()
+    }
+
+    /// [`parameters`](Self::parameters) with their names.
+    pub fn named_parameters(&self) -> Vec<(String, Tensor)> {
+        self.named(|role| role == Role::Parameter)
+    }
+
+    /// The buffers with their names, in the order in which they were added.
+    pub fn named_buffers(&self) -> Vec<(String, Tensor)> {
+        self.named(|role| role == Role::Buffer)
+    }
+
+    /// The parameter or buffer called `name`.
+    #[track_caller]
+    pub fn get(&self, name: &str) -> Result<Tensor> {
+        call("get", || {
+            let found = self.named_tensors().into_iter().find(|entry| entry.0 == name);
+            let missing = || error!(Argument, "nothing is called {name:?}; see `named_parameters`");
+            found.map(|(_, tensor)| tensor).ok_or_else(missing)
+        })
+    }
+
+    /// Stops gradients for the parameter called `prefix` or all in that scope, and drops those
+    /// that they have. `""` means all parameters; a prefix that matches none is an error.
+    #[track_caller]
+    pub fn freeze(&self, prefix: &str) -> Result<()> {
+        call("freeze", || self.set_frozen(prefix, true))
+    }
+
+    /// Undoes [`freeze`](Self::freeze).
+    #[track_caller]
+    pub fn unfreeze(&self, prefix: &str) -> Result<()> {
+        call("unfreeze", || self.set_frozen(prefix, false))
+    }
+
+    fn set_frozen(&self, prefix: &str, frozen: bool) -> Result<()> {
+        let scope = format!("{}.", prefix.trim_end_matches('.'));
+        let mut chosen = self.named_parameters();
+        chosen.retain(|(name, _)| prefix.is_empty() || name == prefix || name.starts_with(&scope));
+        ensure!(
+            !chosen.is_empty(),
+            Argument,
+            "no parameter or scope is called {prefix:?}; see `named_parameters`"
+        );
+        for (_, parameter) in chosen {
+            parameter.leaf()?.set_frozen(frozen);
+            if frozen {
+                parameter.zero_grad();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for ParamStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ParamStore")
+            .field("prefix", &self.prefix)
+            .field("dtype", &self.dtype())
+            .field("device", &self.device())
+            .field("training", &self.is_training())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,1 +1,100 @@
-//! Optimizers and schedules.
+//! Optimizers, learning-rate schedules and gradient clipping.
+//!
+//! Each optimizer takes dense parameters, sparse parameters and row-sparse gradients alike.
+//!
+//! ```
+//! use rushlight::optim::{Optimizer, Sgd};
+//! use rushlight::{Device, Layout, Tensor};
+//!
+//! let weight = Tensor::new([[4f32, 0.], [0., 8.]], Device::Cpu)?;
+//! let weight = weight.to_layout(Layout::Csr)?.requires_grad_(true)?;
+//! let mut optimizer = Sgd::new([&weight], 0.25);
+//! optimizer.backward_step(&weight.square()?.sum_all()?)?;
+//! assert_eq!(weight.values()?.to_vec::<f32>()?, [2., 4.]);
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+
+mod adagrad;
+mod adam;
+mod clip;
+mod groups;
+mod rule;
+mod schedule;
+mod sgd;
+mod state;
+mod state_dict;
+
+use std::collections::BTreeMap;
+
+pub use adagrad::Adagrad;
+pub use adam::{Adam, AdamW};
+pub use clip::{clip_grad_norm, clip_grad_norm_with, clip_grad_value};
+pub use groups::ParamGroup;
+pub use schedule::Schedule;
+pub use sgd::Sgd;
+
+use crate::autograd::enable_grad;
+use crate::{Result, Tensor};
+
+/// Changes parameters by their gradients.
+///
+/// Constructors and settings can't fail: a setting out of range, or a tensor that is no parameter,
+/// is an error of the first [`step`](Self::step), which then changes nothing.
+pub trait Optimizer {
+    /// Updates each parameter that has a gradient and is not frozen.
+    ///
+    /// A row-sparse gradient updates only its rows, and only their state. After
+    /// [`set_data`](Tensor::set_data) gave a parameter another layout or pattern, the entries that
+    /// survive keep their state, and new ones start from zero.
+    fn step(&mut self) -> Result<()>;
+
+    /// The parameters of all groups, in the order given.
+    fn parameters(&self) -> Vec<Tensor>;
+
+    /// The learning rate of each group.
+    fn learning_rates(&self) -> Vec<f64>;
+
+    /// Sets the learning rate of each group.
+    fn set_learning_rates(&mut self, rates: &[f64]) -> Result<()>;
+
+    /// All that changes while training, detached. Later steps leave these tensors as they are.
+    ///
+    /// The names are `param_groups.G.lr` for each group, `state.P.step` for each parameter, and
+    /// PyTorch's name for each moment of a parameter that has had a step, as in `state.P.exp_avg`.
+    /// The moments of a sparse parameter are sparse.
+    fn state_dict(&self) -> BTreeMap<String, Tensor>;
+
+    /// Takes over a [`state_dict`](Self::state_dict), from any device.
+    ///
+    /// Missing, extra and mis-shaped names are an error, and then nothing changes.
+    fn load_state_dict(&mut self, state: &BTreeMap<String, Tensor>) -> Result<()>;
+
+    /// Gives all groups one learning rate.
+    fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
+        self.set_learning_rates(&vec![rate; self.learning_rates().len()])
+    }
+
+    /// Forgets the gradients of all parameters.
+    fn zero_grad(&self) {
+        self.parameters().iter().for_each(Tensor::zero_grad);
+    }
+
+    /// [`zero_grad`](Self::zero_grad), `loss.backward()` and [`step`](Self::step).
+    #[track_caller]
+    fn backward_step(&mut self, loss: &Tensor) -> Result<()> {
+        self.zero_grad();
+        loss.backward()?;
+        self.step()
+    }
+
+    /// One step on the loss that `closure` computes, which is returned.
+    ///
+    /// The closure only runs the model. An optimizer that searches along a line may call it several
+    /// times; those of this module call it once.
+    #[track_caller]
+    fn step_with(&mut self, closure: &mut dyn FnMut() -> Result<Tensor>) -> Result<Tensor> {
+        let loss = enable_grad(closure)?;
+        self.backward_step(&loss)?;
+        Ok(loss)
+    }
+}

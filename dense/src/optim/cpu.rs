@@ -1,0 +1,139 @@
+//! The optimizer steps on the CPU.
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+use super::{Direction, Step};
+use crate::simd::vectorized;
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, DType, Indices, Number, Real};
+
+/// Elements per task. A step reads and writes up to four arrays, so it is not cheap work.
+const TASK: usize = GRAIN / 4;
+
+/// A parameter's element, and the type that its step is computed in.
+trait Weight: Pod + Send + Sync {
+    type Wide: Real;
+
+    fn widen(self) -> Self::Wide;
+    fn round(wide: Self::Wide) -> Self;
+}
+
+macro_rules! weight {
+    ($type:ty, $wide:ty, $widen:path, $round:path) => {
+        impl Weight for $type {
+            type Wide = $wide;
+
+            #[inline(always)]
+            fn widen(self) -> $wide {
+                $widen(self)
+            }
+
+            #[inline(always)]
+            fn round(wide: $wide) -> Self {
+                $round(wide)
+            }
+        }
+    };
+}
+
+weight!(f16, f32, f16::to_f32, f16::from_f32);
+weight!(bf16, f32, bf16::to_f32, bf16::from_f32);
+weight!(f32, f32, f32::from, f32::from);
+weight!(f64, f64, f64::from, f64::from);
+
+struct Pass<'a, 'm> {
+    step: Step,
+    parameter: &'a mut Array,
+    moments: &'a mut [&'m mut Array],
+    grad: &'a Array,
+    rows: Option<&'a Indices>,
+}
+
+pub(super) fn run(
+    step: Step,
+    parameter: &mut Array,
+    moments: &mut [&mut Array],
+    grad: &Array,
+    rows: Option<&Indices>,
+) {
+    let pass = Pass { step, parameter, moments, grad, rows };
+    match pass.parameter.dtype() {
+        DType::F16 => pass.run::<f16, f32>(),
+        DType::BF16 => pass.run::<bf16, f32>(),
+        DType::F32 => pass.run::<f32, f32>(),
+        _ => pass.run::<f64, f64>(),
+    }
+}
+
+impl Pass<'_, '_> {
+    fn run<W: Weight<Wide = T>, T: Real>(self) {
+        match self.step.direction {
+            Direction::Gradient => self.descend::<W, 0>(|grad, []| (grad, [])),
+            Direction::Momentum { momentum, intake, nesterov } => {
+                let [momentum, intake] = [momentum, intake].map(T::of);
+                self.descend::<W, 1>(move |grad, [velocity]| {
+                    let velocity = momentum * velocity + intake * grad;
+                    (if nesterov { grad + momentum * velocity } else { velocity }, [velocity])
+                });
+            }
+            Direction::Adam { betas, eps } => {
+                let (kept, taken) = (betas.map(T::of), betas.map(|beta| T::of(1. - beta)));
+                let eps = T::of(eps);
+                self.descend::<W, 2>(move |grad, [mean, square]| {
+                    let mean = kept[0] * mean + taken[0] * grad;
+                    let square = kept[1] * square + taken[1] * grad * grad;
+                    (mean / (square.root() + eps), [mean, square])
+                });
+            }
+            Direction::Adagrad { eps } => {
+                let eps = T::of(eps);
+                self.descend::<W, 1>(move |grad, [sum]| {
+                    let sum = sum + grad * grad;
+                    (grad / (sum.root() + eps), [sum])
+                });
+            }
+        }
+    }
+
+    /// `direction` gives an element's direction and new moments from its gradient and old ones.
+    fn descend<W: Weight, const N: usize>(
+        self,
+        direction: impl Fn(W::Wide, [W::Wide; N]) -> (W::Wide, [W::Wide; N]) + Copy + Sync,
+    ) {
+        let [rate, decay, shrink] =
+            [self.step.rate, self.step.decay, self.step.shrink].map(W::Wide::of);
+        let moments: &mut [_; N] = self.moments.try_into().expect("the rule's moments");
+        let moments = moments.each_mut().map(|moment| Disjoint::new(moment.as_mut_slice()));
+        let parameter = Disjoint::new(self.parameter.as_mut_slice::<W>());
+        let (grad, rows) = (self.grad.as_slice::<W::Wide>(), self.rows.map(Indices::ints));
+        let width = self.rows.map_or(TASK, |rows| grad.len() / rows.len());
+
+        threads::for_each_range(grad.len(), (TASK / width).max(1) * width, |range| {
+            let runs = (range.start / width..).zip(grad[range].chunks(width));
+            let (parameter, moments) = (&parameter, &moments);
+            vectorized(
+                #[inline(always)]
+                move || {
+                    for (run, grad) in runs {
+                        let start = rows.map_or(run, |rows| rows.at(run)) * width;
+                        let place = || start..start + grad.len();
+                        // SAFETY: no row is listed twice, so the runs don't overlap.
+                        let (x, mut moments) = unsafe {
+                            (parameter.part(place()), moments.each_ref().map(|m| m.part(place())))
+                        };
+                        for (at, (x, &grad)) in x.iter_mut().zip(grad).enumerate() {
+                            let old = x.widen();
+                            // An infinite element, such as a mask, must not turn into 0 * inf.
+                            let grad =
+                                if decay == W::Wide::ZERO { grad } else { grad + decay * old };
+                            let (way, new) = direction(grad, moments.each_ref().map(|m| m[at]));
+                            moments.iter_mut().zip(new).for_each(|(m, new)| m[at] = new);
+                            *x = W::round(shrink * old - rate * way);
+                        }
+                    }
+                },
+            );
+        });
+    }
+}

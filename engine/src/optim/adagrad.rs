@@ -1,0 +1,50 @@
+//! Adagrad.
+
+use rushlight_dense::optim::{Direction, Step};
+
+use super::rule::{Rule, Turn, check_setting, optimizer};
+use crate::Result;
+
+#[derive(Debug)]
+struct Settings {
+    lr_decay: f64,
+    eps: f64,
+}
+
+optimizer! {
+    /// Adagrad (Duchi et al. 2011): each element's steps shrink as its squared gradients add up.
+    Adagrad, Settings = Settings { lr_decay: 0., eps: 1e-10 }, weight_decay = 0.0
+}
+
+impl Adagrad {
+    /// After `n` steps, the learning rate is divided by `1 + n * lr_decay`. The default is 0.
+    #[must_use]
+    pub fn lr_decay(mut self, lr_decay: f64) -> Self {
+        self.rule.lr_decay = lr_decay;
+        self
+    }
+
+    /// What is added to the divisor. The default is 1e-10.
+    #[must_use]
+    pub fn eps(mut self, eps: f64) -> Self {
+        self.rule.eps = eps;
+        self
+    }
+}
+
+impl Rule for Settings {
+    fn check(&self) -> Result<()> {
+        check_setting("lr_decay", self.lr_decay, 0.0..)?;
+        check_setting("eps", self.eps, 0.0..)
+    }
+
+    fn moments(&self) -> &'static [&'static str] {
+        &["sum"]
+    }
+
+    fn step(&self, turn: Turn) -> Step {
+        let rate = turn.rate / (1. + (turn.number - 1.) * self.lr_decay);
+        let direction = Direction::Adagrad { eps: self.eps };
+        Step { direction, rate, decay: turn.weight_decay, shrink: 1. }
+    }
+}

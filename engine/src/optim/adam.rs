@@ -1,0 +1,74 @@
+//! Adam and AdamW.
+
+use rushlight_dense::optim::{Direction, Step};
+
+use super::rule::{Rule, Turn, check_setting, optimizer};
+use crate::Result;
+
+#[derive(Debug)]
+struct Settings {
+    betas: [f64; 2],
+    eps: f64,
+    /// Whether weight decay shrinks the parameter instead of joining the gradient.
+    decoupled: bool,
+}
+
+const DEFAULT: Settings = Settings { betas: [0.9, 0.999], eps: 1e-8, decoupled: false };
+
+optimizer! {
+    /// Adam (Kingma and Ba 2015). Weight decay is added to the gradient.
+    ///
+    /// Under a row-sparse gradient it is PyTorch's `SparseAdam`.
+    Adam, Settings = DEFAULT, weight_decay = 0.0
+}
+
+optimizer! {
+    /// Adam with weight decay that shrinks the parameter directly (Loshchilov and Hutter 2019).
+    AdamW, Settings = Settings { decoupled: true, ..DEFAULT }, weight_decay = 0.01
+}
+
+macro_rules! settings {
+    ($($name:ident),+) => {$(
+        impl $name {
+            /// The shares of the gradient's running mean, and of its square's, that stay in each
+            /// step. The defaults are 0.9 and 0.999.
+            #[must_use]
+            pub fn betas(mut self, beta1: f64, beta2: f64) -> Self {
+                self.rule.betas = [beta1, beta2];
+                self
+            }
+
+            /// What is added to the divisor. The default is 1e-8.
+            #[must_use]
+            pub fn eps(mut self, eps: f64) -> Self {
+                self.rule.eps = eps;
+                self
+            }
+        }
+    )+};
+}
+
+settings!(Adam, AdamW);
+
+impl Rule for Settings {
+    fn check(&self) -> Result<()> {
+        self.betas.iter().try_for_each(|&beta| check_setting("each beta", beta, 0.0..1.))?;
+        check_setting("eps", self.eps, 0.0..)
+    }
+
+    fn moments(&self) -> &'static [&'static str] {
+        &["exp_avg", "exp_avg_sq"]
+    }
+
+    fn step(&self, turn: Turn) -> Step {
+        let Turn { rate, weight_decay, number, row_sparse } = turn;
+        // Both corrections for the moments' start at zero fold into the rate and eps.
+        let [first, second] = self.betas.map(|beta| 1. - beta.powf(number));
+        // `SparseAdam` adds eps before it corrects the divisor, and `Adam` after.
+        let eps = if row_sparse { self.eps } else { self.eps * second.sqrt() };
+        let (decay, shrink) =
+            if self.decoupled { (0., 1. - rate * weight_decay) } else { (weight_decay, 1.) };
+        let direction = Direction::Adam { betas: self.betas, eps };
+        Step { direction, rate: rate * second.sqrt() / first, decay, shrink }
+    }
+}

@@ -1,0 +1,92 @@
+//! Limiting gradients before a step.
+
+use rushlight_dense::ensure;
+
+use crate::autograd::call;
+use crate::{DType, Device, Result, Tensor, sparse};
+
+/// Keeps the factor finite when all gradients are zero. PyTorch adds the same.
+const NORM_EPS: f64 = 1e-6;
+
+/// Scales the gradients so that, as one vector, their Euclidean norm is at most `max_norm`.
+///
+/// Returns the norm from before. Sparse and row-sparse gradients stay so.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, optim};
+/// let x = Tensor::new([0f32, 0.], Device::Cpu)?.requires_grad_(true)?;
+/// x.set_grad(&Tensor::new([30f32, 40.], Device::Cpu)?)?;
+/// assert_eq!(optim::clip_grad_norm([&x], 25.)?.item::<f32>()?, 50.);
+/// assert_eq!(x.grad().unwrap().to_vec::<f32>()?, [15., 20.]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[track_caller]
+pub fn clip_grad_norm(
+    parameters: impl IntoIterator<Item = impl AsRef<Tensor>>,
+    max_norm: f64,
+) -> Result<Tensor> {
+    clip_grad_norm_with(parameters, max_norm, 2.)
+}
+
+/// [`clip_grad_norm`] with the `norm_type`-norm, which may be infinite.
+#[track_caller]
+pub fn clip_grad_norm_with(
+    parameters: impl IntoIterator<Item = impl AsRef<Tensor>>,
+    max_norm: f64,
+    norm_type: f64,
+) -> Result<Tensor> {
+    call("clip_grad_norm", || {
+        ensure!(max_norm >= 0., Argument, "max_norm must be at least 0, got {max_norm}");
+        ensure!(norm_type > 0., Argument, "norm_type must be above 0, got {norm_type}");
+        let pairs = with_gradients(parameters)?;
+        let Some((first, _)) = pairs.first() else {
+            return Tensor::zeros([0; 0], DType::F32, Device::Cpu);
+        };
+        let dtype = pairs.iter().fold(DType::F32, |dtype, (_, grad)| dtype.promote(grad.dtype()));
+        let norms = pairs.iter().map(|(_, grad)| {
+            // In f64, squares of exploding f32 gradients stay finite.
+            let stored = grad.parts()?.values.to_dtype(DType::F64)?;
+            stored.norm_all(norm_type)?.to_device(first.device())
+        });
+        let total = Tensor::stack(&norms.collect::<Result<Vec<_>>>()?, 0)?.norm_all(norm_type)?;
+        let factor = (max_norm / total.add(NORM_EPS)?)?.clamp_max(1.)?;
+        for (parameter, grad) in &pairs {
+            let wide = grad.dtype().widened();
+            let factor = factor.to_dtype(wide)?.to_device(grad.device())?;
+            parameter.set_grad(&grad.to_dtype(wide)?.mul(factor)?)?;
+        }
+        total.to_dtype(dtype)
+    })
+}
+
+/// Limits each element of the gradients to the range from `-clip_value` to `clip_value`.
+#[track_caller]
+pub fn clip_grad_value(
+    parameters: impl IntoIterator<Item = impl AsRef<Tensor>>,
+    clip_value: f64,
+) -> Result<()> {
+    call("clip_grad_value", || {
+        ensure!(clip_value >= 0., Argument, "clip_value must be at least 0, got {clip_value}");
+        let clamp = |values: &Tensor| values.clamp(-clip_value, clip_value);
+        with_gradients(parameters)?.iter().try_for_each(|(parameter, grad)| {
+            let clipped =
+                if grad.is_sparse() { sparse::map_values(grad, clamp) } else { clamp(grad) };
+            parameter.set_grad(&clipped?)
+        })
+    })
+}
+
+/// The parameters that have a gradient, with it. Those whose gradient is empty are left out.
+fn with_gradients(
+    parameters: impl IntoIterator<Item = impl AsRef<Tensor>>,
+) -> Result<Vec<(Tensor, Tensor)>> {
+    let mut pairs = vec![];
+    for parameter in parameters {
+        let parameter = parameter.as_ref();
+        parameter.leaf()?;
+        if let Some(grad) = parameter.grad().filter(|grad| grad.data().stored_bytes() > 0) {
+            pairs.push((parameter.clone(), grad.detach()));
+        }
+    }
+    Ok(pairs)
+}

@@ -1,0 +1,134 @@
+//! An optimizer's parameters, with their learning rates and state.
+
+use rushlight_dense::ensure;
+
+use super::rule::{Rule, Turn, check_setting};
+use super::state::State;
+use crate::{Result, Tensor};
+
+/// Parameters that share a learning rate and a weight decay.
+///
+/// ```
+/// # use rushlight::optim::{Adam, Optimizer, ParamGroup};
+/// # use rushlight::{Device, Tensor};
+/// # let weight = Tensor::new([1f32], Device::Cpu)?.requires_grad_(true)?;
+/// # let bias = Tensor::new([1f32], Device::Cpu)?.requires_grad_(true)?;
+/// let biases = ParamGroup::new([bias], 0.1).weight_decay(0.);
+/// let optimizer = Adam::new([weight], 0.01).weight_decay(5e-4).group(biases);
+/// assert_eq!(optimizer.learning_rates(), [0.01, 0.1]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ParamGroup {
+    parameters: Vec<Tensor>,
+    rate: f64,
+    weight_decay: Option<f64>,
+}
+
+impl ParamGroup {
+    /// A group with the optimizer's weight decay.
+    pub fn new(
+        parameters: impl IntoIterator<Item = impl AsRef<Tensor>>,
+        learning_rate: f64,
+    ) -> Self {
+        let parameters = parameters.into_iter().map(|tensor| tensor.as_ref().clone()).collect();
+        Self { parameters, rate: learning_rate, weight_decay: None }
+    }
+
+    /// A weight decay for this group alone.
+    #[must_use]
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay: Some(weight_decay), ..self }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Groups {
+    list: Vec<ParamGroup>,
+    /// One for each parameter, through all groups.
+    pub(super) states: Vec<State>,
+    pub(super) weight_decay: f64,
+    /// Whether the parameters were checked since a group was added.
+    checked: bool,
+}
+
+impl Groups {
+    pub(super) fn new(first: ParamGroup, weight_decay: f64) -> Self {
+        let mut groups = Self { list: vec![], states: vec![], weight_decay, checked: false };
+        groups.add(first);
+        groups
+    }
+
+    pub(super) fn add(&mut self, group: ParamGroup) {
+        self.states.extend(group.parameters.iter().map(|_| State::default()));
+        self.list.push(group);
+        self.checked = false;
+    }
+
+    pub(super) fn parameters(&self) -> impl Iterator<Item = &Tensor> {
+        self.list.iter().flat_map(|group| &group.parameters)
+    }
+
+    pub(super) fn rates(&self) -> Vec<f64> {
+        self.list.iter().map(|group| group.rate).collect()
+    }
+
+    pub(super) fn set_rates(&mut self, rates: &[f64]) -> Result<()> {
+        let (groups, given) = (self.list.len(), rates.len());
+        ensure!(groups == given, Argument, "needs a rate for each of {groups} groups, got {given}");
+        rates.iter().try_for_each(|&rate| check_rate(rate))?;
+        self.list.iter_mut().zip(rates).for_each(|(group, &rate)| group.rate = rate);
+        Ok(())
+    }
+
+    fn check_parameters(&self) -> Result<()> {
+        let parameters: Vec<_> = self.parameters().collect();
+        ensure!(!parameters.is_empty(), Argument, "the optimizer was given no parameters");
+        for (place, parameter) in parameters.iter().enumerate() {
+            let shape = parameter.shape();
+            ensure!(
+                parameter.leaf().is_ok() && parameter.dtype().is_float(),
+                Autograd,
+                "parameter {place} (shape {shape:?}) is not a floating-point leaf; take it from a \
+                 `ParamStore`, or make it one with `detach().requires_grad_(true)`"
+            );
+            ensure!(
+                !parameters[..place].iter().any(|earlier| earlier.is(parameter)),
+                Argument,
+                "parameter {place} (shape {shape:?}) was given twice; give each to one group, once"
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn step(&mut self, rule: &dyn Rule) -> Result<()> {
+        if !self.checked {
+            self.check_parameters()?;
+            self.checked = true;
+        }
+        rule.check()?;
+        let decay_of = |group: &ParamGroup| group.weight_decay.unwrap_or(self.weight_decay);
+        for group in &self.list {
+            check_rate(group.rate)?;
+            check_setting("the weight decay", decay_of(group), 0.0..)?;
+        }
+
+        let mut states = self.states.iter_mut();
+        for group in &self.list {
+            let (rate, weight_decay) = (group.rate, decay_of(group));
+            for (parameter, state) in group.parameters.iter().zip(&mut states) {
+                if let Some(grad) = parameter.grad().filter(|_| parameter.requires_grad()) {
+                    let (number, row_sparse) =
+                        (state.steps as f64 + 1., grad.is_sparse() && !parameter.is_sparse());
+                    let step = rule.step(Turn { rate, weight_decay, number, row_sparse });
+                    state.advance(parameter, &grad, step, rule.moments().len())?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_rate(rate: f64) -> Result<()> {
+    check_setting("the learning rate", rate, 0.0..)
+}

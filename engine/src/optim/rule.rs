@@ -1,0 +1,114 @@
+//! What sets one optimizer apart from another, and the shell that they all share.
+
+use std::ops::RangeBounds;
+
+use rushlight_dense::ensure;
+use rushlight_dense::optim::Step;
+
+use crate::Result;
+
+/// The circumstances of one parameter's step.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    pub(super) rate: f64,
+    pub(super) weight_decay: f64,
+    /// The number of this step, from 1.
+    pub(super) number: f64,
+    pub(super) row_sparse: bool,
+}
+
+/// An optimizer's own settings.
+pub(super) trait Rule {
+    /// Fails on a setting that is out of range.
+    fn check(&self) -> Result<()>;
+
+    /// PyTorch's names for the arrays that the kernel keeps.
+    fn moments(&self) -> &'static [&'static str];
+
+    fn step(&self, turn: Turn) -> Step;
+}
+
+/// Fails unless the setting `name` is finite and within `range`.
+pub(super) fn check_setting(
+    name: &str,
+    value: f64,
+    range: impl RangeBounds<f64> + std::fmt::Debug,
+) -> Result<()> {
+    ensure!(
+        value.is_finite() && range.contains(&value),
+        Argument,
+        "{name} must be finite and in {range:?}, got {value}"
+    );
+    Ok(())
+}
+
+/// Declares a public optimizer that follows `$rule`, with its default weight decay.
+macro_rules! optimizer {
+    ($(#[$doc:meta])* $name:ident, $rule:ty = $default:expr, weight_decay = $decay:literal) => {
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub struct $name {
+            groups: super::groups::Groups,
+            rule: $rule,
+        }
+
+        impl $name {
+            /// An optimizer with one group of parameters, and PyTorch's defaults.
+            pub fn new(
+                parameters: impl IntoIterator<Item = impl AsRef<crate::Tensor>>,
+                learning_rate: f64,
+            ) -> Self {
+                let first = super::ParamGroup::new(parameters, learning_rate);
+                Self { groups: super::groups::Groups::new(first, $decay), rule: $default }
+            }
+
+            /// The weight decay of each group that has none of its own.
+            #[doc = concat!("The default is ", $decay, ".")]
+            #[must_use]
+            pub fn weight_decay(mut self, weight_decay: f64) -> Self {
+                self.groups.weight_decay = weight_decay;
+                self
+            }
+
+            /// Adds a group of parameters with a learning rate of its own.
+            #[must_use]
+            pub fn group(mut self, group: super::ParamGroup) -> Self {
+                self.groups.add(group);
+                self
+            }
+        }
+
+        impl super::Optimizer for $name {
+            #[track_caller]
+            fn step(&mut self) -> crate::Result<()> {
+                let name = concat!(stringify!($name), "::step");
+                crate::autograd::call(name, || self.groups.step(&self.rule))
+            }
+
+            fn parameters(&self) -> Vec<crate::Tensor> {
+                self.groups.parameters().cloned().collect()
+            }
+
+            fn learning_rates(&self) -> Vec<f64> {
+                self.groups.rates()
+            }
+
+            #[track_caller]
+            fn set_learning_rates(&mut self, rates: &[f64]) -> crate::Result<()> {
+                crate::autograd::call("set_learning_rates", || self.groups.set_rates(rates))
+            }
+
+            fn state_dict(&self) -> super::state_dict::StateDict {
+                self.groups.state_dict(&self.rule)
+            }
+
+            #[track_caller]
+            fn load_state_dict(&mut self, state: &super::state_dict::StateDict) -> crate::Result<()> {
+                let name = concat!(stringify!($name), "::load_state_dict");
+                crate::autograd::call(name, || self.groups.load(&self.rule, state))
+            }
+        }
+    };
+}
+
+pub(super) use optimizer;

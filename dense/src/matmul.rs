@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::pointwise::formulas;
 use crate::threads::{self, Disjoint};
-use crate::{Array, Fold, Number, Result, Segments, shape, with_number};
+use crate::{Array, Device, Fold, Number, Result, Segments, cuda, shape, with_number};
 
 /// Multiply-adds per task. Fewer balance better; more pack the operands less often.
 const TASK_WORK: usize = 1 << 19;
@@ -29,6 +29,8 @@ impl Array {
         let count = shape::count(&shape)?;
         let mut out = if count == 0 || k == 0 {
             Self::zeros(&shape, dtype, self.device())?
+        } else if self.device() != Device::Cpu {
+            return cuda::matmul(self, other, bias, &shape);
         } else {
             let piece = (TASK_WORK / count).max(MIN_PIECE).max(k.div_ceil(MAX_PIECES));
             let piece = if count <= TILE[0] * TILE[1] { piece } else { k };

@@ -69,3 +69,11 @@ fn compare<const N: usize>(
         assert!(same || near, "element {i} of {kind:?} is {got}, and {expected} on the CPU");
     }
 }
+
+/// The gradient of `x` under a sum of `function(x)` with whole weights.
+pub fn gradient(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let x = x.detach().requires_grad_(true)?;
+    let y = function(&x)?.to_dense()?;
+    y.mul(whole(y.shape(), y.dtype()).to_device(y.device())?)?.sum_all()?.backward()?;
+    Ok(x.grad().expect("a gradient"))
+}

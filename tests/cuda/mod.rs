@@ -1,7 +1,11 @@
 //! Kernels on `cuda:0` against the CPU. With the feature `cuda`, these need a GPU or a simulator.
 
 #[cfg(feature = "cuda")]
+mod kernels;
+#[cfg(feature = "cuda")]
 mod pointwise;
+#[cfg(feature = "cuda")]
+mod sparse;
 
 #[cfg(feature = "cuda")]
 mod compare;

@@ -2,8 +2,8 @@
 
 use candle_core::Storage;
 
-use super::Gemm;
 use super::entry::Entry;
+use super::matmul::Gemm;
 use crate::{DType, Device, Result, bail};
 
 /// There is none.

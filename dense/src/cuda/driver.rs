@@ -16,7 +16,7 @@ use candle_core::{CudaDevice, Storage};
 use parking_lot::RwLock;
 
 use super::entry::{BLOCK, Entry};
-use super::{Gemm, Matrices};
+use super::matmul::{Gemm, Matrices};
 use crate::memory::out_of_memory;
 use crate::{DType, Device, Error, Result, bail, ensure, error};
 
@@ -189,7 +189,9 @@ impl Gpu {
         let options =
             ["-std=c++20", "-default-device", "-w", &architecture].map(String::from).into();
         let options = CompileOptions { options, ..CompileOptions::default() };
-        let program = [include_str!("prelude.cuh"), entry.source, &definition].concat();
+        let program =
+            [include_str!("prelude.cuh"), include_str!("split.cuh"), entry.source, &definition]
+                .concat();
         let ptx = nvrtc::compile_ptx_with_opts(program, options).map_err(|cause| {
             let log = match cause {
                 CompileError::CompileError { log, .. } => log.to_string_lossy().into_owned(),

@@ -23,6 +23,7 @@ const PACK_BYTES: usize = 16;
 /// let launch = Launch::new(include_str!("scale.cu"), "scale");
 /// unsafe { launch.output(&mut out).input(&x).real(2.).int(len).run(len) }
 /// ```
+#[derive(Clone)]
 #[must_use]
 pub struct Launch<'a> {
     entry: Entry,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::residence::Residence;
 use crate::threads;
 use crate::{Array, DType, Device, Result, ensure};
 
@@ -13,7 +14,7 @@ pub const MAX_ENTRIES: usize = i32::MAX as usize;
 ///
 /// Kernels trust these without a check, so no one outside rushlight ever holds their buffer.
 #[derive(Clone)]
-pub struct Indices(Arc<Array>);
+pub struct Indices(pub(super) Arc<Residence>);
 
 /// The elements of an integer array, for loops that take both widths.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +71,11 @@ impl Indices {
         Ok(())
     }
 
+    /// The dtype of a list whose elements are below `bound`.
+    pub fn dtype_for(bound: usize) -> DType {
+        if bound <= MAX_ENTRIES + 1 { DType::I32 } else { DType::I64 }
+    }
+
     /// The list of `element(0)` to `element(len - 1)`, each below `bound` or [`NONE`](Self::NONE).
     pub fn from_fn(
         len: usize,
@@ -77,7 +83,7 @@ impl Indices {
         element: impl Fn(usize) -> usize + Sync,
     ) -> Result<Self> {
         Self::check_len(len)?;
-        Ok(Self::from_array(if bound <= MAX_ENTRIES + 1 {
+        Ok(Self::from_array(if Self::dtype_for(bound) == DType::I32 {
             Array::from_fn(&[len], |position| element(position) as i32)?
         } else {
             Array::from_fn(&[len], |position| element(position) as i64)?
@@ -97,8 +103,8 @@ impl Indices {
         Ok(Self::from_array(array))
     }
 
-    fn from_array(array: Array) -> Self {
-        Self(Arc::new(array))
+    pub(super) fn from_array(array: Array) -> Self {
+        Self(Arc::new(Residence::new(array)))
     }
 
     /// The positions below `len` for which `keep` holds, in order.
@@ -118,7 +124,7 @@ impl Indices {
     /// The number of positions.
     #[inline]
     pub fn len(&self) -> usize {
-        self.0.shape()[0]
+        self.0.original.shape()[0]
     }
 
     /// Whether there are none.
@@ -129,13 +135,13 @@ impl Indices {
     /// The positions, for a loop.
     #[inline]
     pub fn ints(&self) -> Ints<'_> {
-        Ints::of(&self.0)
+        Ints::of(self.0.host())
     }
 
     /// The positions of a list whose bound fits in 32 bits.
     #[inline]
     pub fn narrow(&self) -> &[i32] {
-        self.0.as_slice()
+        self.0.host().as_slice()
     }
 
     /// The positions, one by one.
@@ -146,17 +152,17 @@ impl Indices {
 
     /// A part of the list, without a copy.
     pub fn slice(&self, range: Range<usize>) -> Self {
-        Self::from_array(self.0.narrow(0, range.start, range.len()))
+        Self::from_array(self.0.original.narrow(0, range.start, range.len()))
     }
 
     /// The elements at the positions in `order`.
     pub fn pick(&self, order: &Self) -> Result<Self> {
-        order.gather_rows(&self.0).map(Self::from_array)
+        order.gather_rows(&self.beside(order)?).map(Self::from_array)
     }
 
     /// The list that gives this one when picked by the permutation `order`.
     pub fn unpick(&self, order: &Self) -> Result<Self> {
-        order.scatter_rows(&self.0).map(Self::from_array)
+        order.scatter_rows(&self.beside(order)?).map(Self::from_array)
     }
 
     /// Row `i` of the result is row `self[i]` of `x`.
@@ -173,28 +179,25 @@ impl Indices {
 
     /// The list in 32 bits, which its elements fit in.
     pub fn narrowed(self) -> Result<Self> {
-        match self.ints() {
-            Ints::Narrow(_) => Ok(self),
-            Ints::Wide(_) => self.0.to_dtype(DType::I32).map(Self::from_array),
+        match self.0.original.dtype() {
+            DType::I32 => Ok(self),
+            _ => self.0.original.to_dtype(DType::I32).map(Self::from_array),
         }
     }
 
     /// The lists, one after another. Their elements are below `bound`.
     pub fn cat(lists: &[Self], bound: usize) -> Result<Self> {
         Self::check_len(lists.iter().map(Self::len).sum())?;
-        let dtype = if bound <= MAX_ENTRIES + 1 { DType::I32 } else { DType::I64 };
-        let parts = lists.iter().map(|list| list.0.to_dtype(dtype)).collect::<Result<Vec<_>>>()?;
+        let parts = lists
+            .iter()
+            .map(|list| list.on(Device::Cpu)?.to_dtype(Self::dtype_for(bound)))
+            .collect::<Result<Vec<_>>>()?;
         Array::cat(&parts, 0).map(Self::from_array)
     }
 
     /// The elements in `order`, or as they are without one.
     pub fn reordered(&self, order: Option<&Self>) -> Result<Self> {
         order.map_or_else(|| Ok(self.clone()), |order| self.pick(order))
-    }
-
-    /// The list as an array for a kernel on `device` to read. It must not reach a user.
-    pub fn on(&self, device: Device) -> Result<Array> {
-        self.0.to_device(device)
     }
 
     /// A copy that a user may have.

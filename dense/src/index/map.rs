@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Indices, Ints, rows, sort_order};
+use super::{Indices, Ints, cuda, rows, sort_cuda, sort_order};
 use crate::threads;
-use crate::{Array, DType, Fold, Offsets, Result, Segments, bail, ensure, shape};
+use crate::{Array, DType, Device, Fold, Offsets, Result, Segments, bail, ensure, shape};
 
 /// Gives each of `len` targets one of `bound` sources. Cheap to clone.
 ///
@@ -65,8 +65,13 @@ impl IndexMap {
         Self(Arc::new(Map { sources, bound, kind: Kind::Total, groups: groups.into() }))
     }
 
-    /// A map from a user's integers, in row-major order. Fails on one outside `0..bound`.
+    /// A map from a user's integers, in row-major order. Fails on one outside `0..bound`;
+    /// on a GPU, the next read fails instead.
     pub fn from_index(index: &Array, bound: usize) -> Result<Self> {
+        check_index_type(index)?;
+        if index.device() != Device::Cpu {
+            return Ok(Self::new(cuda::checked_sources(index, bound, &[(1, 0)], 1, bound)?, bound));
+        }
         let index = check_index(index, bound)?;
         let ints = Ints::of(&index);
         Ok(Self::new(Indices::from_fn(index.numel(), bound, |target| ints.at(target))?, bound))
@@ -75,11 +80,19 @@ impl IndexMap {
     /// The map of `gather`: each element of `index` names the element of a contiguous array of
     /// `shape` that has its coordinates, but its value at `dim`.
     pub fn from_index_along(index: &Array, shape: &[usize], dim: usize) -> Result<Self> {
-        let index = check_index(index, shape[dim])?;
-        let (ints, bound) = (Ints::of(&index), shape::count(shape)?);
+        check_index_type(index)?;
+        let bound = shape::count(shape)?;
         let mut strides = shape::row_major_strides(shape);
         let step = std::mem::take(&mut strides[dim]);
         let runs = crate::array::walk::runs(index.shape(), &strides);
+        if index.device() != Device::Cpu {
+            // One pick along `dim`, as for labels, names no element twice: its sum needs no sort.
+            let kind = if index.shape()[dim] == 1 { Kind::Injective } else { Kind::Total };
+            let sources = cuda::checked_sources(index, shape[dim], &runs, step, bound)?;
+            return Ok(Self::of_kind(kind, sources, bound));
+        }
+        let index = check_index(index, shape[dim])?;
+        let ints = Ints::of(&index);
         let source = |target: usize| {
             let (mut rest, mut source) = (target, ints.at(target) * step);
             for &(size, stride) in runs[1..].iter().rev() {
@@ -109,6 +122,10 @@ impl IndexMap {
     pub fn groups(&self) -> Result<&Groups> {
         if let Some(groups) = self.0.groups.get() {
             return Ok(groups);
+        }
+        if self.sources().home() != Device::Cpu {
+            let groups = sort_cuda::group(self.sources(), self.bound())?;
+            return Ok(self.0.groups.get_or_init(|| groups));
         }
         let all = self.sources().ints();
         let kept = (self.0.kind != Kind::Total)
@@ -156,15 +173,18 @@ impl IndexMap {
     }
 }
 
-/// `index`, contiguous, if all its elements are in `0..bound`.
-fn check_index(index: &Array, bound: usize) -> Result<Array> {
+fn check_index_type(index: &Array) -> Result<()> {
     let dtype = index.dtype();
     ensure!(
         matches!(dtype, DType::I32 | DType::I64),
         DType,
         "an index must be i32 or i64, got {dtype}"
     );
-    Indices::check_len(index.numel())?;
+    Indices::check_len(index.numel())
+}
+
+/// `index`, contiguous, if all its elements are in `0..bound`.
+fn check_index(index: &Array, bound: usize) -> Result<Array> {
     let index = index.contiguous()?;
     let ints = Ints::of(&index);
     if let Some(position) = threads::position(index.numel(), |position| ints.at(position) >= bound)

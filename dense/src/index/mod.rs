@@ -1,10 +1,13 @@
 //! Lists of positions, and moving an array's rows by them.
 
+mod cuda;
 mod list;
 mod map;
 mod radix;
+mod residence;
 mod rows;
 mod search;
+mod sort_cuda;
 
 pub use list::{Indices, Ints, MAX_ENTRIES};
 pub use map::{Groups, IndexMap};

@@ -21,6 +21,7 @@ const FEW: usize = 256;
 /// The order that sorts `len` entries by `keys`, or `None` if they are sorted already.
 ///
 /// Each key is a list with an element per entry, and its bound. The first key counts most.
+/// If a GPU has a copy of a key, it does the sorting.
 pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indices>> {
     let lists: Vec<_> = keys.iter().map(|(list, _)| list.ints()).collect();
     let descends = |entry: usize| {
@@ -29,6 +30,9 @@ pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indic
     };
     if threads::position(len.saturating_sub(1), descends).is_none() {
         return Ok(None);
+    }
+    if let Some(device) = keys.iter().find_map(|(list, _)| list.gpu()) {
+        return super::sort_cuda::order_by(keys, device);
     }
 
     // The keys form one string of bits. If that is too long for an item, its words are sorted by
@@ -46,7 +50,7 @@ pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indic
     Ok(order)
 }
 
-fn bits_below(bound: usize) -> u32 {
+pub(super) fn bits_below(bound: usize) -> u32 {
     usize::BITS - bound.saturating_sub(1).leading_zeros()
 }
 

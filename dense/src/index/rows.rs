@@ -2,11 +2,11 @@
 
 use bytemuck::Pod;
 
-use super::{Indices, Ints};
+use super::{Indices, Ints, cuda};
 use crate::dtype::with_bits;
 use crate::simd::prefetch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Result, shape};
+use crate::{Array, Device, Result, shape};
 
 /// Rows to fetch ahead of the copy. More hide more latency, until they evict each other.
 const AHEAD: usize = 8;
@@ -17,6 +17,9 @@ pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
     let mut out = Array::empty(&shape, x.dtype(), x.device())?;
     if out.numel() > 0 {
         let x = x.contiguous()?;
+        if x.device() != Device::Cpu {
+            return cuda::gather(&x, dim, list, &mut out).map(|()| out);
+        }
         let [_, rows, width] = shape::around(x.shape(), dim);
         with_bits!(x.dtype(), T => gather_rows::<T>(x.as_slice(), rows, width, list, out.as_mut_slice()));
     }
@@ -62,6 +65,9 @@ fn gather_run<T: Pod>(x: &[T], width: usize, list: Ints<'_>, first: usize, out: 
 pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> {
     if x.numel() == 0 {
         return Ok(());
+    }
+    if x.device() != Device::Cpu {
+        return cuda::scatter(&x.contiguous()?, list, out);
     }
     let (x, width, list) = (x.contiguous()?, x.numel() / list.len(), list.ints());
     with_bits!(x.dtype(), T => {

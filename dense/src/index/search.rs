@@ -16,6 +16,9 @@ impl Array {
         if out.numel() == 0 {
             return Ok(out);
         }
+        if self.device() != Device::Cpu {
+            return super::sort_cuda::top_positions(self, out, descending);
+        }
         let x = self.packed(self.dtype().widened())?;
         let rows_per_task = (GRAIN / 8 / len).max(1);
         threads::for_each_chunk(out.as_mut_slice::<i64>(), rows_per_task * k, |start, out| {

@@ -6,16 +6,19 @@
 use super::Stream;
 use crate::simd::vectorized;
 use crate::threads::{self, GRAIN};
-use crate::{Array, Real, Result, with_real};
+use crate::{Array, Device, Real, Result, with_real};
 
-const BLOCKS: usize = 16;
-const GROUP: usize = 8 * BLOCKS;
+pub(super) const BLOCKS: usize = 16;
+pub(super) const GROUP: usize = 8 * BLOCKS;
 
 impl Stream {
     /// Zeroes each element with probability `p`, to the nearest 1/65536, and scales up the rest.
     pub fn dropout(self, x: &Array, p: f64) -> Result<Array> {
         let threshold = (p * 65536.).round() as u32;
         let scale = if p < 1. { 1. / (1. - p) } else { 0. };
+        if x.device() != Device::Cpu {
+            return super::cuda::dropout(self, x, threshold, scale);
+        }
         let source = x.packed(x.dtype().widened())?;
         let mut out = Array::empty(x.shape(), source.dtype(), x.device())?;
         with_real!(x.dtype(), T => {

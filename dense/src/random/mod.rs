@@ -1,5 +1,6 @@
 //! Random arrays. Each element depends only on the stream and its position, never on a thread.
 
+mod cuda;
 mod dropout;
 mod philox;
 
@@ -69,6 +70,9 @@ impl Stream {
             DType::F32 => f32::MANTISSA_DIGITS,
             _ => f64::MANTISSA_DIGITS,
         };
+        if device != Device::Cpu {
+            return cuda::sample(self, distribution, digits, Array::empty(shape, dtype, device)?);
+        }
         let mut out = Array::empty(shape, dtype.widened(), device)?;
         with_number!(dtype, T => threads::for_each_chunk(out.as_mut_slice::<T>(), GRAIN / 8, |start, out| {
             for (counter, pair) in (start as u64 / 2..).zip(out.chunks_mut(2)) {

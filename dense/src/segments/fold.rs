@@ -1,9 +1,9 @@
 //! The sum, maximum or minimum of each segment, and where an extreme lies.
 
-use super::{Segments, Task, row_width};
+use super::{Segments, Task, cuda, row_width};
 use crate::simd::{prefetch, vectorized};
 use crate::threads::Disjoint;
-use crate::{Array, DType, Indices, Number, Result, shape, with_number};
+use crate::{Array, DType, Device, Indices, Number, Result, shape, with_number};
 
 /// Independent accumulators along one run: enough to hide the latency of an AVX-512 add.
 const LANES: usize = 32;
@@ -35,6 +35,9 @@ impl Segments {
         members: Option<&Indices>,
         fold: Fold,
     ) -> Result<Array> {
+        if x.device() != Device::Cpu {
+            return cuda::fold(self, x, members, fold);
+        }
         if let Some(members) = members.filter(|_| row_width(x) == 1) {
             return self.fold(&members.gather_rows(x)?, fold);
         }
@@ -91,6 +94,9 @@ impl Segments {
     /// For each segment and column, the first row that holds the extreme, counted from the
     /// segment's start, as `I64`. It is -1 for an empty segment.
     pub fn find_extremes(&self, x: &Array, fold: Fold) -> Result<Array> {
+        if x.device() != Device::Cpu {
+            return cuda::find_extremes(self, x, fold);
+        }
         let extremes = self.fold(x, fold)?;
         let mut found = Array::empty(extremes.shape(), DType::I64, x.device())?;
         if found.numel() == 0 {

@@ -2,6 +2,7 @@
 //!
 //! A dense reduction has even segments and a sparse one ragged segments, so both share these.
 
+mod cuda;
 mod fold;
 mod offsets;
 mod scan;

@@ -12,11 +12,11 @@ use crate::{Array, DType, Device, Indices, MAX_ENTRIES, Result, threads};
 ///
 /// The bounds start at 0 and never fall. Kernels rest on that.
 #[derive(Clone)]
-pub struct Offsets(Arc<(Indices, OnceLock<Vec<Task>>)>);
+pub struct Offsets(Arc<(Indices, OnceLock<Vec<Task>>, OnceLock<usize>)>);
 
 impl Offsets {
     fn new(bounds: Indices) -> Self {
-        Self(Arc::new((bounds, OnceLock::new())))
+        Self(Arc::new((bounds, OnceLock::new(), OnceLock::new())))
     }
 
     /// The offsets with `bound(0)` to `bound(count)`, which start at 0 and never fall.
@@ -47,6 +47,19 @@ impl Offsets {
             (0..count).for_each(|segment| bounds[segment + 1] += bounds[segment]);
         });
         bounds.map(Self::new)
+    }
+
+    /// Like [`counting`](Self::counting), for sorted keys on a GPU, where the offsets then live.
+    pub(crate) fn counting_sorted(keys: &Array, count: usize) -> Result<Self> {
+        let bounds = super::cuda::count_sorted(keys, count)?;
+        // SAFETY: the bounds count keys, so they rise from 0 to at most the number of those.
+        Ok(Self::new(unsafe { Indices::adopt(bounds) }))
+    }
+
+    /// The length of the longest segment, unless only a GPU knows it.
+    pub(crate) fn longest(&self) -> Option<usize> {
+        let find = || (0..self.count()).map(|segment| self.span(segment).len()).max().unwrap_or(0);
+        (self.list().home() == Device::Cpu).then(|| *self.0.2.get_or_init(find))
     }
 
     /// The number of segments.

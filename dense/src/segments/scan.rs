@@ -1,11 +1,14 @@
 //! Running sums.
 
 use crate::threads::{self, GRAIN};
-use crate::{Array, Number, Result, Scalar, shape, with_number};
+use crate::{Array, Device, Number, Result, Scalar, shape, with_number};
 
 impl Array {
     /// The running sum along `dim`, from its end if `reverse`, in the widened dtype.
     pub fn cumsum(&self, dim: usize, reverse: bool) -> Result<Self> {
+        if self.device() != Device::Cpu {
+            return super::cuda::cumsum(self, dim, reverse);
+        }
         let mut out = self.to_dtype(self.dtype().widened())?;
         if out.numel() > 0 {
             out.make_writable()?;

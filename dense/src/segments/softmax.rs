@@ -6,10 +6,10 @@
 use std::ops::Range;
 
 use super::fold::fold_run;
-use super::{Segments, row_width};
+use super::{Segments, cuda, row_width};
 use crate::simd::vectorized;
 use crate::threads::Disjoint;
-use crate::{Array, Real, Result, with_real};
+use crate::{Array, Device, Real, Result, with_real};
 
 /// Which of the two functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,9 @@ pub enum Softmax {
 impl Segments {
     /// The softmax of each column within each segment of `x`.
     pub fn softmax(&self, x: &Array, kind: Softmax) -> Result<Array> {
+        if x.device() != Device::Cpu {
+            return cuda::softmax(self, &[x], kind);
+        }
         with_real!(x.dtype(), T => self.map_segments::<T, 1>([x], |task, [x], out| {
             vectorized(#[inline(always)] || forward(task, x, out, kind));
         }))
@@ -30,6 +33,9 @@ impl Segments {
 
     /// The gradient of the input of [`softmax`](Self::softmax), from its output `y`.
     pub fn softmax_gradient(&self, grad: &Array, y: &Array, kind: Softmax) -> Result<Array> {
+        if y.device() != Device::Cpu {
+            return cuda::softmax(self, &[grad, y], kind);
+        }
         with_real!(y.dtype(), T => self.map_segments::<T, 2>([grad, y], |task, [grad, y], out| {
             vectorized(#[inline(always)] || backward(task, grad, y, out, kind));
         }))

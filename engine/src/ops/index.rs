@@ -59,7 +59,7 @@ impl Tensor {
         let parts = self.parts()?;
         match parts.values_dim(dim) {
             Some(dim) => parts.map(|values| values.gather_by(map, dim)),
-            None => parts.apply(|pattern| pattern.index_select(dim, map.sources())),
+            None => parts.apply(|pattern| pattern.index_select(dim, &map.sources().to_host()?)),
         }?
         .build()
     }

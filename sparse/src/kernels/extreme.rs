@@ -2,7 +2,7 @@
 
 use rushlight_dense::simd::vectorized;
 use rushlight_dense::threads::Disjoint;
-use rushlight_dense::{Array, Fold, IndexMap, Indices, Number, Result, shape, with_number};
+use rushlight_dense::{Array, Device, Fold, IndexMap, Indices, Number, Result, shape, with_number};
 
 use super::Matrix;
 
@@ -12,6 +12,9 @@ impl Matrix {
     ///
     /// NaN wins, and ties go to the lowest column.
     pub fn extreme_terms(&self, values: &Array, x: &Array, fold: Fold) -> Result<[IndexMap; 2]> {
+        if x.device() != Device::Cpu {
+            return super::cuda::extreme_terms(self, values, x, fold);
+        }
         let &[_, heads, head_width] = x.shape() else { panic!("x is [columns, heads, width]") };
         let (rows, width, dtype) = (self.rows()?, heads * head_width, x.dtype().widened());
         let len = shape::count(&[self.height(), width])?;

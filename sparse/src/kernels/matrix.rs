@@ -104,6 +104,15 @@ impl Rows {
         Ok(sorted)
     }
 
+    /// The sorted `values` of shape `[entries, heads]`, and the step from one entry's to the next.
+    pub(super) fn weights(&self, values: &Array, dtype: DType) -> Result<(Array, usize)> {
+        // Values that are all the same, such as the ones of a bare pattern, are read in place.
+        Ok(match self.columns.len() > 1 && values.strides()[0] == 0 {
+            true => (values.narrow(0, 0, 1).packed(dtype)?.into_owned(), 0),
+            false => (self.sort_values(values, dtype)?, values.shape()[1]),
+        })
+    }
+
     /// Brings values from the order of the rows back into that of the entries.
     pub(super) fn unsort_values(&self, sorted: Array) -> Result<Array> {
         match &self.order {

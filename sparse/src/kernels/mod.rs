@@ -1,5 +1,6 @@
 //! The compute kernels. Every layout reaches them as a [`Matrix`].
 
+mod cuda;
 mod extreme;
 mod matrix;
 mod product;

@@ -3,7 +3,7 @@
 use pulp::{Simd, WithSimd};
 use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
 use rushlight_dense::threads::Disjoint;
-use rushlight_dense::{Array, Number, Result, Task, with_number};
+use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
 use super::{AHEAD, CACHED_BYTES, Matrix};
 
@@ -20,6 +20,9 @@ impl Matrix {
         let (shape, dtype) = ([self.entries(), heads], a.dtype().widened());
         if self.entries() * heads * head_width == 0 {
             return Array::zeros(&shape, a.dtype(), a.device());
+        }
+        if a.device() != Device::Cpu {
+            return super::cuda::sddmm(self, a, b);
         }
 
         let rows = self.rows()?;

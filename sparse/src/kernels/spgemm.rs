@@ -6,10 +6,10 @@
 
 use parking_lot::Mutex;
 use rushlight_dense::threads::Disjoint;
-use rushlight_dense::{Array, Number, Result, with_number};
+use rushlight_dense::{Array, Device, Number, Result, with_number};
 
 use super::matrix::Rows;
-use super::{Factor, Matrix, Product};
+use super::{Factor, Matrix, Product, cuda};
 
 /// Rows as wide as a matrix, of which each running task borrows one.
 pub(super) struct Scratch<T> {
@@ -55,6 +55,11 @@ enum Method {
 }
 
 fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array)) -> Result<Array> {
+    match method {
+        _ if a.1.device() == Device::Cpu => {}
+        Method::Accumulate => return cuda::accumulate(out, a, b),
+        Method::Dots => return cuda::dots(out, a, b),
+    }
     let dtype = a.1.dtype().widened();
     let (out_rows, a_rows, b_rows) = (out.rows()?, a.0.rows()?, b.0.rows()?);
     let (a_values, b_values) = (a_rows.sort_values(a.1, dtype)?, b_rows.sort_values(b.1, dtype)?);

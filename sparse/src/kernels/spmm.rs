@@ -5,7 +5,7 @@
 
 use pulp::{Simd, WithSimd};
 use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
-use rushlight_dense::{Array, Number, Result, Task, with_number};
+use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
 use super::{AHEAD, CACHED_BYTES, Matrix};
 
@@ -21,6 +21,9 @@ impl Matrix {
             panic!("x is [columns, heads, width]")
         };
         assert!(columns == self.width() && values.shape() == [self.entries(), heads]);
+        if x.device() != Device::Cpu && self.height() > 0 && heads * head_width > 0 {
+            return super::cuda::spmm(self, values, x, bias);
+        }
         let dtype = x.dtype().widened();
         let mut out = Array::empty(&[self.height(), heads, head_width], dtype, x.device())?;
         if out.numel() == 0 {
@@ -28,11 +31,7 @@ impl Matrix {
         }
 
         let rows = self.rows()?;
-        // Values that are all the same, such as the ones of a bare pattern, are read in place.
-        let (values, value_step) = match self.entries() > 1 && values.strides()[0] == 0 {
-            true => (values.narrow(0, 0, 1).packed(dtype)?.into_owned(), 0),
-            false => (rows.sort_values(values, dtype)?, heads),
-        };
+        let (values, value_step) = rows.weights(values, dtype)?;
         let (packed, bias) = (x.packed(dtype)?, bias.map(|bias| bias.packed(dtype)).transpose()?);
         with_number!(dtype, T => {
             let operands = Operands::<T> {

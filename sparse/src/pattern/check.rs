@@ -12,7 +12,7 @@ impl Pattern {
     /// A COO pattern from `[sparse_dim, nnz]` indices in any order, duplicates too.
     pub fn coo(indices: &Array, shape: &[usize]) -> Result<Self> {
         check_sizes(shape)?;
-        let indices = host_integers("indices", indices)?;
+        let (device, indices) = (indices.device(), host_integers("indices", indices)?);
         let &[rank, len] = indices.shape() else {
             bail!(Shape, "indices must be 2-D, [sparse_dim, nnz], got shape {:?}", indices.shape());
         };
@@ -35,7 +35,9 @@ impl Pattern {
                     "index {value} of entry {entry} {fault} for dimension {dim} of size {size}"
                 );
             }
-            Indices::from_fn(len, size, coordinate)
+            // With a copy there, a GPU also does the sorting that coalescing needs.
+            let list = Indices::from_fn(len, size, coordinate)?;
+            list.on(device).map(|_| list)
         });
         Ok(Self::from_coordinates(lists.collect::<Result<_>>()?, len, shape))
     }

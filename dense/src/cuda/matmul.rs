@@ -1,0 +1,77 @@
+//! Dense matrix products, by cuBLAS.
+
+use super::{Gpu, Launch};
+use crate::pointwise::{self, formulas};
+use crate::{Array, DType, Result, error};
+
+/// Equally spaced matrices in a GPU's memory, as cuBLAS takes them: column by column.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) struct Matrices {
+    pub(super) address: u64,
+    pub(super) transposed: bool,
+    /// From one column to the next.
+    pub(super) pitch: i32,
+    /// From one matrix to the next.
+    pub(super) step: i64,
+}
+
+/// `out = a * b`, or `out += a * b`, for each of `batches` matrices.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) struct Gemm {
+    pub(super) dtype: DType,
+    pub(super) batches: i32,
+    /// The rows and columns of `out`, and the summed size.
+    pub(super) sizes: [i32; 3],
+    pub(super) a: Matrices,
+    pub(super) b: Matrices,
+    pub(super) out: Matrices,
+    pub(super) adds: bool,
+}
+
+/// [`Array::matmul`] into the `shape` of the result, where no size is 0.
+pub(crate) fn matmul(a: &Array, b: &Array, bias: Option<&Array>, shape: &[usize]) -> Result<Array> {
+    let (dtype, device, k) = (a.dtype(), a.device(), a.shape()[a.rank() - 1]);
+    device.expect_same(b.device())?;
+    let (batch, &[m, n]) = shape.split_last_chunk().expect("a matrix");
+    let batches = batch.iter().product();
+    let mut out = Array::empty(shape, dtype, device)?;
+    if let Some(bias) = bias {
+        out = pointwise::fill(out, &formulas::IDENTITY, &[bias.into()], dtype)?;
+    }
+    if !dtype.is_float() {
+        let (a, b, total) = (a.contiguous()?, b.contiguous()?, out.numel());
+        let launch = Launch::new(include_str!("matmul.cu"), "integer_matmul").output(&mut out);
+        let launch = launch.input(&a).input(&b).int(total).int(m).int(n).int(k);
+        // SAFETY: the operands have these sizes, and a thread writes its own element.
+        unsafe { launch.int(bias.is_some().into()).run(total) }?;
+        return Ok(out);
+    }
+
+    // Read by columns, each matrix is its transpose, so the operands trade places.
+    let (_left, left) = by_columns(b.reshape(&[batches, k, n])?)?;
+    let (_right, right) = by_columns(a.reshape(&[batches, m, k])?)?;
+    let (_, target) = by_columns(out.reshape(&[batches, m, n])?)?;
+    let (batches, sizes) = (narrow(batches)?, [narrow(n)?, narrow(m)?, narrow(k)?]);
+    let gemm = Gemm { dtype, batches, sizes, a: left, b: right, out: target, adds: bias.is_some() };
+    // SAFETY: the matrices describe live arrays, and `out` is new.
+    unsafe { Gpu::of(device)?.gemm(&gemm) }?;
+    Ok(out)
+}
+
+/// The transposes of the `[batches, rows, columns]` in `x`, and the array that holds them: a copy
+/// unless its rows or its columns are contiguous.
+fn by_columns(x: Array) -> Result<(Array, Matrices)> {
+    let (sizes, strides) = (&x.shape()[1..], &x.strides()[1..]);
+    let pitch = |along: usize| {
+        let pitch = if sizes[1 - along] == 1 { sizes[along] } else { strides[1 - along] };
+        ((sizes[along] == 1 || strides[along] == 1) && pitch >= sizes[along]).then_some(pitch)
+    };
+    let Some(found) = pitch(1).or(pitch(0)) else { return by_columns(x.copy()?) };
+    let (address, transposed, step) = (x.address(), pitch(1).is_none(), x.strides()[0] as i64);
+    Ok((x, Matrices { address, transposed, pitch: narrow(found)?, step }))
+}
+
+fn narrow(size: usize) -> Result<i32> {
+    let limit = i32::MAX;
+    size.try_into().map_err(|_| error!(OutOfMemory, "cuBLAS takes sizes up to {limit}, got {size}"))
+}

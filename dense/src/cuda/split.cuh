@@ -1,0 +1,129 @@
+// Shares out work over segments of any lengths. `split.rs` describes the scheme.
+
+enum Pass { PIECES, SEGMENTS, SPREAD };
+
+// The most bytes of what a thread accumulates, as in `split.rs`.
+constexpr int STATE_BYTES = 32;
+
+// What one thread works on: every `slots`-th entry of `begin..end`, in one column.
+struct Share {
+    i64 segment, column, slot, slots, begin, end;
+    // The pieces of the segment, and the one that this share is part of.
+    i64 first_piece, end_piece, piece;
+    bool exists;
+};
+
+struct Split {
+    // Null for segments of `len` entries each.
+    const i32* bounds;
+    i64 count, len, columns, tiles, lane_bits, slot_bits, piece_len, pass;
+    // A state for each piece and column.
+    u8* scratch;
+
+    DEVICE i64 bound(i64 segment) const { return bounds ? bounds[segment] : segment * len; }
+
+    DEVICE Share share() const {
+        i64 thread = thread_index(), team = thread >> (lane_bits + slot_bits);
+        i64 item = tiles == 1 ? team : team / tiles;
+        Share share{};
+        share.column = (team - item * tiles) << lane_bits | (thread & ((1 << lane_bits) - 1));
+        share.slots = 1 << slot_bits;
+        share.slot = thread >> lane_bits & (share.slots - 1);
+        share.segment = share.piece = item;
+        if (pass != SEGMENTS) {
+            auto holds_piece = [&](i64 segment) { return bounds[segment + 1] > item * piece_len; };
+            share.segment = bounds ? partition_point(0, count, holds_piece) : item * piece_len / len;
+        }
+        if (share.segment >= count || share.column >= columns) return share;
+
+        i64 begin = bound(share.segment), end = bound(share.segment + 1);
+        bool is_long = end - begin > piece_len;
+        if (is_long) {
+            share.first_piece = ceil_div(begin, piece_len);
+            share.end_piece = ceil_div(end, piece_len);
+        }
+        share.exists = pass == SEGMENTS || is_long;
+        if (pass == SEGMENTS) {
+            share.begin = begin;
+            share.end = is_long ? share.first_piece * piece_len : end;
+        } else if (is_long) {
+            share.begin = item * piece_len;
+            share.end = min(share.begin + piece_len, end);
+        }
+        return share;
+    }
+
+    template <class State> DEVICE State& saved(i64 piece, i64 column) const {
+        static_assert(sizeof(State) <= STATE_BYTES);
+        return reinterpret_cast<State*>(scratch)[piece * columns + column];
+    }
+
+    // The merge of `term(entry)` over the team's entries. Every thread of the block calls it.
+    template <class State>
+    DEVICE State total(const Share& share, State state, auto term, auto merge) const {
+#pragma unroll 4
+        for (i64 entry = share.begin + share.slot; entry < share.end; entry += share.slots) {
+            state = merge(state, term(entry));
+        }
+        if (pass == SEGMENTS) {
+            for (i64 p = share.first_piece + share.slot; p < share.end_piece; p += share.slots) {
+                state = merge(state, saved<State>(p, share.column));
+            }
+        }
+        for (int bit = 0; bit < slot_bits; bit++) {
+            state = merge(state, exchange(state, 1 << (lane_bits + bit)));
+        }
+        if (pass == PIECES && share.exists && share.slot == 0) {
+            saved<State>(share.piece, share.column) = state;
+        }
+        return state;
+    }
+
+    // Hands `finish` the merge of `term(entry)` over a whole segment, once for each column.
+    DEVICE void reduce(const Share& share, auto start, auto term, auto merge, auto finish) const {
+        auto state = total(share, start, term, merge);
+        if (pass == SEGMENTS && share.exists && share.slot == 0) finish(state);
+    }
+
+    // Hands `write` each entry together with that merge.
+    template <class State>
+    DEVICE void spread(const Share& share, State state, auto term, auto merge, auto write) const {
+        if (pass != SPREAD) state = total(share, state, term, merge);
+        // A long segment's total then replaces the state of its first piece.
+        __syncwarp();
+        if (pass == PIECES || !share.exists) return;
+        if (pass == SPREAD) {
+            state = saved<State>(share.first_piece, share.column);
+        } else if (share.end_piece > 0 && share.slot == 0) {
+            saved<State>(share.first_piece, share.column) = state;
+        }
+        for (i64 entry = share.begin + share.slot; entry < share.end; entry += share.slots) {
+            write(entry, state);
+        }
+    }
+};
+
+// A pack whose elements are `f` of those of `a` and `b`.
+template <class T, int N> DEVICE Pack<T, N> zip_packs(Pack<T, N> a, Pack<T, N> b, auto f) {
+    for (int i = 0; i < N; i++) a.at[i] = f(a.at[i], b.at[i]);
+    return a;
+}
+
+template <int N, class T> DEVICE Pack<T, N> splat(T value) {
+    Pack<T, N> pack;
+    for (int i = 0; i < N; i++) pack.at[i] = value;
+    return pack;
+}
+
+// A number and the entry that it is from, or -1 before there is one.
+template <class T> struct Candidate {
+    T value;
+    i64 entry;
+};
+
+// The larger or the smaller candidate. NaN wins, and ties go to the lower entry.
+template <class T> DEVICE Candidate<T> better(Candidate<T> a, Candidate<T> b, bool largest) {
+    if (a.entry < 0 || b.entry < 0) return a.entry < 0 ? b : a;
+    auto beats = [=](T x, T y) { return (largest ? x > y : x < y) || (x != x && y == y); };
+    return beats(b.value, a.value) || (!beats(a.value, b.value) && b.entry < a.entry) ? b : a;
+}

@@ -1,0 +1,96 @@
+// As in `fold.rs`.
+enum Fold { SUM, MAX, MIN };
+
+// A column is a pack of `N` elements.
+template <int FOLD, int N, class T>
+KERNEL fold(T* out, const auto* x, const i32* members, Split split) {
+    Share share = split.share();
+    auto combine = [](T a, T b) {
+        return FOLD == SUM ? plus(a, b) : FOLD == MAX ? larger(a, b) : smaller(a, b);
+    };
+    split.reduce(
+        share, splat<N>(FOLD == SUM ? T(0) : FOLD == MAX ? lowest<T>() : highest<T>()),
+        [&](i64 entry) {
+            return load_pack<N>(x, (members ? members[entry] : entry) * split.columns + share.column);
+        },
+        [&](auto a, auto b) { return zip_packs(a, b, combine); },
+        [&](auto total) { store_pack(out, share.segment * split.columns + share.column, total); });
+}
+
+template <class T> KERNEL find_extremes(i64* out, const T* x, bool largest, Split split) {
+    using Best = Candidate<Wide<T>>;
+    Share share = split.share();
+    split.reduce(
+        share, Best{0, -1},
+        [&](i64 entry) { return Best{widen(x[entry * split.columns + share.column]), entry}; },
+        [&](Best a, Best b) { return better(a, b, largest); },
+        [&](Best best) {
+            out[share.segment * split.columns + share.column] =
+                best.entry < 0 ? -1 : best.entry - share.begin;
+        });
+}
+
+// The sum of `exp(x - peak)`, so that one pass finds both.
+template <class T> struct Powers { T peak, sum; };
+
+template <bool LOG, class T> KERNEL softmax(T* out, const T* x, Split split) {
+    using W = Wide<T>;
+    Share share = split.share();
+    auto place = [&](i64 entry) { return entry * split.columns + share.column; };
+    split.spread(
+        share, Powers<W>{lowest<W>(), 0},
+        [&](i64 entry) {
+            // Infinity makes the whole segment NaN.
+            W value = widen(x[place(entry)]);
+            return Powers<W>{value, value == highest<W>() ? value - value : 1};
+        },
+        [](Powers<W> a, Powers<W> b) {
+            Powers<W> high = b.peak > a.peak ? b : a, low = b.peak > a.peak ? a : b;
+            W scale = low.peak == high.peak ? 1 : exp(low.peak - high.peak);
+            return Powers<W>{high.peak, high.sum + low.sum * scale};
+        },
+        [&](i64 entry, Powers<W> all) {
+            W shifted = widen(x[place(entry)]) - all.peak;
+            store(out[place(entry)], LOG ? shifted - log(all.sum) : exp(shifted) / all.sum);
+        });
+}
+
+template <bool LOG, class T>
+KERNEL softmax_gradient(T* out, const T* grad, const T* y, Split split) {
+    using W = Wide<T>;
+    Share share = split.share();
+    auto place = [&](i64 entry) { return entry * split.columns + share.column; };
+    auto term = [&](i64 entry) {
+        return widen(grad[place(entry)]) * (LOG ? 1 : widen(y[place(entry)]));
+    };
+    split.spread(
+        share, W(0), term, [](W a, W b) { return a + b; },
+        [&](i64 entry, W sum) {
+            W output = widen(y[place(entry)]);
+            store(out[place(entry)], term(entry) - (LOG ? exp(output) : output) * sum);
+        });
+}
+
+// A thread sums `chunk_len` rows of one column of `[outer, len, width]`. With `ALL` it stores each
+// running sum, continuing from those of the chunks' totals in `carried`; else just the last.
+template <bool ALL, class Total>
+KERNEL scan(auto* out, const auto* x, const Total* carried, i64 outer, i64 len, i64 width,
+            i64 chunk_len, bool reverse) {
+    i64 thread = thread_index(), chunks = ceil_div(len, chunk_len);
+    if (thread >= outer * chunks * width) return;
+    i64 column = thread % width, chunk = thread / width % chunks, matrix = thread / width / chunks;
+    Total total = carried && chunk > 0 ? carried[thread - width] : 0;
+    for (i64 step = chunk * chunk_len; step < min((chunk + 1) * chunk_len, len); step++) {
+        i64 place = (matrix * len + (reverse ? len - 1 - step : step)) * width + column;
+        total = plus(total, cast<Total>(x[place]));
+        if (ALL) store(out[place], total);
+    }
+    if (!ALL) store(out[thread], total);
+}
+
+// Bound `i` is the number of `keys` below `i`. They are sorted, and a negative one counts as last.
+KERNEL count_sorted(i32* bounds, i64 count, const auto* keys, i64 len) {
+    if (i64 i = thread_index(); i <= count) {
+        bounds[i] = partition_point(0, len, [&](i64 at) { return (u64)widen(keys[at]) >= (u64)i; });
+    }
+}

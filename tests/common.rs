@@ -37,3 +37,17 @@ pub fn assert_fails<T: Debug>(result: Result<T>, words: &[&str]) {
         assert!(text.contains(word), "{word:?} is not in: {text}");
     }
 }
+
+/// Runs the calling test's `body` in a process of its own, for checks of process-wide counts.
+pub fn in_own_process(body: impl FnOnce() -> Result<()>) -> Result<()> {
+    const MARK: &str = "RUSHLIGHT_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return body();
+    }
+    let name = std::thread::current().name().expect("tests run on named threads").to_owned();
+    let mut command = std::process::Command::new(std::env::current_exe()?);
+    let output = command.args([&name, "--exact", "--include-ignored"]).env(MARK, "1").output()?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains(" 1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}

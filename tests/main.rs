@@ -1,10 +1,17 @@
 //! The integration tests, as one binary because linking is slow.
 
+mod autograd;
+mod cases;
 mod check;
 mod common;
 mod cuda;
+mod dense;
 mod inspect;
 mod io;
+mod kernels;
 mod nn;
+mod ops;
 mod optim;
+mod print;
 mod sample;
+mod sparse;

@@ -37,7 +37,12 @@ impl Tensor {
     /// Merges dimension `dim` with a new one at `at`, along which the tensor repeats.
     fn repeated(&self, dim: usize, at: usize, times: usize) -> Result<Self> {
         let wider = self.unsqueeze(at)?;
-        wider.expand_to(&shape::resized(wider.shape(), at, times))?.flatten(dim, dim + 1)
+        let result =
+            wider.expand_to(&shape::resized(wider.shape(), at, times))?.flatten(dim, dim + 1)?;
+        // On the way, the layout may have had to fall back to COO.
+        let Some(sparse) = self.as_sparse() else { return Ok(result) };
+        let (layout, index_dtype) = (self.layout().unblocked(), sparse.pattern.index_dtype());
+        result.parts()?.apply(|pattern| pattern.fit_to(layout, index_dtype))?.build()
     }
 
     /// Each slice along `dim` several times in a row: one number of times, or a vector with a

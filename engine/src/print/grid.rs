@@ -15,6 +15,7 @@ pub(super) struct Grid {
     linewidth: usize,
 }
 
+/// The positions that an array of this shape shows at each end of a dimension.
 fn edge_of(shape: &[usize], options: &PrintOptions) -> usize {
     if shape.iter().product::<usize>() > options.threshold { options.edgeitems } else { usize::MAX }
 }

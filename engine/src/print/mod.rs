@@ -41,7 +41,7 @@ impl Tensor {
         };
         // `Display` can't fail without making `to_string` panic.
         let body = body.unwrap_or_else(|error| format!("<{error}>"));
-        let suffixes = self.suffixes(options.device_label.unwrap_or(self.device()));
+        let suffixes = self.suffixes(&options);
         close(
             format!("{OPENING}{body}"),
             &suffixes,
@@ -51,12 +51,14 @@ impl Tensor {
     }
 
     /// What the numbers alone don't tell.
-    fn suffixes(&self, device: Device) -> Vec<String> {
+    fn suffixes(&self, options: &PrintOptions) -> Vec<String> {
+        let device = options.device_label.unwrap_or(self.device());
         let (sparse, dtype) = (self.as_sparse(), self.dtype());
         let shows_nothing = sparse.is_none() && self.shape().contains(&0);
         let is_evident =
             dtype == DType::F32 || (matches!(dtype, DType::I64 | DType::Bool) && !shows_nothing);
-        let needs_size = sparse.is_some() || (shows_nothing && self.dim() != 1);
+        let hides_size = if shows_nothing { self.dim() != 1 } else { options.edgeitems == 0 };
+        let needs_size = sparse.is_some() || hides_size;
         let suffixes = [
             (device != Device::Cpu).then(|| format!("device='{device}'")),
             needs_size.then(|| size_of(self.shape())),

@@ -21,7 +21,7 @@ impl Cells {
         let (smallest, largest) =
             (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0., f64::max));
         let is_wide = largest / smallest > 1e3 || largest > 1e8 || smallest < 1e-4;
-        let scientific = options.sci_mode.unwrap_or(is_wide);
+        let scientific = largest > 0. && options.sci_mode.unwrap_or(is_wide);
         let whole = sizes().all(|size| size.fract() == 0.);
 
         let precision = options.precision;

@@ -49,7 +49,11 @@ impl Tensor {
     #[track_caller]
     fn strided<R>(&self, op: &'static str, what: &str, read: impl FnOnce(Array) -> R) -> Result<R> {
         call(op, || {
-            ensure!(!self.is_sparse(), Layout, "sparse tensors have no {what}; `values` does");
+            ensure!(
+                !self.is_sparse(),
+                Layout,
+                "sparse tensors have no {what}; ask their `values`, or use `to_dense`"
+            );
             self.array().map(read)
         })
     }

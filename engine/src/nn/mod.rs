@@ -17,7 +17,10 @@
 //! ```
 
 mod dropout;
+mod embedding;
+mod embedding_bag;
 mod graph;
+mod groups;
 mod init;
 mod linear;
 mod loss;
@@ -27,6 +30,8 @@ mod state;
 mod store;
 
 pub use dropout::Dropout;
+pub use embedding::{Embedding, EmbeddingOptions, embedding, embedding_with};
+pub use embedding_bag::{EmbeddingBag, EmbeddingBagOptions, embedding_bag, embedding_bag_with};
 pub use graph::*;
 pub use init::Init;
 pub use linear::{Linear, LinearOptions, linear};

@@ -2,6 +2,7 @@
 
 mod data;
 mod leaf;
+mod memo;
 mod read;
 mod stored;
 

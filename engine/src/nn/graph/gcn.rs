@@ -2,7 +2,7 @@
 
 use rushlight_dense::ensure;
 
-use super::{check_weighted, propagate};
+use super::{check_weighted, inverse_or_zero, propagate};
 use crate::autograd::call;
 use crate::nn::options::options;
 use crate::nn::{Init, ParamStore};
@@ -45,9 +45,7 @@ pub fn gcn_norm_with(adjacency: &Tensor, options: GcnNormOptions) -> Result<Tens
         let [targets, sources] = [0, 1].map(|dim| edges.pattern.positions_in(&[dim]));
         let (targets, sources) = (targets?, sources?);
         let scaled = |weights: &Tensor| {
-            let degrees = weights.sum_by(&targets, 0)?;
-            let is_isolated = degrees.eq(0)?;
-            let scales = is_isolated.where_cond(0, is_isolated.where_cond(1, degrees)?.rsqrt()?)?;
+            let scales = inverse_or_zero(&weights.sum_by(&targets, 0)?, 0.5)?;
             weights.mul(scales.gather_by(&targets, 0)?)?.mul(scales.gather_by(&sources, 0)?)
         };
         edges.map(|weights| widened(weights, scaled))?.build()

@@ -1,9 +1,20 @@
 //! Graph layers. An adjacency matrix is `[targets, sources]`, in any sparse layout.
 
+mod batch;
+mod gat;
 mod gcn;
+mod gin;
+mod heads;
+mod sage;
+mod transformer;
 
+pub use batch::{GraphBatch, collate, global_pool};
+pub use gat::{GatConv, GatConvOptions};
 pub use gcn::{GcnConv, GcnConvOptions, GcnNormOptions, gcn_conv, gcn_norm, gcn_norm_with};
+pub use gin::{GinConv, GinConvOptions};
 use rushlight_dense::{bail, ensure};
+pub use sage::{SageConv, SageConvOptions};
+pub use transformer::{TransformerConv, TransformerConvOptions};
 
 use super::linear::check_features;
 use super::{at_precision_of, linear};
@@ -23,6 +34,24 @@ fn count_targets(x: &Tensor, adjacency: &Tensor) -> Result<usize> {
             x.shape()
         ),
     }
+}
+
+/// The targets' rows of `x`, which has one for each source.
+fn own_rows(x: &Tensor, targets: usize) -> Result<Tensor> {
+    let sources = x.shape()[0];
+    ensure!(
+        targets <= sources,
+        Shape,
+        "the targets must be the first sources, but the adjacency has {targets} targets (rows) and \
+         {sources} sources (columns)"
+    );
+    if targets == sources { Ok(x.clone()) } else { x.narrow(0, 0, targets) }
+}
+
+/// `degrees` to the power of `-power`, but 0 at 0, forward and backward.
+fn inverse_or_zero(degrees: &Tensor, power: f64) -> Result<Tensor> {
+    let is_isolated = degrees.eq(0)?;
+    is_isolated.where_cond(0, is_isolated.where_cond(1, degrees)?.pow(-power)?)
 }
 
 /// Fails unless `adjacency` holds one number for each edge.

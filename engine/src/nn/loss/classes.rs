@@ -157,7 +157,9 @@ fn loss_of_labels(
     );
     log_probs.device().expect_same(labels.device())?;
     let (around, classes) = (shape::around(sizes, dim), sizes[dim]);
-    let labels = Labels::new(labels, around, options.ignore_index)?;
+    let key = shape::join(&[&around, &[options.ignore_index as usize]]);
+    let check = || Labels::new(labels, around, options.ignore_index);
+    let labels = Tensor::remembered(Some(labels), &key, check)?;
 
     let loss = |log_probs: &Tensor| {
         let weights = class_weights(log_probs, options)?;

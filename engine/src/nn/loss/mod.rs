@@ -1,9 +1,15 @@
 //! Losses.
 
 mod classes;
+mod elementwise;
 
 pub use classes::{
     CrossEntropyOptions, NllOptions, cross_entropy, cross_entropy_with, nll_loss, nll_loss_with,
+};
+pub use elementwise::{
+    BceOptions, HuberOptions, LossOptions, binary_cross_entropy_with_logits,
+    binary_cross_entropy_with_logits_with, huber_loss, huber_loss_with, l1_loss, l1_loss_with,
+    mse_loss, mse_loss_with,
 };
 
 use crate::{Result, Tensor};

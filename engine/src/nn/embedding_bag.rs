@@ -1,0 +1,205 @@
+//! Looking up and combining rows of a table in one step.
+
+use rushlight_dense::{IndexMap, Indices, bail, ensure};
+use rushlight_sparse::Pattern;
+
+use super::embedding::{checked_rows, look_up, new_table, without_padding};
+use super::groups::Grouping;
+use super::options::options;
+use super::{Init, Module, ParamStore};
+use crate::autograd::{call, op};
+use crate::ops::spmm;
+use crate::sparse::Reduce;
+use crate::{DType, Result, Tensor};
+
+options! {
+    /// The options of [`embedding_bag_with`] and [`EmbeddingBag::new_with`].
+    EmbeddingBagOptions {
+        /// How a bag's rows are combined. Default: the mean.
+        mode: Reduce = Reduce::Mean;
+        /// A row that is left out of every bag. In a new layer it is zero.
+        padding_idx(usize): Option<usize> = None;
+        /// Whether the table's gradient is a COO tensor of just the rows that were read.
+        /// Default: false.
+        sparse: bool = false;
+        /// Whether the offsets end with the number of indices, as in CSR. Default: false.
+        include_last_offset: bool = false;
+        /// How a new layer's table starts. Default: standard normal.
+        init: Init = Init::Normal(0., 1.);
+    }
+}
+
+/// For each bag of `indices`, the mean of its rows of `weight`. An empty bag gives zeros.
+///
+/// Without `offsets`, the rows of the matrix `indices` are the bags. With them, `indices` is a
+/// vector and they say where each bag starts.
+#[track_caller]
+pub fn embedding_bag(
+    indices: &Tensor,
+    weight: &Tensor,
+    offsets: Option<&Tensor>,
+) -> Result<Tensor> {
+    embedding_bag_with(indices, weight, offsets, None, EmbeddingBagOptions::new())
+}
+
+/// [`embedding_bag`] with options. `per_sample_weights` have the shape of `indices`, and need the
+/// mode [`Reduce::Sum`].
+#[track_caller]
+pub fn embedding_bag_with(
+    indices: &Tensor,
+    weight: &Tensor,
+    offsets: Option<&Tensor>,
+    per_sample_weights: Option<&Tensor>,
+    options: EmbeddingBagOptions,
+) -> Result<Tensor> {
+    let inputs: Vec<_> = [weight].into_iter().chain(per_sample_weights).collect();
+    op("embedding_bag", "EmbeddingBagBackward0", &inputs, || {
+        let rows = checked_rows(indices, weight, options.padding_idx)?;
+        let bounds = bag_bounds(indices, offsets, options.include_last_offset)?;
+        let kept = without_padding(rows.sources(), options.padding_idx)?;
+        let (bags, len, places) = (bounds.len() - 1, kept.targets(), kept.sources().ints());
+        let bag_of = |entry| bounds.partition_point(|&start| start <= places.at(entry)) - 1;
+        let owners = IndexMap::new(Indices::from_fn(len, bags, bag_of)?, bags);
+        let rows = IndexMap::new(rows.sources().pick(kept.sources())?, rows.bound());
+
+        let factors = match per_sample_weights {
+            Some(factors) => checked_factors(factors, indices, weight, options.mode)?,
+            None => Tensor::ones([kept.bound(), 1], weight.dtype(), weight.device())?,
+        };
+        let bags = Grouping::new(owners)?;
+        if matches!(options.mode, Reduce::Max | Reduce::Min) {
+            return bags.reduce(&look_up(weight, &rows, None, options.sparse)?, options.mode);
+        }
+        let sums = weighted_sums(weight, &rows, &bags, &factors.gather_by(&kept, 0)?, &options)?;
+        if options.mode == Reduce::Mean { bags.averaged(&sums) } else { Ok(sums) }
+    })
+}
+
+/// A sparse product with the distinct `rows` of `weight`, so that none is copied for each use.
+fn weighted_sums(
+    weight: &Tensor,
+    rows: &IndexMap,
+    bags: &Grouping,
+    factors: &Tensor,
+    options: &EmbeddingBagOptions,
+) -> Result<Tensor> {
+    let (len, width, bags) = (rows.targets(), weight.shape()[1], bags.owners());
+    let read = Pattern::from_coordinates(vec![rows.sources().clone()], len, &[rows.bound()]);
+    let distinct = read.project(&[0])?;
+    let table = look_up(weight, &distinct.pattern.positions_in(&[0])?, None, options.sparse)?;
+    let lists = vec![bags.sources().clone(), distinct.map.sources().clone()];
+    let uses = Pattern::from_coordinates(lists, len, &[bags.bound(), distinct.map.bound()]);
+    let table = table.view_as(&[distinct.map.bound(), 1, width])?;
+    spmm(&uses.matrix(&[0], &[1])?, factors, &table, None)?.view_as(&[bags.bound(), width])
+}
+
+/// A user's `per_sample_weights`, as a column.
+fn checked_factors(
+    factors: &Tensor,
+    indices: &Tensor,
+    weight: &Tensor,
+    mode: Reduce,
+) -> Result<Tensor> {
+    ensure!(mode == Reduce::Sum, Argument, "per_sample_weights need the mode Sum, got {mode:?}");
+    let (expected, given) = (indices.shape(), factors.shape());
+    ensure!(
+        given == expected,
+        Shape,
+        "per_sample_weights must have the indices' shape {expected:?}, got {given:?}"
+    );
+    crate::ops::check_alike(weight, factors)?;
+    factors.view_as(&[factors.array()?.numel(), 1])
+}
+
+/// Where each bag starts among the `indices`, and where the last one ends.
+fn bag_bounds(indices: &Tensor, offsets: Option<&Tensor>, has_end: bool) -> Result<Vec<usize>> {
+    let (len, offsets) = match (indices.shape(), offsets) {
+        (&[bags, size], None) => {
+            Indices::check_len(bags)?;
+            return Ok((0..=bags).map(|bag| bag * size).collect());
+        }
+        (&[len], Some(offsets)) if offsets.dim() == 1 => (len, offsets),
+        (given, _) => bail!(
+            Shape,
+            "needs a matrix of indices, or a vector of them and one of offsets; got indices of \
+             shape {given:?} and {}",
+            offsets.map_or("no offsets".into(), |list| format!("offsets of {:?}", list.shape()))
+        ),
+    };
+    let dtype = offsets.array()?.dtype();
+    ensure!(
+        matches!(dtype, DType::I32 | DType::I64),
+        DType,
+        "offsets must be i32 or i64, got {dtype}"
+    );
+    let mut bounds = offsets.to_vec::<i64>()?;
+    if !has_end {
+        bounds.push(len as i64);
+    }
+    let ends = (bounds.first(), bounds.last());
+    ensure!(
+        ends == (Some(&0), Some(&(len as i64))),
+        Index,
+        "the bags must cover the indices from 0 to {len}; check the first and the last offset"
+    );
+    if let Some(bag) = bounds.windows(2).position(|pair| pair[0] > pair[1]) {
+        let (start, end) = (bounds[bag], bounds[bag + 1]);
+        bail!(Index, "offsets must not fall, but bag {bag} starts at {start} and ends at {end}");
+    }
+    Ok(bounds.into_iter().map(|bound| bound as usize).collect())
+}
+
+/// [`embedding_bag`] with the parameter `weight`. As a [`Module`] it takes a matrix of indices.
+#[derive(Clone, Debug)]
+pub struct EmbeddingBag {
+    weight: Tensor,
+    options: EmbeddingBagOptions,
+}
+
+impl EmbeddingBag {
+    /// A table of standard normal numbers that averages each bag.
+    #[track_caller]
+    pub fn new(store: &ParamStore, num_embeddings: usize, embedding_dim: usize) -> Result<Self> {
+        Self::new_with(store, num_embeddings, embedding_dim, EmbeddingBagOptions::new())
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(
+        store: &ParamStore,
+        num_embeddings: usize,
+        embedding_dim: usize,
+        options: EmbeddingBagOptions,
+    ) -> Result<Self> {
+        call("EmbeddingBag::new", || {
+            let shape = [num_embeddings, embedding_dim];
+            Ok(Self {
+                weight: new_table(store, shape, options.init, options.padding_idx)?,
+                options,
+            })
+        })
+    }
+
+    /// The table, `[num_embeddings, embedding_dim]`.
+    pub fn weight(&self) -> &Tensor {
+        &self.weight
+    }
+
+    /// The bags of a vector of `indices` that start at `offsets`, or weighted bags; see
+    /// [`embedding_bag_with`].
+    #[track_caller]
+    pub fn forward_with(
+        &self,
+        indices: &Tensor,
+        offsets: Option<&Tensor>,
+        per_sample_weights: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        embedding_bag_with(indices, &self.weight, offsets, per_sample_weights, self.options.clone())
+    }
+}
+
+impl Module for EmbeddingBag {
+    fn forward(&self, indices: &Tensor) -> Result<Tensor> {
+        self.forward_with(indices, None, None)
+    }
+}

@@ -1,0 +1,48 @@
+//! Combining the rows of a matrix that belong together.
+
+use rushlight_dense::{IndexMap, Indices, shape};
+use rushlight_sparse::Pattern;
+
+use crate::ops::{Parts, widened};
+use crate::sparse::{self, Reduce};
+use crate::{Result, Tensor};
+
+/// Gives each row a group: a node its graph, or an index its bag.
+#[derive(Clone)]
+pub(super) struct Grouping {
+    owners: IndexMap,
+    /// `[groups, rows]`, with an entry for each row.
+    members: Pattern,
+}
+
+impl Grouping {
+    pub(super) fn new(owners: IndexMap) -> Result<Self> {
+        let rows = owners.targets();
+        let lists = vec![owners.sources().clone(), Indices::from_fn(rows, rows, |row| row)?];
+        let members = Pattern::from_coordinates(lists, rows, &[owners.bound(), rows]);
+        Ok(Self { owners, members })
+    }
+
+    pub(super) fn owners(&self) -> &IndexMap {
+        &self.owners
+    }
+
+    /// A row for each group from the rows of the dense `x`. An empty group gives zeros.
+    pub(super) fn reduce(&self, x: &Tensor, how: Reduce) -> Result<Tensor> {
+        match how {
+            Reduce::Sum => x.sum_by(&self.owners, 0),
+            Reduce::Mean => widened(x, |x| self.averaged(&x.sum_by(&self.owners, 0)?)),
+            Reduce::Max | Reduce::Min => {
+                let spread = Parts { pattern: self.members.clone(), values: x.clone() };
+                sparse::reduce(&spread.build()?, 1, how)
+            }
+        }
+    }
+
+    /// The groups' `sums` over their sizes.
+    pub(super) fn averaged(&self, sums: &Tensor) -> Result<Tensor> {
+        let sizes = Tensor::constant(self.owners.groups()?.offsets.lengths(sums.device())?);
+        let column = shape::resized(&vec![1; sums.dim()], 0, self.owners.bound());
+        widened(sums, |sums| sums.div(sizes.clamp_min(1)?.view_as(&column)?))
+    }
+}

@@ -1,0 +1,145 @@
+//! Losses that compare a prediction with its target element by element.
+
+use rushlight_dense::{ensure, shape};
+
+use super::Reduction;
+use crate::autograd::op;
+use crate::nn::options::options;
+use crate::ops::widened;
+use crate::{Result, Tensor};
+
+options! {
+    /// The options of [`mse_loss_with`] and [`l1_loss_with`].
+    LossOptions {
+        /// Default: the mean.
+        reduction: Reduction = Reduction::Mean;
+    }
+}
+
+options! {
+    /// The options of [`huber_loss_with`].
+    HuberOptions {
+        /// The error at which the loss turns from quadratic to linear. Default: 1.
+        delta: f64 = 1.;
+        /// Default: the mean.
+        reduction: Reduction = Reduction::Mean;
+    }
+}
+
+options! {
+    /// The options of [`binary_cross_entropy_with_logits_with`].
+    BceOptions {
+        /// A factor on each loss, which broadcasts to the input.
+        weight(&Tensor): Option<Tensor> = None;
+        /// A factor on the positive part of each loss, which broadcasts to the input.
+        pos_weight(&Tensor): Option<Tensor> = None;
+        /// Default: the mean.
+        reduction: Reduction = Reduction::Mean;
+    }
+}
+
+/// Reduces the `losses` of `input` and `target`, which get them in one dtype of at least 32 bits.
+fn compare(
+    input: &Tensor,
+    target: &Tensor,
+    reduction: Reduction,
+    losses: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    // Broadcasting `[n]` with `[n, 1]` would give a plausible but wrong loss.
+    let (expected, given) = (input.shape(), target.shape());
+    ensure!(
+        given == expected,
+        Shape,
+        "the target must have the input's shape {expected:?}, got {given:?}; use `reshape` or `expand`"
+    );
+    let count: f64 = expected.iter().map(|&size| size as f64).product();
+    widened(input, |input| {
+        let losses = losses(input, &target.to_dtype(input.dtype())?)?;
+        reduction.apply(losses, || Ok(Tensor::number(count.into())))
+    })
+}
+
+/// The mean squared difference of two tensors of one shape and any layouts.
+#[track_caller]
+pub fn mse_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    mse_loss_with(input, target, LossOptions::new())
+}
+
+/// [`mse_loss`] with options.
+#[track_caller]
+pub fn mse_loss_with(input: &Tensor, target: &Tensor, options: LossOptions) -> Result<Tensor> {
+    op("mse_loss", "MseLossBackward0", &[input, target], || {
+        compare(input, target, options.reduction, |input, target| input.sub(target)?.square())
+    })
+}
+
+/// The mean absolute difference of two tensors of one shape and any layouts.
+#[track_caller]
+pub fn l1_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    l1_loss_with(input, target, LossOptions::new())
+}
+
+/// [`l1_loss`] with options.
+#[track_caller]
+pub fn l1_loss_with(input: &Tensor, target: &Tensor, options: LossOptions) -> Result<Tensor> {
+    let node = match options.reduction {
+        Reduction::Mean => "MeanBackward0",
+        Reduction::Sum => "SumBackward0",
+        Reduction::None => "AbsBackward0",
+    };
+    op("l1_loss", node, &[input, target], || {
+        compare(input, target, options.reduction, |input, target| input.sub(target)?.abs())
+    })
+}
+
+/// The mean of half the squared difference where that is within 1, and of a line beyond.
+#[track_caller]
+pub fn huber_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
+    huber_loss_with(input, target, HuberOptions::new())
+}
+
+/// [`huber_loss`] with options.
+#[track_caller]
+pub fn huber_loss_with(input: &Tensor, target: &Tensor, options: HuberOptions) -> Result<Tensor> {
+    op("huber_loss", "HuberLossBackward0", &[input, target], || {
+        let HuberOptions { delta, reduction } = options;
+        ensure!(delta > 0., Argument, "delta must be above 0, got {delta}");
+        compare(input, target, reduction, |input, target| {
+            let error = input.sub(target)?;
+            let slope = error.clamp(-delta, delta)?;
+            slope.mul(error.sub(slope.mul(0.5)?)?)
+        })
+    })
+}
+
+/// The mean binary cross-entropy of `sigmoid(logits)`, without overflow. `target` has the shape of
+/// the dense `logits`, and holds probabilities, integers or bools.
+#[track_caller]
+pub fn binary_cross_entropy_with_logits(logits: &Tensor, target: &Tensor) -> Result<Tensor> {
+    binary_cross_entropy_with_logits_with(logits, target, BceOptions::new())
+}
+
+/// [`binary_cross_entropy_with_logits`] with options.
+#[track_caller]
+pub fn binary_cross_entropy_with_logits_with(
+    logits: &Tensor,
+    target: &Tensor,
+    options: BceOptions,
+) -> Result<Tensor> {
+    let node = "BinaryCrossEntropyWithLogitsBackward0";
+    op("binary_cross_entropy_with_logits", node, &[logits, target], || {
+        logits.array()?;
+        compare(logits, &target.to_dense()?, options.reduction, |logits, target| {
+            let factor = |weight: &Tensor| {
+                shape::check_expands(weight.shape(), logits.shape())?;
+                weight.to_dense()?.to_dtype(logits.dtype())
+            };
+            let mut log_prob = logits.logsigmoid()?;
+            if let Some(weight) = &options.pos_weight {
+                log_prob = log_prob.mul(factor(weight)?.sub(1)?.mul(target)?.add(1)?)?;
+            }
+            let losses = logits.mul((1. - target)?)?.sub(log_prob)?;
+            options.weight.as_ref().map_or(Ok(losses.clone()), |weight| losses.mul(factor(weight)?))
+        })
+    })
+}

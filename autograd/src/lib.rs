@@ -9,8 +9,8 @@ mod pass;
 mod release;
 
 pub use mode::{is_grad_enabled, with_grad_enabled};
-pub use node::{Edge, Edges, Gradients, Hook, Node, Rule, Sink, live_nodes};
-pub use pass::{backward, grad};
+pub use node::{Edge, Edges, Gradients, Hook, Node, Rule, Sink, live_nodes, next_sequence};
+pub use pass::{backward, grad, grad_since};
 
 /// What flows through the graph.
 pub trait Value: Clone + Send + Sync + Sized + 'static {
@@ -26,6 +26,9 @@ pub trait Value: Clone + Send + Sync + Sized + 'static {
 
     /// Adds two gradients of the same slot. It owns both, so it may reuse their memory.
     fn accumulate(self, other: Self) -> Result<Self, Self::Error>;
+
+    /// Sees the complete gradients of `node` after its hooks, and may stop the pass.
+    fn examine(gradients: &[Option<Self>], node: &Node<Self>) -> Result<(), Self::Error>;
 
     /// Words the reason why a pass can't go through `node`.
     fn refuse(reason: Refusal, node: &Node<Self>) -> Self::Error;

@@ -18,6 +18,11 @@ pub fn live_nodes() -> usize {
     LIVE.load(Relaxed)
 }
 
+/// Above the [sequence](Node::sequence) of every node so far, and at most that of the next one.
+pub fn next_sequence() -> u64 {
+    NEXT_SEQUENCE.load(Relaxed)
+}
+
 /// One gradient for each input or output of a node. `None` stands for zero.
 pub type Gradients<V> = SmallVec<[Option<V>; 2]>;
 

@@ -16,7 +16,7 @@ use crate::{Edge, Gradients, Node, Refusal, Sink, Value};
 /// Sinks hear nothing until all rules have run, so a rule that fails changes no gradient.
 pub fn backward<V: Value>(roots: Vec<(Edge<V>, V)>, retain_graph: bool) -> Result<(), V::Error> {
     let mut deliveries: Vec<(Arc<dyn Sink<V>>, V)> = Vec::new();
-    Pass::plan(&roots, None)?.run(roots, retain_graph, |_, state, gradients| {
+    Pass::plan(&roots, None, 0)?.run(roots, retain_graph, |_, state, gradients| {
         for (output, sink) in state.observers.iter().flat_map(|observers| &observers.sinks) {
             if let (Some(sink), Some(gradient)) = (sink.upgrade(), &gradients[*output]) {
                 deliveries.push((sink, gradient.clone()));
@@ -32,14 +32,31 @@ pub fn grad<V: Value>(
     targets: &[Edge<V>],
     retain_graph: bool,
 ) -> Result<Vec<Option<V>>, V::Error> {
+    grad_since(0, roots, targets, retain_graph)
+}
+
+/// [`grad`] within the nodes from sequence `first` on.
+///
+/// An older node collects its gradient, but runs neither its hooks nor its rule: that is left to
+/// the pass around this one.
+pub fn grad_since<V: Value>(
+    first: u64,
+    roots: Vec<(Edge<V>, V)>,
+    targets: &[Edge<V>],
+    retain_graph: bool,
+) -> Result<Vec<Option<V>>, V::Error> {
     let mut wanted: BTreeMap<u64, Option<Gradients<V>>> =
         targets.iter().map(|target| (target.node.sequence(), None)).collect();
     let sequences: Vec<u64> = wanted.keys().copied().collect();
-    Pass::plan(&roots, Some(&sequences))?.run(roots, retain_graph, |node, _, gradients| {
-        if let Some(found) = wanted.get_mut(&node.sequence()) {
-            *found = Some(gradients.clone());
-        }
-    })?;
+    Pass::plan(&roots, Some(&sequences), first)?.run(
+        roots,
+        retain_graph,
+        |node, _, gradients| {
+            if let Some(found) = wanted.get_mut(&node.sequence()) {
+                *found = Some(gradients.clone());
+            }
+        },
+    )?;
     let found = |target: &Edge<V>| wanted[&target.node.sequence()].as_ref()?[target.output].clone();
     Ok(targets.iter().map(found).collect())
 }
@@ -53,27 +70,30 @@ struct Step<V: Value> {
 /// The nodes that still have to run, oldest first.
 struct Pass<V: Value> {
     steps: Vec<Step<V>>,
+    /// Nodes with a lower sequence only collect their gradients.
+    first: u64,
 }
 
 impl<V: Value> Pass<V> {
     /// Finds the nodes between `roots` and the sorted `targets`, or all nodes below `roots`.
-    fn plan(roots: &[(Edge<V>, V)], targets: Option<&[u64]>) -> Result<Self, V::Error> {
+    fn plan(roots: &[(Edge<V>, V)], targets: Option<&[u64]>, first: u64) -> Result<Self, V::Error> {
         let oldest = targets.and_then(|targets| targets.first().copied()).unwrap_or(0);
         let mut frontier: BTreeMap<u64, &Arc<Node<V>>> =
             roots.iter().map(|(root, _)| (root.node.sequence(), &root.node)).collect();
         let mut reached = Vec::new();
         while let Some((_, node)) = frontier.pop_last().filter(|(sequence, _)| *sequence >= oldest)
         {
-            let inputs = node.edges().iter().flatten();
+            let inputs = node.edges().iter().flatten().filter(|_| node.sequence() >= first);
             frontier.extend(inputs.map(|edge| (edge.node.sequence(), &edge.node)));
             reached.push(node);
         }
 
-        let mut pass = Self { steps: Vec::with_capacity(reached.len()) };
+        let mut pass = Self { steps: Vec::with_capacity(reached.len()), first };
         for node in reached.into_iter().rev() {
             let sequence = node.sequence();
-            let runs = targets.is_none()
+            let leads_on =
                 || node.edges().iter().flatten().any(|edge| pass.position(edge).is_some());
+            let runs = sequence >= first && (targets.is_none() || leads_on());
             if runs {
                 let refusal = node.state.lock().rule.as_ref().err().copied();
                 refusal.map_or(Ok(()), |reason| Err(V::refuse(reason, node)))?;
@@ -118,11 +138,16 @@ impl<V: Value> Pass<V> {
             }
             // A copy, so that no lock is held while users' hooks and rules run.
             let state = node.state.lock().clone();
+            if node.sequence() < self.first {
+                observe(&node, &state, &gradients);
+                continue;
+            }
             for (output, hook) in state.observers.iter().flat_map(|observers| &observers.hooks) {
                 let edge = Edge { node: node.clone(), output: *output };
                 let hooked = gradients[*output].take().map(|old| hook(old)?.conform(&edge));
                 gradients[*output] = hooked.transpose()?;
             }
+            V::examine(&gradients, &node)?;
             observe(&node, &state, &gradients);
 
             let positions: SmallVec<[Option<usize>; 4]> =

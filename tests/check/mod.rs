@@ -2,6 +2,8 @@
 
 mod close;
 mod gradcheck;
+mod params;
+mod planted;
 mod programs;
 mod strategies;
 

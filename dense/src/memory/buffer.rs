@@ -1,5 +1,6 @@
 //! The memory behind an array.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -11,6 +12,15 @@ use crate::cuda::Gpu;
 use crate::shape::MAX_SIZE;
 use crate::simd::CACHE_LINE;
 use crate::{DType, Device, Result};
+
+thread_local! {
+    static REQUESTED: Cell<u64> = const { Cell::new(0) };
+}
+
+/// The bytes of all buffers that this thread has asked for, on any device.
+pub fn requested_bytes() -> u64 {
+    REQUESTED.get()
+}
 
 /// Candle storage, with the address that kernels use.
 pub(crate) struct Buffer {
@@ -36,6 +46,7 @@ impl Buffer {
         let size = dtype.size_in_bytes();
         let bytes = len.checked_mul(size).filter(|&bytes| bytes <= MAX_SIZE);
         let bytes = bytes.ok_or_else(|| out_of_memory(len, size))?;
+        REQUESTED.set(REQUESTED.get().wrapping_add(bytes as u64));
         if device != Device::Cpu {
             let (storage, address) = Gpu::of(device)?.allocate(dtype, len)?;
             let (storage, start, version) = (Some(storage), address as *mut u8, OnceLock::new());

@@ -5,6 +5,7 @@ mod cache;
 mod host;
 
 pub(crate) use buffer::Buffer;
+pub use buffer::requested_bytes;
 pub use cache::{Stats, empty_cache, reset_peak, stats};
 
 use crate::{Error, Result, error};

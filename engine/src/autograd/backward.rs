@@ -3,7 +3,7 @@
 use rushlight_autograd::with_grad_enabled;
 use rushlight_dense::{ensure, error};
 
-use super::Edge;
+use super::{Edge, call};
 use crate::args::tensors;
 use crate::{Result, Tensor};
 
@@ -93,13 +93,15 @@ fn root(output: &Tensor, seed: Option<&Tensor>) -> Result<(Edge, Tensor)> {
 impl Tensor {
     /// Adds the gradient of this one-element tensor to the [`grad`](Self::grad) of each leaf that
     /// it depends on, and frees the graph. If it fails, no gradient has changed.
+    #[track_caller]
     pub fn backward(&self) -> Result<()> {
         self.backward_with(BackwardOptions::new())
     }
 
     /// [`backward`](Self::backward) with a seed, or keeping or recording the graph.
+    #[track_caller]
     pub fn backward_with(&self, options: BackwardOptions) -> Result<()> {
-        options.run(&[self], rushlight_autograd::backward).map_err(|error| error.in_op("backward"))
+        call("backward", || options.run(&[self], rushlight_autograd::backward))
     }
 }
 
@@ -114,11 +116,13 @@ impl Tensor {
 /// assert_eq!((slope[0].item::<f64>()?, curvature[0].item::<f64>()?), (27., 18.));
 /// # Ok::<(), rushlight::Error>(())
 /// ```
+#[track_caller]
 pub fn grad(outputs: &[impl AsRef<Tensor>], inputs: &[impl AsRef<Tensor>]) -> Result<Vec<Tensor>> {
     grad_with(outputs, inputs, BackwardOptions::new())
 }
 
 /// [`grad`] with seeds, or keeping or recording the graph.
+#[track_caller]
 pub fn grad_with(
     outputs: &[impl AsRef<Tensor>],
     inputs: &[impl AsRef<Tensor>],
@@ -141,7 +145,29 @@ pub fn grad_with(
     gradients.into_iter().enumerate().map(or_zeros).collect()
 }
 
+/// The gradient for each of `inputs` of `outputs` times `seeds`, with zeros where there is none.
+/// The graph stays, since it may reach results that others still use.
+pub(crate) fn pull_back<'a>(
+    outputs_and_seeds: impl IntoIterator<Item = (&'a Tensor, &'a Tensor)>,
+    inputs: &[impl AsRef<Tensor>],
+    create_graph: bool,
+) -> Result<Vec<Tensor>> {
+    let recorded = outputs_and_seeds.into_iter().filter(|(output, _)| output.requires_grad());
+    let (outputs, seeds): (Vec<_>, _) =
+        recorded.map(|(output, seed)| (output, seed.clone())).unzip();
+    let options =
+        BackwardOptions { seeds, retain_graph: Some(true), create_graph, allow_unused: true };
+    let gradients = grad_with(&outputs, inputs, options)?;
+    // An embedding's gradient is sparse though its table is dense.
+    let laid_out = |(gradient, input): (Tensor, &Tensor)| match input.is_sparse() {
+        true => Ok(gradient),
+        false => gradient.to_dense(),
+    };
+    gradients.into_iter().zip(tensors(inputs)).map(laid_out).collect()
+}
+
 /// [`grad_with`] that gives `None` for an input that the outputs don't depend on.
+#[track_caller]
 pub fn grad_allow_unused(
     outputs: &[impl AsRef<Tensor>],
     inputs: &[impl AsRef<Tensor>],
@@ -154,5 +180,5 @@ pub fn grad_allow_unused(
         });
         rushlight_autograd::grad(roots, &targets.collect::<Result<Vec<_>>>()?, retain_graph)
     };
-    options.run(&tensors(outputs), pass).map_err(|error| error.in_op("grad"))
+    call("grad", || options.run(&tensors(outputs), pass))
 }

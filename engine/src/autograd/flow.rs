@@ -12,7 +12,7 @@ use rushlight_dense::{Array, Dims, ensure, error};
 use rushlight_sparse::Pattern;
 use smallvec::smallvec;
 
-use super::scope;
+use super::{anomaly, scope};
 use crate::ops::Parts;
 use crate::tensor::{Data, Sparse};
 use crate::{DType, Device, Error, Result, Tensor};
@@ -35,6 +35,8 @@ pub struct Note {
     pub(crate) location: Option<&'static Location<'static>>,
     /// For a leaf, its name in a `ParamStore`.
     pub(crate) parameter: Option<Arc<str>>,
+    /// The sequence at which the op began. The nodes of a composite op share it.
+    pub(crate) began: u64,
 }
 
 /// The edge to a new `AccumulateGrad` node for `data`.
@@ -126,6 +128,10 @@ impl Value for Tensor {
         }
         first.update(&formulas::ADD, &[(&second).into()])?;
         Ok(Self::constant(first))
+    }
+
+    fn examine(gradients: &[Option<Self>], node: &Node) -> Result<()> {
+        anomaly::check_arriving(gradients, node)
     }
 
     fn refuse(reason: Refusal, node: &Node) -> Error {

@@ -1,9 +1,11 @@
 //! A node of the graph, as users see it.
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 
 use super::Node;
+use super::walk::nodes_since;
 use crate::Tensor;
 
 /// The recorded op that made a tensor.
@@ -20,6 +22,23 @@ impl GradFn {
     /// `AccumulateGrad`.
     pub fn next_functions(&self) -> Vec<Option<Self>> {
         self.0.shown_edges().iter().map(|edge| Some(Self(edge.as_ref()?.node.clone()))).collect()
+    }
+
+    /// The call that recorded the node.
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.note().location
+    }
+
+    /// The name of the parameter that an `AccumulateGrad` node stands for.
+    pub fn parameter_name(&self) -> Option<&str> {
+        self.0.note().parameter.as_deref()
+    }
+
+    /// The size of the values that the node keeps for backward, until that frees them.
+    pub fn saved_bytes(&self) -> usize {
+        nodes_since(self.0.note().began, [self.0.clone()], Node::edges)
+            .map(|node| node.saved_bytes())
+            .sum()
     }
 }
 

@@ -1,17 +1,32 @@
-//! Computing gradients, and switching their recording on and off.
+//! Computing gradients, extending how they are computed, and seeing inside the graph.
 
+mod anomaly;
 mod backward;
+mod checkpoint;
+mod custom;
 mod flow;
+mod functional;
 mod grad_fn;
+mod graph;
+mod hooks;
 mod outputs;
+mod profiler;
 mod record;
 mod scope;
 mod walk;
 
+pub use anomaly::detect_anomaly;
+pub(crate) use backward::pull_back;
 pub use backward::{BackwardOptions, grad, grad_allow_unused, grad_with};
+pub use checkpoint::checkpoint;
+pub use custom::{Context, CustomOp};
 pub(crate) use flow::{Edge, Node, Slot, leaf_edge};
+pub use functional::{hvp, jacobian, jvp};
 pub use grad_fn::GradFn;
+pub use graph::Graph;
+pub use hooks::HookHandle;
 pub use outputs::Outputs;
+pub use profiler::{Phase, Profile, ProfileRow, profile};
 pub(crate) use record::{Output, Record, record_joint};
 pub use rushlight_autograd::is_grad_enabled;
 use rushlight_autograd::with_grad_enabled;

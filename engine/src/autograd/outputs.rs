@@ -3,7 +3,7 @@
 use crate::Tensor;
 
 /// One tensor, or a `Vec` or array of them.
-pub trait Outputs: Sized {
+pub trait Outputs: Sized + 'static {
     /// The tensors, in order.
     fn into_tensors(self) -> Vec<Tensor>;
 

@@ -168,6 +168,8 @@ pub(super) fn record_face(result: &Tensor, edge: Edge, inputs: &[&Tensor]) -> Te
 pub(crate) struct Joint<'a> {
     /// One for each output; zeros where none arrived.
     pub(crate) gradients: &'a [Tensor],
+    /// For which outputs a gradient arrived.
+    pub(crate) arrived: &'a [bool],
     /// The tensors that were listed to be saved, then the outputs if those were.
     pub(crate) saved: &'a [Tensor],
     /// Which inputs need a gradient.
@@ -190,12 +192,19 @@ where
         needed: &[bool],
     ) -> Result<Gradients<Tensor>> {
         scope::backward_of(node, || {
+            let arrived: SmallVec<[bool; 8]> = gradients.iter().map(Option::is_some).collect();
             let gradients = gradients.into_iter().zip(node.slots());
             let gradients =
                 gradients.map(|(gradient, slot)| gradient.map_or_else(|| slot.filled(0.), Ok));
             let gradients = gradients.collect::<Result<Vec<_>>>()?;
             let saved: Vec<_> = self.saved.iter().map(|saved| saved.restore(node)).collect();
-            Ok((self.formula)(Joint { gradients: &gradients, saved: &saved, needed })?.into())
+            Ok((self.formula)(Joint {
+                gradients: &gradients,
+                arrived: &arrived,
+                saved: &saved,
+                needed,
+            })?
+            .into())
         })
     }
 
@@ -211,10 +220,26 @@ pub(crate) fn record_joint(
     name: &'static str,
     inputs: &[&Tensor],
     outputs: Vec<Data>,
+    saves: (&[&Tensor], bool),
+    formula: impl Fn(Joint<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
+) -> Vec<Tensor> {
+    record_on_edges(
+        name,
+        inputs.iter().map(|input| input.edge()).collect(),
+        outputs,
+        saves,
+        formula,
+    )
+}
+
+/// [`record_joint`] for inputs of which only the edges are at hand.
+pub(super) fn record_on_edges(
+    name: &'static str,
+    edges: Edges<Tensor>,
+    outputs: Vec<Data>,
     (saves, saves_outputs): (&[&Tensor], bool),
     formula: impl Fn(Joint<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
 ) -> Vec<Tensor> {
-    let edges: Edges<Tensor> = inputs.iter().map(|input| input.edge()).collect();
     if !is_grad_enabled() || edges.iter().all(Option::is_none) {
         return outputs.into_iter().map(Tensor::constant).collect();
     }

@@ -7,17 +7,21 @@ use std::cell::Cell;
 use std::panic::Location;
 use std::sync::Arc;
 
+use rushlight_autograd::{Gradients, next_sequence};
+
 use super::flow::Note;
+use super::profiler::Span;
 use super::record::record_face;
-use super::{Edge, Node};
-use crate::{Result, Tensor};
+use super::{Edge, Node, anomaly};
+use crate::{Error, Result, Tensor};
 
 #[derive(Clone, Copy, Default)]
 struct Scope {
     /// The user's call, once an op is running.
     location: Option<&'static Location<'static>>,
-    /// The name of the node that the user will see, once a differentiable op is running.
-    node: Option<&'static str>,
+    /// Once a differentiable op is running: the name of the node that the user will see, and the
+    /// sequence at which the op began.
+    node: Option<(&'static str, u64)>,
 }
 
 thread_local! {
@@ -48,6 +52,7 @@ pub(crate) fn call<R>(name: &'static str, body: impl FnOnce() -> Result<R>) -> R
         rushlight_dense::cuda::set_running_op(name);
         Entered::new(scope)
     });
+    let _span = if outermost { Span::open(name, scope.location, None) } else { None };
     body().map_err(|error| if outermost { error.in_op(name) } else { error })
 }
 
@@ -64,7 +69,8 @@ pub(crate) fn op(
     call(name, || {
         let scope = CURRENT.get();
         let shown = scope.node.is_none();
-        let _entered = shown.then(|| Entered::new(Scope { node: Some(node), ..scope }));
+        let _entered =
+            shown.then(|| Entered::new(Scope { node: Some((node, next_sequence())), ..scope }));
         body().map(|result| if shown { show_as_one_node(result, inputs) } else { result })
     })
 }
@@ -89,17 +95,34 @@ fn show_as_one_node(result: Tensor, inputs: &[&Tensor]) -> Tensor {
 
 /// Runs the rule of `node`. Its errors name the node, and the nodes that it records point at the
 /// user's forward call.
-pub(super) fn backward_of<R>(node: &Node, body: impl FnOnce() -> Result<R>) -> Result<R> {
+pub(super) fn backward_of(
+    node: &Node,
+    body: impl FnOnce() -> Result<Gradients<Tensor>>,
+) -> Result<Gradients<Tensor>> {
     let _entered = Entered::new(Scope { location: node.note().location, node: None });
-    body().map_err(|error| error.in_op(node.name()))
+    let _span = Span::open(node.name(), node.note().location, Some(node.note().began));
+    body()
+        .and_then(|gradients| anomaly::check_computed(&gradients, node).map(|()| gradients))
+        .map_err(|error| error.in_op(node.name()))
+}
+
+/// Runs a user's closure from inside an op or a pass. The ops in it are the user's own calls, with
+/// their own lines and nodes, and its error says that it came from `place`.
+pub(super) fn user_code<R>(
+    place: impl FnOnce() -> String,
+    body: impl FnOnce() -> Result<R>,
+) -> Result<R> {
+    let _entered = Entered::new(Scope::default());
+    body().map_err(|error| Error::new(error.kind(), format!("in {}: {error}", place())))
 }
 
 /// The name that the running op gives its nodes.
 pub(super) fn node_name() -> Option<&'static str> {
-    CURRENT.get().node
+    CURRENT.get().node.map(|(name, _)| name)
 }
 
 /// The note for a node that is recorded now.
 pub(super) fn note() -> Note {
-    Note { location: CURRENT.get().location, parameter: None }
+    let Scope { location, node } = CURRENT.get();
+    Note { location, parameter: None, began: node.map_or_else(next_sequence, |(_, began)| began) }
 }

@@ -6,25 +6,58 @@ use std::sync::Arc;
 use super::{Edge, Node};
 use crate::Tensor;
 
-/// Each node that `edges` lead to from `roots`, once, and before all nodes that it leads to.
-pub(crate) fn nodes_below<'a>(
-    roots: impl IntoIterator<Item = &'a Tensor>,
-    edges: fn(&Node) -> &[Option<Edge>],
+/// Which edges of a node to follow: [`Node::edges`] or [`Node::shown_edges`].
+type Follow = fn(&Node) -> &[Option<Edge>];
+
+/// The nodes from sequence `first` on that can be reached from `roots`. Each comes once, and before
+/// all nodes that it leads to.
+pub(super) fn nodes_since(
+    first: u64,
+    roots: impl IntoIterator<Item = Arc<Node>>,
+    follow: Follow,
 ) -> impl Iterator<Item = Arc<Node>> {
-    let entry = |edge: &Edge| (edge.node.sequence(), edge.node.clone());
-    let mut frontier: BTreeMap<_, _> =
-        roots.into_iter().filter_map(Tensor::edge).map(|edge| entry(&edge)).collect();
+    let entry = |node: Arc<Node>| (node.sequence(), node);
+    let mut frontier: BTreeMap<_, _> = roots.into_iter().map(entry).collect();
     std::iter::from_fn(move || {
-        let (_, node) = frontier.pop_last()?;
-        frontier.extend(edges(&node).iter().flatten().map(entry));
+        let (_, node) = frontier.pop_last().filter(|(sequence, _)| *sequence >= first)?;
+        frontier.extend(follow(&node).iter().flatten().map(|edge| entry(edge.node.clone())));
         Some(node)
     })
 }
 
+/// All nodes that can be reached from `roots`, in the order of [`nodes_since`].
+pub(crate) fn nodes_below<'a>(
+    roots: impl IntoIterator<Item = &'a Tensor>,
+    follow: Follow,
+) -> impl Iterator<Item = Arc<Node>> {
+    nodes_since(0, roots.into_iter().filter_map(Tensor::edge).map(|edge| edge.node), follow)
+}
+
+/// The edges by which gradients from `outputs` leave the ops recorded from sequence `first` on:
+/// those to leaves and to older results. They are sorted by age.
+pub(super) fn exits(first: u64, outputs: &[Tensor]) -> Vec<Edge> {
+    let mut edges: Vec<Edge> = outputs.iter().filter_map(Tensor::edge).collect();
+    let roots: Vec<_> = edges.iter().map(|edge| edge.node.clone()).collect();
+    for node in nodes_since(first, roots, Node::edges) {
+        edges.extend(node.edges().iter().flatten().cloned());
+    }
+    edges.retain(|edge| edge.node.sequence() < first || edge.node.is_leaf());
+    edges.sort_by_key(identity);
+    edges.dedup_by_key(|edge| identity(edge));
+    edges
+}
+
+/// Tells an edge from all others.
+pub(super) fn identity(edge: &Edge) -> (u64, usize) {
+    (edge.node.sequence(), edge.output)
+}
+
+/// The file and line of the user's call that recorded the node.
+pub(super) fn place(node: &Node) -> Option<String> {
+    node.note().location.map(|place| format!("{}:{}", place.file(), place.line()))
+}
+
 /// The node's name, with the user's call that recorded it.
 pub(crate) fn name_and_place(node: &Node) -> String {
-    match node.note().location {
-        Some(place) => format!("{} at {}:{}", node.name(), place.file(), place.line()),
-        None => node.name().to_owned(),
-    }
+    place(node).map_or_else(|| node.name().to_owned(), |at| format!("{} at {at}", node.name()))
 }

@@ -12,7 +12,7 @@ use rushlight_dense::{bail, ensure};
 
 use super::slopes::{REFINEMENT, Slopes, Verdict};
 use super::{GradcheckOptions, Kink, Report};
-use crate::autograd::{self, BackwardOptions, Node, name_and_place, nodes_below};
+use crate::autograd::{Node, name_and_place, nodes_below, pull_back};
 use crate::{DType, Device, Generator, Result, Tensor};
 
 /// The largest Jacobian of the full mode, in numbers: 512 MiB.
@@ -122,23 +122,16 @@ impl Evaluation {
         weights: &[f64],
         leaves: &[&Tensor],
     ) -> Result<Vec<Vec<f64>>> {
-        let mut options = BackwardOptions::new().retain_graph(true).allow_unused(true);
         let mut roots = Vec::new();
         for (output, span) in self.tensors().zip(&self.spans) {
-            if output.requires_grad() && span.start < probe.end && probe.start < span.end {
+            if span.start < probe.end && probe.start < span.end {
                 let weight = |index| if probe.contains(&index) { weights[index] } else { 0. };
                 let seed: Vec<f64> = span.clone().map(weight).collect();
-                options = options.seed(&output.with_stored_numbers(&seed)?);
-                roots.push(output);
+                roots.push((output, output.with_stored_numbers(&seed)?));
             }
         }
-        let gradients = autograd::grad_with(&roots, leaves, options)?;
-        // An embedding's gradient is sparse though its table is dense.
-        let numbers = |(gradient, leaf): (&Tensor, &&Tensor)| match leaf.is_sparse() {
-            true => gradient.stored_numbers(),
-            false => gradient.to_dense()?.stored_numbers(),
-        };
-        gradients.iter().zip(leaves).map(numbers).collect()
+        let roots = roots.iter().map(|(output, seed)| (*output, seed));
+        pull_back(roots, leaves, false)?.iter().map(Tensor::stored_numbers).collect()
     }
 }
 
@@ -323,7 +316,8 @@ impl<'a> Checker<'a> {
                     return Ok(Some("the pattern of an intermediate result changes"));
                 }
                 Verdict::Wrong => {
-                    let numbers = [derivative(probe), coarse.central()];
+                    // Adding zero turns a negative zero into a plain one.
+                    let numbers = [derivative(probe) + 0., coarse.central() + 0.];
                     bail!(Check, "{}", self.describe(index, entry, probe, numbers)?);
                 }
             }

@@ -2,12 +2,13 @@
 
 use rushlight_dense::ensure;
 
-use super::checker::{Named, check, random_weights};
+use super::checker::{Named, Restore, check, random_weights};
 use super::{Report, Tolerance, assert_close_with};
-use crate::autograd::{self, BackwardOptions, Outputs};
+use crate::autograd::{self, Outputs, pull_back};
+use crate::nn::ParamStore;
 use crate::{DType, Generator, Result, Tensor};
 
-/// The options of [`gradcheck_with`] and [`gradgradcheck_with`].
+/// The options of [`gradcheck_with`], [`gradgradcheck_with`] and [`gradcheck_params_with`].
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct GradcheckOptions {
@@ -91,6 +92,45 @@ pub fn gradcheck_with<O: Outputs>(
     })
 }
 
+/// Checks the gradients of `f` for each parameter in `store` that is not frozen. The store must
+/// be `F64`. Its parameters, buffers and collected gradients are afterwards as they were.
+///
+/// ```
+/// # use rushlight::{DType, Device, Tensor, check, nn::{self, Module}};
+/// let store = nn::ParamStore::new(DType::F64, Device::Cpu);
+/// let layer = nn::Linear::new(&store.scope("layer"), 3, 2)?;
+/// let x = Tensor::randn([4, 3], DType::F64, Device::Cpu)?;
+/// assert_eq!(check::gradcheck_params(|| layer.forward(&x)?.tanh(), &store)?.checked(), 8);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+pub fn gradcheck_params<O: Outputs>(
+    f: impl Fn() -> Result<O>,
+    store: &ParamStore,
+) -> Result<Report> {
+    gradcheck_params_with(f, store, GradcheckOptions::new())
+}
+
+/// [`gradcheck_params`] with other tolerances, or in the fast mode.
+pub fn gradcheck_params_with<O: Outputs>(
+    f: impl Fn() -> Result<O>,
+    store: &ParamStore,
+    options: GradcheckOptions,
+) -> Result<Report> {
+    running("gradcheck_params", options, || {
+        let trained = store.named_parameters().into_iter().filter(|(_, leaf)| leaf.requires_grad());
+        let variables: Vec<_> =
+            trained.map(|(name, leaf)| (format!("parameter {name}"), leaf)).collect();
+        ensure!(!variables.is_empty(), Argument, "the store has no parameter that is not frozen");
+        expect_f64(&variables, "build the model in a `ParamStore::new(DType::F64, device)`")?;
+        let buffers = store.named_buffers();
+        let stateless = || {
+            let _restore = Restore::new(buffers.iter().map(|(_, buffer)| buffer));
+            f()
+        };
+        check(&repeatable(stateless), &variables, options)
+    })
+}
+
 /// Checks the second derivatives of `f`: the gradients of its backward pass, both for `inputs`
 /// and for the gradients that arrive at its outputs. See [`gradcheck`] for the arguments.
 pub fn gradgradcheck<O: Outputs>(
@@ -144,19 +184,10 @@ fn gradients(
     variables: &[Named],
     create_graph: bool,
 ) -> Result<Vec<Named>> {
-    // The function may use results that were recorded before the check.
-    let mut options =
-        BackwardOptions::new().create_graph(create_graph).retain_graph(true).allow_unused(true);
-    let mut roots = Vec::new();
-    for ((_, output), (_, seed)) in outputs.iter().zip(seeds) {
-        if output.requires_grad() {
-            roots.push(output);
-            options = options.seed(seed);
-        }
-    }
+    let roots = outputs.iter().zip(seeds).map(|((_, output), (_, seed))| (output, seed));
     let leaves: Vec<&Tensor> = variables.iter().map(|(_, leaf)| leaf).collect();
     let names = variables.iter().map(|(name, _)| format!("the gradient of {name}"));
-    Ok(names.zip(autograd::grad_with(&roots, &leaves, options)?).collect())
+    Ok(names.zip(pull_back(roots, &leaves, create_graph)?).collect())
 }
 
 /// The inputs with a new leaf for each float, and those leaves.

@@ -25,6 +25,7 @@ pub mod strategies;
 
 pub use close::{Tolerance, assert_close, assert_close_with};
 pub use gradcheck::{
-    GradcheckOptions, gradcheck, gradcheck_with, gradgradcheck, gradgradcheck_with,
+    GradcheckOptions, gradcheck, gradcheck_params, gradcheck_params_with, gradcheck_with,
+    gradgradcheck, gradgradcheck_with,
 };
 pub use report::{Kink, Report};

@@ -3,6 +3,8 @@
 //! These are the variables of a gradient: all elements of a dense tensor, and the coalesced values
 //! of a sparse one.
 
+use rushlight_dense::shape;
+
 use super::Tensor;
 use crate::{Element, Result};
 
@@ -26,19 +28,16 @@ impl Tensor {
     }
 
     /// The coordinates in this tensor of stored number `index`.
-    pub(crate) fn coordinates_of(&self, mut index: usize) -> Result<Vec<usize>> {
+    pub(crate) fn coordinates_of(&self, index: usize) -> Result<Vec<usize>> {
         let rank = self.dim() - self.dense_dim();
-        let mut coordinates = vec![0; self.dim()];
-        for dim in (rank..self.dim()).rev() {
-            coordinates[dim] = index % self.shape()[dim];
-            index /= self.shape()[dim];
-        }
+        let dense_shape = &self.shape()[rank..];
+        let mut coordinates = Vec::new();
         if self.is_sparse() {
-            let entry = self.pattern()?.coalesce()?.coordinates()?.select(1, index)?;
-            for (coordinate, stored) in coordinates.iter_mut().zip(entry.to_vec::<i64>()?) {
-                *coordinate = stored as usize;
-            }
+            let entry = index / shape::count(dense_shape)?;
+            let stored = self.pattern()?.coalesce()?.coordinates()?.select(1, entry)?;
+            coordinates.extend(stored.to_vec::<i64>()?.into_iter().map(|at| at as usize));
         }
+        coordinates.extend(shape::unravel(index, dense_shape));
         Ok(coordinates)
     }
 }

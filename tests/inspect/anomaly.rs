@@ -1,0 +1,59 @@
+use rushlight::autograd::{BackwardOptions, checkpoint, detect_anomaly, grad_with};
+use rushlight::{DType, Result, Tensor};
+
+use super::{grad, leaf, line_below};
+use crate::common::{LAYOUTS, assert_fails, tensor};
+
+#[test]
+fn names_the_node_the_entry_and_the_forward_line() -> Result<()> {
+    for layout in LAYOUTS {
+        let a = tensor([[5f64, 5.], [1., 5.]]).to_layout(layout)?.requires_grad_(true)?;
+        let (shifted, line) = (rushlight::sparse::add(&a, -1)?, line_below(1));
+        let loss = shifted.sqrt()?.sum_all()?;
+        let words = ["SqrtBackward0: computed inf", &line];
+        assert_fails(detect_anomaly(|| loss.backward()), &words);
+        assert!(a.grad().is_none());
+    }
+    Ok(())
+}
+
+#[test]
+fn is_off_outside_and_passes_finite_gradients() -> Result<()> {
+    let x = leaf([0f64, 4.]);
+    detect_anomaly(|| x.square()?.sum_all()?.backward())?;
+    x.sqrt()?.sum_all()?.backward()?;
+    assert_eq!(grad(&x), [f64::INFINITY, 8.25]);
+    Ok(())
+}
+
+#[test]
+fn sees_seeds_hooks_and_overflow() -> Result<()> {
+    let x = leaf([1f32]);
+    let seeded = BackwardOptions::new().seed(&tensor([f32::NAN]));
+    assert_fails(detect_anomaly(|| x.exp()?.backward_with(seeded)), &["received NaN", "seed"]);
+    let twice = x.mul(3e38)?.add(x.mul(3e38)?)?;
+    assert_fails(detect_anomaly(|| twice.backward()), &["AccumulateGrad", "received inf"]);
+    let half = tensor([1f32]).to_dtype(DType::F16)?.requires_grad_(true)?;
+    let scaled = half.to_dtype(DType::F32)?.mul(1e6)?;
+    assert_fails(detect_anomaly(|| scaled.backward()), &["received inf", "converting"]);
+    x.register_hook(|gradient| gradient.div(0).map(Some))?;
+    assert_fails(detect_anomaly(|| x.exp()?.backward()), &["received inf", "hook"]);
+    Ok(())
+}
+
+#[test]
+fn second_order_and_checkpoints_point_at_the_users_line() -> Result<()> {
+    let (x, line) = (leaf([0f64]), line_below(1));
+    let f = |inputs: &[Tensor]| inputs[0].pow(1.5);
+    let slope = grad_with(
+        &[f(std::slice::from_ref(&x))?],
+        &[&x],
+        BackwardOptions::new().create_graph(true),
+    )?;
+    assert_fails(detect_anomaly(|| slope[0].backward()), &["PowBackward0", &line]);
+
+    let line = line_below(1);
+    let root = checkpoint(|inputs| inputs[0].sqrt(), &[&x])?;
+    assert_fails(detect_anomaly(|| root.backward()), &["SqrtBackward0", &line]);
+    Ok(())
+}

@@ -1,8 +1,9 @@
 //! Optimizer steps, each one pass over the parameter and its moments.
 
 mod cpu;
+mod cuda;
 
-use crate::{Array, Indices, Result, ensure};
+use crate::{Array, Device, Dims, Indices, Result, ensure};
 
 /// How a gradient `g` becomes the direction in which an element moves.
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +57,7 @@ impl Step {
         grad: &Array,
         rows: Option<&Indices>,
     ) -> Result<()> {
-        let mut expected = crate::Dims::from_slice(parameter.shape());
+        let mut expected = Dims::from_slice(parameter.shape());
         if let Some(rows) = rows {
             expected[0] = rows.len();
         }
@@ -72,6 +73,9 @@ impl Step {
         let grad = grad.packed(parameter.dtype().widened())?;
         moments.iter_mut().try_for_each(|moment| moment.make_writable())?;
         parameter.make_writable()?;
+        if parameter.device() != Device::Cpu {
+            return cuda::run(self, parameter, moments, &grad, rows);
+        }
         cpu::run(self, parameter, moments, &grad, rows);
         Ok(())
     }

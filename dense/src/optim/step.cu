@@ -1,0 +1,59 @@
+// An optimizer's step. Each direction turns a gradient into the way to move, and updates the
+// moments of element `at`.
+
+struct Gradient {
+    template <class W> DEVICE W operator()(W grad, i64 at) const { return grad; }
+};
+
+template <class W> struct Momentum {
+    W* velocity;
+    f64 momentum, intake;
+    i64 nesterov;
+
+    DEVICE W operator()(W grad, i64 at) const {
+        W v = velocity[at] = (W)momentum * velocity[at] + (W)intake * grad;
+        return nesterov ? grad + (W)momentum * v : v;
+    }
+};
+template <class W> Momentum(W*, f64, f64, i64) -> Momentum<W>;
+
+template <class W> struct Adam {
+    W *mean, *square;
+    f64 beta1, beta2, eps;
+
+    DEVICE W operator()(W grad, i64 at) const {
+        W m = mean[at] = (W)beta1 * mean[at] + (W)(1 - beta1) * grad;
+        W v = square[at] = (W)beta2 * square[at] + (W)(1 - beta2) * grad * grad;
+        return m / (sqrt(v) + (W)eps);
+    }
+};
+template <class W> Adam(W*, W*, f64, f64, f64) -> Adam<W>;
+
+template <class W> struct Adagrad {
+    W* sum;
+    f64 eps;
+
+    DEVICE W operator()(W grad, i64 at) const {
+        W s = sum[at] += grad * grad;
+        return grad / (sqrt(s) + (W)eps);
+    }
+};
+template <class W> Adagrad(W*, f64) -> Adagrad<W>;
+
+// Where element `i` of the gradient belongs: it has all rows, or the listed ones.
+DEVICE i64 place_of(i64 i, decltype(nullptr), i64 width) { return i; }
+template <class I> DEVICE i64 place_of(i64 i, const I* rows, i64 width) {
+    return rows[i / width] * width + i % width;
+}
+
+template <class T, class W>
+KERNEL descend(T* x, const W* grad, i64 len, auto rows, i64 width, f64 rate, f64 decay, f64 shrink,
+               auto direction) {
+    i64 i = thread_index();
+    if (i >= len) return;
+    i64 at = place_of(i, rows, width);
+    W old = widen(x[at]);
+    // An infinite element, such as a mask, must not turn into 0 * inf.
+    W way = direction(decay == 0 ? grad[i] : grad[i] + (W)decay * old, at);
+    store(x[at], (W)shrink * old - (W)rate * way);
+}

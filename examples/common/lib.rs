@@ -1,0 +1,58 @@
+//! What the training examples share: flags, data sets, and the loop that classifies nodes.
+
+mod dataset;
+mod fetch;
+mod karate;
+mod training;
+
+use std::path::PathBuf;
+
+pub use dataset::{Dataset, Split};
+use indicatif::{ProgressBar, ProgressStyle};
+use rushlight::{Device, Result};
+pub use training::{Plan, fit, mean_over_seeds};
+
+/// The flags of the examples that classify a graph's nodes.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Flags {
+    /// A graph file in the gnn-benchmark layout [default: Zachary's karate club]
+    #[arg(long, value_name = "FILE.npz")]
+    pub data: Option<PathBuf>,
+    /// A public graph to download into the cache folder, once
+    #[arg(long, value_enum, conflicts_with = "data")]
+    dataset: Option<fetch::Public>,
+    /// Where downloads are kept
+    #[arg(long, value_name = "FOLDER", default_value = "datasets")]
+    cache: PathBuf,
+    /// Where downloads come from
+    #[arg(long, value_name = "URL", default_value = fetch::ORIGIN)]
+    mirror: String,
+    /// cpu, cuda or cuda:N
+    #[arg(long, default_value = "cpu")]
+    pub device: Device,
+    /// The seed of the weights, dropout and sampling
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Train this many times, with the seeds from --seed on, and report the mean
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    pub runs: u64,
+}
+
+impl Flags {
+    /// The data set that the flags ask for.
+    pub fn load(&self) -> Result<Dataset> {
+        match (&self.data, self.dataset) {
+            (Some(path), _) => Dataset::load(path, self.device),
+            (None, Some(name)) => {
+                Dataset::load(&fetch::cached(name, &self.mirror, &self.cache)?, self.device)
+            }
+            (None, None) => karate::club(self.device),
+        }
+    }
+}
+
+/// A bar on standard error, shown only in a terminal.
+pub fn progress_bar(len: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {elapsed} {msg}");
+    ProgressBar::new(len as u64).with_style(style.expect("the template is valid"))
+}

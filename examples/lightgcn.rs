@@ -1,0 +1,174 @@
+//! Trains LightGCN (He et al. 2020) to recommend items to users.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use rushlight::autograd::no_grad;
+use rushlight::nn::{self, GcnNormOptions, Init};
+use rushlight::optim::{Adam, Optimizer};
+use rushlight::{DType, Device, Error, ErrorKind, Generator, Layout, Result, Tensor};
+use rushlight::{io, sample, sparse};
+use rushlight_examples::progress_bar;
+
+const LAYERS: usize = 3;
+const WIDTH: usize = 64;
+const BATCH: usize = 2048;
+const L2: f64 = 1e-4;
+const RECOMMENDED: usize = 20;
+/// The users whose scores for all items are held at once.
+const USERS_AT_ONCE: usize = 256;
+
+/// Trains LightGCN to recommend items, and reports its recall@20
+#[derive(Parser)]
+struct Args {
+    /// A folder with train.npz and test.npz, SciPy matrices of users by items [default: generated]
+    #[arg(long, value_name = "FOLDER")]
+    data: Option<PathBuf>,
+    /// cpu, cuda or cuda:N
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+    /// Each epoch draws as many examples as there are interactions
+    #[arg(long, default_value_t = 5)]
+    epochs: usize,
+    /// The seed of the embeddings and the sampling
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+/// The interactions to train on and to test on, as CSR matrices of ones.
+fn interactions(args: &Args) -> Result<[Tensor; 2]> {
+    let [train, test] = match &args.data {
+        Some(folder) => {
+            ["train.npz", "test.npz"].map(|name| io::load(folder.join(name), args.device))
+        }
+        None => Generator::new(0).scope(|| generated(args.device))?.map(Ok),
+    }
+    .map(|matrix| {
+        let nonzero = sparse::prune(&matrix?.to_layout(Layout::Csr)?, 0.)?;
+        Tensor::ones_on(&nonzero.pattern()?, DType::F32)
+    });
+    let (train, test) = (train?, test?);
+    if train.shape() != test.shape() || train.dim() != 2 || train.nnz()?.min(test.nnz()?) == 0 {
+        let (train, test) = (train.shape(), test.shape());
+        let message =
+            format!("needs two non-empty matrices of one shape, got {train:?} and {test:?}");
+        return Err(Error::new(ErrorKind::Shape, message));
+    }
+    Ok([train, test])
+}
+
+/// 1,000 users and 800 items of 20 genres. Each user likes half of one genre, and a few others.
+fn generated(device: Device) -> Result<[Tensor; 2]> {
+    let genres = |count: i64| Tensor::arange(0, count, DType::I64, device)?.remainder(20);
+    let matches = genres(1000)?.unsqueeze(1)?.eq(genres(800)?)?;
+    let draw = || Tensor::rand(matches.shape(), DType::F32, device);
+    let liked = draw()?.lt(matches.where_cond(0.5, 0.002)?)?;
+    let held_out = draw()?.lt(0.2)?;
+    Ok([liked.logical_and(&held_out.logical_not()?)?, liked.logical_and(&held_out)?])
+}
+
+/// The normalised graph whose nodes are the users and then the items.
+fn joint_graph(train: &Tensor) -> Result<Tensor> {
+    let (users, nodes) = (train.size(0)?, train.size(0)? + train.size(1)?);
+    let shift = Tensor::new([[0], [users as i64]], train.device())?;
+    let edges = train.pattern()?.coordinates()?.add(shift)?;
+    let both_ways = Tensor::cat(&[&edges, &edges.flip(0)?], 1)?;
+    let graph =
+        sparse::from_edge_index(&both_ways, None, [nodes, nodes])?.to_layout(Layout::Csr)?;
+    nn::gcn_norm_with(&graph, GcnNormOptions::new().add_self_loops(false))
+}
+
+/// The mean of the embeddings after 0 to [`LAYERS`] hops, summed by Horner's rule.
+fn propagate(graph: &Tensor, embeddings: &Tensor) -> Result<Tensor> {
+    let share = embeddings.div((LAYERS + 1) as f64)?;
+    (0..LAYERS).try_fold(share.clone(), |sum, _| share.addmm(graph, &sum))
+}
+
+/// The `[3, count]` nodes of examples: a user, an item that they like, and one that they don't.
+/// All users are equally likely.
+fn draw_examples(train: &Tensor) -> Result<Tensor> {
+    let chances = train.div(train.sum_keepdim(1)?)?.values()?;
+    let pairs = train.pattern()?.coordinates()?;
+    let pairs = pairs.index_select(1, &chances.multinomial(train.nnz()?, true)?)?;
+    let (users, liked) = (pairs.select(0, 0)?, pairs.select(0, 1)?);
+    let others = sample::negative_columns(train, &users)?;
+    let first_item = train.size(0)? as i64;
+    Tensor::stack(&[users, liked.add(first_item)?, others.add(first_item)?], 0)
+}
+
+/// Bayesian personalised ranking: the liked item should score above the other one.
+fn ranking_loss(graph: &Tensor, embeddings: &Tensor, examples: &Tensor) -> Result<Tensor> {
+    let (nodes, count) = (examples.flatten_all()?, examples.size(1)?);
+    let rows = propagate(graph, embeddings)?.index_select(0, &nodes)?.split(count, 0)?;
+    let margins = rows[0].mul(rows[1].sub(&rows[2])?)?.sum(1)?;
+    let squares = embeddings.index_select(0, &nodes)?.square()?.sum_all()?;
+    squares.mul(L2 / 2. / count as f64)?.sub(margins.logsigmoid()?.mean_all()?)
+}
+
+/// The mean share of a user's test items among their best new items, over users who have any.
+fn recall(embeddings: &Tensor, train: &Tensor, test: &Tensor) -> Result<f64> {
+    let (users, items) = (train.size(0)?, train.size(1)?);
+    let item_columns = embeddings.narrow(0, users, items)?.t()?;
+    let mut total = 0.;
+    for start in (0..users).step_by(USERS_AT_ONCE) {
+        let part = |all: &Tensor| all.narrow(0, start, USERS_AT_ONCE.min(users - start));
+        let scores = part(embeddings)?.matmul(&item_columns)?;
+        let (_, best) = scores.sub(part(train)?.mul(f32::MAX)?)?.topk(RECOMMENDED.min(items), 1)?;
+        let wanted = part(test)?;
+        let shares = wanted.div(wanted.sum_keepdim(1)?)?.to_dense()?;
+        total += shares.gather(1, &best)?.sum_all()?.item::<f64>()?;
+    }
+    Ok(total / test.sum(1)?.gt(0)?.sum_all()?.item::<f64>()?)
+}
+
+fn run(args: Args) -> Result<f64> {
+    let [train, test] = interactions(&args)?;
+    println!("{} interactions of users and items {:?}", train.nnz()?, train.shape());
+    let graph = joint_graph(&train)?;
+
+    rushlight::manual_seed(args.seed);
+    let embeddings =
+        Init::Normal(0., 0.1).sample([graph.size(0)?, WIDTH], DType::F32, args.device)?;
+    let embeddings = embeddings.requires_grad_(true)?;
+    let mut optimizer = Adam::new([&embeddings], 1e-3);
+    for epoch in 1..=args.epochs {
+        let batches = draw_examples(&train)?.split(BATCH, 1)?;
+        let (bar, mut total) = (progress_bar(batches.len()), 0.);
+        for examples in bar.wrap_iter(batches.iter()) {
+            let loss = ranking_loss(&graph, &embeddings, examples)?;
+            optimizer.backward_step(&loss)?;
+            total += loss.item::<f64>()?;
+        }
+        bar.finish_and_clear();
+        println!("epoch {epoch:>4}: loss {:.4}", total / batches.len() as f64);
+    }
+
+    let recall = no_grad(|| recall(&propagate(&graph, &embeddings)?, &train, &test))?;
+    println!("recall@{RECOMMENDED}: {recall:.4}");
+    Ok(recall)
+}
+
+fn main() -> Result<()> {
+    run(Args::parse()).map(drop)
+}
+
+#[test]
+fn training_raises_the_recall() {
+    let after = |epochs| run(Args::parse_from(["lightgcn", "--epochs", epochs])).unwrap();
+    assert!(after("5") > after("0") + 0.1);
+}
+
+#[test]
+fn recall_skips_known_items_and_users_with_no_test_item() -> Result<()> {
+    // Both users rank the 30 items in order. The first knows 5, so is shown those from 5 to 24.
+    let scores = [1f32, 1.].into_iter().chain((0..30).map(|item| -item as f32));
+    let embeddings = Tensor::from_vec(scores.collect(), [32, 1], Device::Cpu)?;
+    let of_first_user = |items: &[i64]| {
+        let edges =
+            Tensor::from_vec([items, &vec![0; items.len()]].concat(), (2, -1), Device::Cpu)?;
+        sparse::from_edge_index(&edges, None, [2, 30])
+    };
+    let (train, test) = (of_first_user(&[0, 1, 2, 3, 4])?, of_first_user(&[5, 6, 24, 25])?);
+    assert_eq!(recall(&embeddings, &train, &test)?, 0.75);
+    Ok(())
+}

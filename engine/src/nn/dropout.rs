@@ -22,10 +22,15 @@ impl Dropout {
             Ok(Self { store: store.clone(), p })
         })
     }
+
+    /// The probability of dropping in the store's present mode.
+    pub(super) fn rate(&self) -> f64 {
+        if self.store.is_training() { self.p } else { 0. }
+    }
 }
 
 impl Module for Dropout {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.dropout(self.p, self.store.is_training())
+        x.dropout(self.rate(), true)
     }
 }

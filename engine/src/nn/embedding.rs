@@ -13,7 +13,7 @@ options! {
     /// The options of [`embedding_with`] and [`Embedding::new_with`].
     EmbeddingOptions {
         /// A row that gets no gradient. In a new layer it is zero.
-        padding_idx(usize): Option<usize> = None;
+        padding_idx(usize => Some): Option<usize> = None;
         /// Whether the table's gradient is a COO tensor of just the rows that were read, so that
         /// an optimizer's step costs only those. Default: false.
         sparse: bool = false;

@@ -18,7 +18,7 @@ options! {
         /// How a bag's rows are combined. Default: the mean.
         mode: Reduce = Reduce::Mean;
         /// A row that is left out of every bag. In a new layer it is zero.
-        padding_idx(usize): Option<usize> = None;
+        padding_idx(usize => Some): Option<usize> = None;
         /// Whether the table's gradient is a COO tensor of just the rows that were read.
         /// Default: false.
         sparse: bool = false;

@@ -49,9 +49,9 @@ options! {
         /// Whether to add a bias. Default: true.
         bias: bool = true;
         /// How the weight starts. Default: uniform within `1 / sqrt(in_features)`.
-        weight_init(Init): Option<Init> = None;
+        weight_init(Init => Some): Option<Init> = None;
         /// How the bias starts. Default: uniform within `1 / sqrt(in_features)`.
-        bias_init(Init): Option<Init> = None;
+        bias_init(Init => Some): Option<Init> = None;
     }
 }
 
@@ -93,8 +93,8 @@ impl Linear {
             let [weight_init, bias_init] = [options.weight_init, options.bias_init]
                 .map(|init| init.unwrap_or(Init::for_fan_in(in_features as f64)));
             let weight = store.parameter("weight", [out_features, in_features], weight_init)?;
-            let bias = options.bias.then(|| store.parameter("bias", out_features, bias_init));
-            Ok(Self { weight, bias: bias.transpose()? })
+            let bias = store.parameter_if(options.bias, "bias", out_features, bias_init)?;
+            Ok(Self { weight, bias })
         })
     }
 

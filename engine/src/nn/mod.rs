@@ -16,6 +16,8 @@
 //! # Ok::<(), rushlight::Error>(())
 //! ```
 
+mod attention;
+mod conv;
 mod dropout;
 mod embedding;
 mod embedding_bag;
@@ -25,10 +27,18 @@ mod init;
 mod linear;
 mod loss;
 mod module;
+mod multihead;
+mod norm;
 mod options;
+mod pool;
 mod state;
 mod store;
+mod windows;
 
+pub use attention::{
+    AttentionOptions, scaled_dot_product_attention, scaled_dot_product_attention_with,
+};
+pub use conv::{Conv1d, Conv2d, ConvOptions, conv1d, conv1d_with, conv2d, conv2d_with};
 pub use dropout::Dropout;
 pub use embedding::{Embedding, EmbeddingOptions, embedding, embedding_with};
 pub use embedding_bag::{EmbeddingBag, EmbeddingBagOptions, embedding_bag, embedding_bag_with};
@@ -37,6 +47,15 @@ pub use init::Init;
 pub use linear::{Linear, LinearOptions, linear};
 pub use loss::*;
 pub use module::{Module, Sequential};
+pub use multihead::{MaskOptions, MultiheadAttention, MultiheadAttentionOptions};
+pub use norm::{
+    BatchNorm, BatchNormOptions, LayerNorm, LayerNormOptions, batch_norm, batch_norm_with,
+    layer_norm,
+};
+pub use pool::{
+    PoolOptions, avg_pool1d, avg_pool1d_with, avg_pool2d, avg_pool2d_with, max_pool1d,
+    max_pool1d_with, max_pool2d, max_pool2d_with,
+};
 pub use state::{LoadOptions, LoadReport};
 pub use store::ParamStore;
 

@@ -1,17 +1,19 @@
 //! The builders that hold what a plain call leaves at its default.
 
-/// Declares a builder. Each line is `name: Type = default;`, or `name(Given): Type = default;` if
-/// the setter takes another type than is stored.
+use crate::Tensor;
+
+/// Declares a builder. Each line is `name: Type = default;`, or
+/// `name(Given => convert): Type = default;` if the setter takes another type than is stored.
 macro_rules! options {
     (@given $stored:ty) => { $stored };
     (@given $stored:ty, $given:ty) => { $given };
     (@store $value:ident) => { $value };
-    (@store $value:ident, $given:ty) => { $value.to_owned().into() };
+    (@store $value:ident, $convert:expr) => { $convert($value) };
     (
         $(#[$doc:meta])*
         $name:ident {$(
             $(#[$field_doc:meta])*
-            $field:ident $(($given:ty))?: $stored:ty = $default:expr;
+            $field:ident $(($given:ty => $convert:expr))?: $stored:ty = $default:expr;
         )*}
     ) => {
         $(#[$doc])*
@@ -35,7 +37,7 @@ macro_rules! options {
             $(
                 $(#[$field_doc])*
                 pub fn $field(mut self, $field: options!(@given $stored $(, $given)?)) -> Self {
-                    self.$field = options!(@store $field $(, $given)?);
+                    self.$field = options!(@store $field $(, $convert)?);
                     self
                 }
             )*
@@ -44,3 +46,8 @@ macro_rules! options {
 }
 
 pub(super) use options;
+
+/// Stores a setter's tensor.
+pub(super) fn kept(tensor: &Tensor) -> Option<Tensor> {
+    Some(tensor.clone())
+}

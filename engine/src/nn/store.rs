@@ -91,6 +91,17 @@ impl ParamStore {
         })
     }
 
+    /// A layer's optional [`parameter`](Self::parameter).
+    pub(super) fn parameter_if(
+        &self,
+        wanted: bool,
+        name: &str,
+        shape: impl IntList,
+        init: Init,
+    ) -> Result<Option<Tensor>> {
+        wanted.then(|| self.parameter(name, shape, init)).transpose()
+    }
+
     /// Adds a parameter that starts as `values`, of any layout, in the store's dtype and device.
     #[track_caller]
     pub fn parameter_from(&self, name: &str, values: &Tensor) -> Result<Tensor> {

@@ -24,7 +24,7 @@ options! {
         /// of the target's other edges. Default: true.
         add_self_loops: bool = true;
         /// Makes the adjacency's values count, as this many features of each edge.
-        edge_dim(usize): Option<usize> = None;
+        edge_dim(usize => Some): Option<usize> = None;
         /// Whether to add a bias. Default: true.
         bias: bool = true;
         /// Whether to add a linear map of the target's own features. Default: false.
@@ -88,14 +88,13 @@ impl GatConv {
                 Ok([matrix("lin_edge.weight", [heads.total(), edge_dim])?, vectors("att_edge")?])
             };
             let residual = || matrix("res.weight", [heads.outputs(), in_channels]);
-            let bias = || store.parameter("bias", heads.outputs(), Init::Zeros);
             Ok(Self {
                 heads,
                 weight: matrix("lin.weight", [heads.total(), in_channels])?,
                 vectors: [vectors("att_src")?, vectors("att_dst")?],
                 edge: options.edge_dim.map(edge).transpose()?,
                 residual: options.residual.then(residual).transpose()?,
-                bias: options.bias.then(bias).transpose()?,
+                bias: store.parameter_if(options.bias, "bias", heads.outputs(), Init::Zeros)?,
                 identity: Tensor::eye(heads.count, store.dtype(), store.device())?,
                 dropout,
                 options,

@@ -120,8 +120,8 @@ impl GcnConv {
         call("GcnConv::new", || {
             let shape = [out_channels, in_channels];
             let weight = store.parameter("lin.weight", shape, Init::XavierUniform)?;
-            let bias = options.bias.then(|| store.parameter("bias", out_channels, Init::Zeros));
-            Ok(Self { weight, bias: bias.transpose()? })
+            let bias = store.parameter_if(options.bias, "bias", out_channels, Init::Zeros)?;
+            Ok(Self { weight, bias })
         })
     }
 

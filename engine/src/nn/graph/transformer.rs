@@ -21,7 +21,7 @@ options! {
         /// The probability of dropping an attention weight in training. Default: 0.
         dropout: f64 = 0.;
         /// Makes the adjacency's values count, as this many features of each edge.
-        edge_dim(usize): Option<usize> = None;
+        edge_dim(usize => Some): Option<usize> = None;
         /// Whether the linear maps of nodes have a bias. Default: true.
         bias: bool = true;
         /// Whether to add a linear map of the target's own features. Default: true.

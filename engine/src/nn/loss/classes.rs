@@ -4,7 +4,7 @@ use rushlight_dense::{IndexMap, Indices, bail, ensure, shape};
 
 use super::Reduction;
 use crate::autograd::{call, op};
-use crate::nn::options::options;
+use crate::nn::options::{kept, options};
 use crate::ops::widened;
 use crate::{DType, Result, Tensor};
 
@@ -12,7 +12,7 @@ options! {
     /// The options of [`cross_entropy_with`].
     CrossEntropyOptions {
         /// A weight for each class. A mean then divides by the labels' total weight.
-        weight(&Tensor): Option<Tensor> = None;
+        weight(&Tensor => kept): Option<Tensor> = None;
         /// A label that counts for nothing. Default: -100.
         ignore_index: i64 = -100;
         /// The share of each target that is spread evenly over all classes. Default: 0.
@@ -26,7 +26,7 @@ options! {
     /// The options of [`nll_loss_with`].
     NllOptions {
         /// A weight for each class. A mean then divides by the labels' total weight.
-        weight(&Tensor): Option<Tensor> = None;
+        weight(&Tensor => kept): Option<Tensor> = None;
         /// A label that counts for nothing. Default: -100.
         ignore_index: i64 = -100;
         /// Default: the mean.

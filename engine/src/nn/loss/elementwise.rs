@@ -4,7 +4,7 @@ use rushlight_dense::{ensure, shape};
 
 use super::Reduction;
 use crate::autograd::op;
-use crate::nn::options::options;
+use crate::nn::options::{kept, options};
 use crate::ops::widened;
 use crate::{Result, Tensor};
 
@@ -30,9 +30,9 @@ options! {
     /// The options of [`binary_cross_entropy_with_logits_with`].
     BceOptions {
         /// A factor on each loss, which broadcasts to the input.
-        weight(&Tensor): Option<Tensor> = None;
+        weight(&Tensor => kept): Option<Tensor> = None;
         /// A factor on the positive part of each loss, which broadcasts to the input.
-        pos_weight(&Tensor): Option<Tensor> = None;
+        pos_weight(&Tensor => kept): Option<Tensor> = None;
         /// Default: the mean.
         reduction: Reduction = Reduction::Mean;
     }

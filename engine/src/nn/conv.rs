@@ -1,0 +1,191 @@
+//! Convolutions, as a matrix product with the unfolded input.
+
+use rushlight_dense::{ensure, shape};
+
+use super::options::options;
+use super::windows::{Padding, Sizes, Windows};
+use super::{Init, Module, ParamStore, at_precision_of};
+use crate::autograd::{call, op};
+use crate::{IntList, Result, Tensor};
+
+options! {
+    /// The options of convolutions. A size is one number for all dimensions, or one for each.
+    ConvOptions {
+        /// The step from one window to the next. Default: 1.
+        stride(impl IntList => Sizes::of): Sizes = Sizes::of(1);
+        /// The zeros that are added on both sides. Default: 0.
+        padding(impl IntList => Sizes::of): Sizes = Sizes::of(0);
+        /// The step from one of a window's elements to the next. Default: 1.
+        dilation(impl IntList => Sizes::of): Sizes = Sizes::of(1);
+        /// The number of separate blocks into which the channels are split. Default: 1.
+        groups: usize = 1;
+        /// Whether a new layer has a bias. Default: true.
+        bias: bool = true;
+    }
+}
+
+impl ConvOptions {
+    fn windows(&self, kernel: &Sizes, rank: usize) -> Result<Windows> {
+        Ok(Windows {
+            kernel: kernel.get("the kernel", rank, 1)?,
+            stride: self.stride.get("stride", rank, 1)?,
+            padding: self.padding.get("padding", rank, 0)?,
+            dilation: self.dilation.get("dilation", rank, 1)?,
+        })
+    }
+
+    /// The share of each group in `channels`.
+    fn per_group(&self, channels: usize) -> Result<usize> {
+        let groups = self.groups;
+        ensure!(
+            groups > 0 && channels.is_multiple_of(groups),
+            Argument,
+            "{channels} channels can't be split into {groups} groups"
+        );
+        Ok(channels / groups)
+    }
+}
+
+#[track_caller]
+fn convolve(
+    (name, rank): (&'static str, usize),
+    x: &Tensor,
+    weight: &Tensor,
+    bias: Option<&Tensor>,
+    options: &ConvOptions,
+) -> Result<Tensor> {
+    let inputs: Vec<_> = [x, weight].into_iter().chain(bias).collect();
+    let node = if x.dim() == rank + 1 { "SqueezeBackward1" } else { "ConvolutionBackward0" };
+    op(name, node, &inputs, || {
+        let (sizes, groups) = (weight.shape(), options.groups);
+        ensure!(
+            sizes.len() == rank + 2,
+            Shape,
+            "the weight must be [out, in / groups] and {rank} more sizes, got {sizes:?}"
+        );
+        let (outputs, outputs_per_group) = (sizes[0], options.per_group(sizes[0])?);
+        let windows = options.windows(&Sizes::of(&sizes[2..]), rank)?;
+        let (unfolded, counts) = windows.unfold(x, Padding::Zeros)?;
+        let [batch, channels, taps, len] = [0, 1, 2, 3].map(|dim| unfolded.shape()[dim]);
+        ensure!(
+            sizes[1].checked_mul(groups) == Some(channels),
+            Shape,
+            "a weight of shape {sizes:?} in {groups} groups does not take the {channels} channels \
+             of an input of shape {:?}",
+            x.shape()
+        );
+
+        let filters =
+            at_precision_of(x, weight)?.reshape([groups, outputs_per_group, sizes[1] * taps])?;
+        let mut result =
+            filters.matmul(&unfolded.view_as(&[batch, groups, sizes[1] * taps, len])?)?;
+        if let Some(bias) = bias {
+            let given = bias.shape();
+            ensure!(
+                given == [outputs],
+                Shape,
+                "the bias must have shape [{outputs}], got {given:?}"
+            );
+            let bias = at_precision_of(x, bias)?.to_dense()?;
+            crate::ops::check_alike(x, &bias)?;
+            result = result.add(bias.view_as(&[groups, outputs_per_group, 1])?)?;
+        }
+        result.view_as(&shape::join(&[&x.shape()[..x.dim() - rank - 1], &[outputs], &counts]))
+    })
+}
+
+macro_rules! convolutions {
+    ($($(#[$doc:meta])* $layer:ident $plain:ident $with:ident $rank:literal $sizes:literal;)*) => {$(
+        #[doc = concat!(
+            "The cross-correlation of the dense `x`, `[batch, in, ", $sizes, "]` or without the batch, ",
+            "with `weight`, `[out, in / groups, ", $sizes, "]` in any layout."
+        )]
+        #[track_caller]
+        pub fn $plain(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+            $with(x, weight, bias, ConvOptions::new())
+        }
+
+        #[doc = concat!("[`", stringify!($plain), "`] with options.")]
+        #[track_caller]
+        pub fn $with(
+            x: &Tensor,
+            weight: &Tensor,
+            bias: Option<&Tensor>,
+            options: ConvOptions,
+        ) -> Result<Tensor> {
+            convolve((stringify!($plain), $rank), x, weight, bias, &options)
+        }
+
+        #[doc = concat!("[`", stringify!($plain), "`] with the parameters `weight` and `bias`.")]
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        pub struct $layer {
+            weight: Tensor,
+            bias: Option<Tensor>,
+            options: ConvOptions,
+        }
+
+        impl $layer {
+            /// A layer with a bias, a stride of 1 and no padding.
+            #[track_caller]
+            pub fn new(
+                store: &ParamStore,
+                in_channels: usize,
+                out_channels: usize,
+                kernel_size: impl IntList,
+            ) -> Result<Self> {
+                Self::new_with(store, in_channels, out_channels, kernel_size, ConvOptions::new())
+            }
+
+            /// [`new`](Self::new) with options.
+            #[track_caller]
+            pub fn new_with(
+                store: &ParamStore,
+                in_channels: usize,
+                out_channels: usize,
+                kernel_size: impl IntList,
+                options: ConvOptions,
+            ) -> Result<Self> {
+                call(concat!(stringify!($layer), "::new"), || {
+                    let kernel = options.windows(&Sizes::of(kernel_size), $rank)?.kernel;
+                    options.per_group(out_channels)?;
+                    let sizes = shape::join(&[&[out_channels, options.per_group(in_channels)?], &kernel]);
+                    let init = Init::for_fan_in(shape::count(&sizes[1..])? as f64);
+                    let weight = store.parameter("weight", sizes, init)?;
+                    let bias = store.parameter_if(options.bias, "bias", out_channels, init)?;
+                    Ok(Self { weight, bias, options })
+                })
+            }
+
+            /// The filters.
+            pub fn weight(&self) -> &Tensor {
+                &self.weight
+            }
+
+            /// The bias, `[out_channels]`.
+            pub fn bias(&self) -> Option<&Tensor> {
+                self.bias.as_ref()
+            }
+        }
+
+        impl Module for $layer {
+            fn forward(&self, x: &Tensor) -> Result<Tensor> {
+                $with(x, &self.weight, self.bias(), self.options.clone())
+            }
+        }
+    )*};
+}
+
+convolutions! {
+    Conv1d conv1d conv1d_with 1 "length";
+    ///
+    /// ```
+    /// # use rushlight::{DType, Device, Tensor, nn::{self, Conv2d, ConvOptions, Module, ParamStore}};
+    /// let store = ParamStore::new(DType::F32, Device::Cpu);
+    /// let conv = Conv2d::new_with(&store, 1, 4, 3, ConvOptions::new().padding(1))?;
+    /// let images = Tensor::randn([2, 1, 8, 8], DType::F32, Device::Cpu)?;
+    /// assert_eq!(nn::max_pool2d(&conv.forward(&images)?, 2)?.shape(), [2, 4, 4, 4]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    Conv2d conv2d conv2d_with 2 "height, width";
+}

@@ -1,6 +1,10 @@
 //! Files: what other programs write, what people type, and what we write ourselves.
 
 mod binary;
+mod checkpoint;
+mod edge_list;
+mod matrix_market;
+mod reference;
 
 use std::path::{Path, PathBuf};
 

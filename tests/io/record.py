@@ -146,7 +146,7 @@ def summaries(data):
         try:
             parts = read(path)
         except (ValueError, OverflowError):
-            yield name, "refused", "line "
+            yield name, "refused", ": line"
             continue
         for part, matrix in parts.items():
             if path.suffix == ".bz2":

@@ -21,6 +21,8 @@
 //! Every save is atomic: if it fails or the program dies, the old file is whole.
 
 mod bytes;
+mod checkpoint;
+mod edge_list;
 mod file;
 mod graph;
 mod matrix_market;
@@ -32,6 +34,8 @@ mod text;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use checkpoint::Checkpoint;
+pub use edge_list::{EdgeList, EdgeListOptions, NodeIds, load_edge_list, load_edge_list_with};
 pub use graph::{Graph, load_graph};
 use rushlight_dense::{bail, ensure};
 

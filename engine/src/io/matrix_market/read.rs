@@ -19,7 +19,7 @@ pub(in crate::io) fn read(file: &[u8]) -> Result<Tensor> {
 
     let mut lines = lines.filter(|(_, line)| content(line).next().is_some());
     let Some((number, line)) = lines.next() else {
-        bail!(Format, "the file ends before the line of sizes");
+        bail!(Format, "line {number}: no line of sizes follows the banner");
     };
     let sizes = banner.parse_sizes(&content(line).collect::<Vec<_>>());
     let (shape, claimed) = within(format_args!("line {number}"), sizes)?;
@@ -35,7 +35,7 @@ fn content(line: &str) -> impl Iterator<Item = &str> {
     words(line).take_while(|word| !word.starts_with('%'))
 }
 
-trait Value: Element + Default + PartialEq {
+trait Value: Element + Default {
     fn parse(word: &str) -> Result<Self>;
     fn negated(self) -> Option<Self>;
 }
@@ -96,7 +96,7 @@ impl Body {
 
     /// The value on a line, and its position from 0 if the format lists one.
     fn entry<T: Value>(&self, line: &str, words: &[&str]) -> Result<(Option<[i64; 2]>, T)> {
-        let Banner { rank, is_sparse, field, symmetry } = self.banner;
+        let Banner { rank, is_sparse, field, .. } = self.banner;
         let indices = if is_sparse { rank } else { 0 };
         let expected = indices + usize::from(field != Field::Pattern);
         if words.len() != expected {
@@ -114,9 +114,6 @@ impl Body {
             position[dim] = index - 1;
         }
         let value = T::parse(words.get(indices).unwrap_or(&"1"))?;
-        if symmetry == Symmetry::Skew && is_sparse && position[0] == position[1] {
-            ensure!(value == T::default(), Format, "a skew-symmetric matrix has a zero diagonal");
-        }
         Ok((is_sparse.then_some(position), value))
     }
 

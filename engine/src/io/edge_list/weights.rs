@@ -1,0 +1,70 @@
+//! The column of weights.
+
+use rushlight_dense::{bail, ensure};
+
+use super::EdgeListOptions;
+use super::table::Row;
+use crate::io::text::{quoted, real_number};
+use crate::{DType, Device, Result, Tensor};
+
+pub(super) struct Weights {
+    column: usize,
+    decimal_comma: bool,
+    dtype: DType,
+    values: Vec<f64>,
+}
+
+impl Weights {
+    /// A comma is the decimal mark if one in `sample` can't be between thousands.
+    pub fn like<'a>(
+        column: usize,
+        mut sample: impl Iterator<Item = &'a str>,
+        options: &EdgeListOptions,
+    ) -> Self {
+        let has_decimal_comma = |cell: &str| {
+            cell.split_once(',').is_some_and(|(whole, fraction)| {
+                !fraction.contains([',', '.'])
+                    && (fraction.len() != 3 || matches!(whole, "0" | "-0"))
+            })
+        };
+        let decimal_comma = options.decimal_comma.unwrap_or_else(|| sample.any(has_decimal_comma));
+        Self {
+            column,
+            decimal_comma,
+            dtype: options.dtype.unwrap_or(DType::F32),
+            values: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, row: &Row) -> Result<()> {
+        let cell = row.cell(self.column);
+        let (mark, other) = if self.decimal_comma { (',', '.') } else { ('.', ',') };
+        ensure!(
+            !cell.contains(other),
+            Format,
+            "the weight {} has a {other:?}, but the decimal mark is {mark:?}; remove any thousands \
+             separators, or set `decimal_comma`",
+            quoted(cell)
+        );
+        match real_number(&cell.replace(',', ".")) {
+            Ok(weight) if weight.is_finite() => self.values.push(weight),
+            _ => bail!(
+                Format,
+                "the weight {} is not a finite number; `weight_column` picks another or none",
+                quoted(cell)
+            ),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, device: Device) -> Result<Tensor> {
+        let Self { dtype, values, .. } = self;
+        ensure!(dtype.is_float(), DType, "weights need a floating-point dtype, got {dtype}");
+        let weights = Tensor::from_slice(&values, [values.len()], Device::Cpu)?.to_dtype(dtype)?;
+        if let Some(edge) = weights.to_vec::<f64>()?.iter().position(|weight| weight.is_infinite())
+        {
+            bail!(Format, "the weight {:e} is too large for {dtype}; set `dtype`", values[edge]);
+        }
+        weights.to_device(device)
+    }
+}

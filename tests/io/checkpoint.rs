@@ -1,0 +1,122 @@
+//! Stopping and resuming a run.
+
+use rushlight::io::{self, Checkpoint};
+use rushlight::nn::ParamStore;
+use rushlight::optim::{Adam, Optimizer, Sgd};
+use rushlight::{DType, Generator, Layout, Result, Tensor};
+
+use super::{fixture, with_file};
+use crate::common::{LAYOUTS, assert_fails, device, flat, tensor};
+
+const WEIGHT: [[f32; 4]; 2] = [[1., 2., 0., 0.], [3., 4., 0., 0.]];
+
+/// A parameter in each layout and a buffer, all `scale` times their saved values.
+fn model(scale: f64) -> Result<(ParamStore, Adam)> {
+    let store = ParamStore::new(DType::F32, device());
+    for layout in LAYOUTS.into_iter().chain([Layout::Strided]) {
+        store
+            .parameter_from(&layout.to_string(), &tensor(WEIGHT).mul(scale)?.to_layout(layout)?)?;
+    }
+    store.buffer("seen", &tensor([5f32]).mul(scale)?)?;
+    let optimizer = Adam::new(store.parameters(), 0.25 * scale);
+    Ok((store, optimizer))
+}
+
+fn train(store: &ParamStore, optimizer: &mut Adam, steps: usize) -> Result<()> {
+    for _ in 0..steps {
+        let x = Tensor::randn([4, 3], DType::F32, device())?;
+        let outputs: Result<Vec<_>> = store.parameters().iter().map(|w| w.matmul(&x)).collect();
+        let loss = Tensor::stack(&outputs?, 0)?.dropout(0.5, true)?.square()?.sum_all()?;
+        optimizer.backward_step(&loss)?;
+        optimizer.set_learning_rate(0.9 * optimizer.learning_rates()[0])?;
+    }
+    Ok(())
+}
+
+fn bytes(store: &ParamStore, optimizer: &impl Optimizer) -> Result<Vec<u8>> {
+    with_file("run.safetensors", "", |path| {
+        Checkpoint::new(store, optimizer).save(path)?;
+        Ok(std::fs::read(path)?)
+    })
+}
+
+#[test]
+fn a_resumed_run_gives_the_same_bits() -> Result<()> {
+    rushlight::manual_seed(u64::MAX);
+    let (store, mut optimizer) = model(1.)?;
+    train(&store, &mut optimizer, 3)?;
+    // The saved pattern is then not the one that a new model starts with.
+    let pruned = store.get("strided")?;
+    pruned.set_data(&pruned.triu(1)?.to_layout(Layout::Csr)?)?;
+    let halfway = bytes(&store, &optimizer)?;
+    train(&store, &mut optimizer, 3)?;
+    let unbroken = bytes(&store, &optimizer)?;
+
+    rushlight::manual_seed(1);
+    let (store, mut optimizer) = model(2.)?;
+    with_file("run.safetensors", &halfway, |path| Checkpoint::load(path))?
+        .restore(&store, &mut optimizer)?;
+    train(&store, &mut optimizer, 3)?;
+    assert!(bytes(&store, &optimizer)? == unbroken && unbroken != halfway);
+    Ok(())
+}
+
+/// The fixture is never written again: it stands for the files that users have.
+#[test]
+fn a_checkpoint_of_version_1_opens() -> Result<()> {
+    let checkpoint = Checkpoint::load(fixture("checkpoint_v1.safetensors"))?;
+    let (store, mut optimizer) = model(2.)?;
+    checkpoint.restore(&store, &mut optimizer)?;
+
+    // It is `model(1.)` after one step on a gradient of ones at the four entries.
+    let (state, entries) = (optimizer.state_dict(), flat(&tensor(WEIGHT).gt(0.)?));
+    for (place, layout) in LAYOUTS.into_iter().chain([Layout::Strided]).enumerate() {
+        let weight = store.get(&layout.to_string())?;
+        assert_eq!(weight.layout(), layout);
+        assert_eq!(flat(&weight), [0.75, 1.75, 0., 0., 2.75, 3.75, 0., 0.]);
+        let average = flat(&state[&format!("state.{place}.exp_avg")].mul(10.)?);
+        approx::assert_relative_eq!(&average[..], &entries[..], max_relative = 1e-6);
+        assert_eq!(state[&format!("state.{place}.step")].item::<i64>()?, 1);
+    }
+    assert_eq!(flat(&store.get("seen")?), [5.]);
+    assert_eq!(optimizer.learning_rates(), [0.25]);
+    assert_eq!(Generator::current(), Generator::new(u64::MAX - 1).with_offset(3));
+    assert_eq!(checkpoint.get("epoch")?.item::<i64>()?, 7);
+    assert_fails(checkpoint.get("step"), &["\"step\"", "\"epoch\""]);
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_that_does_not_fit_changes_nothing() -> Result<()> {
+    let checkpoint = Checkpoint::load(fixture("checkpoint_v1.safetensors"))?;
+
+    let (store, _) = model(2.)?;
+    let mut other_kind = Sgd::new(store.parameters(), 0.1);
+    let before = bytes(&store, &other_kind)?;
+    assert_fails(checkpoint.restore(&store, &mut other_kind), &["Checkpoint::restore", "exp_avg"]);
+    assert!(bytes(&store, &other_kind)? == before);
+
+    let other = ParamStore::new(DType::F32, device());
+    other.parameter_from("strided", &tensor([1f32]))?;
+    other.parameter_from("new", &tensor([1f32]))?;
+    let mut optimizer = Adam::new(other.parameters(), 0.1);
+    let before = bytes(&other, &optimizer)?;
+    assert_fails(
+        checkpoint.restore(&other, &mut optimizer),
+        &["new", "sparse_coo", "strided", "[2, 4]"],
+    );
+    assert!(bytes(&other, &optimizer)? == before);
+    Ok(())
+}
+
+#[test]
+fn weights_travel_without_the_rest() -> Result<()> {
+    let ((saved, _), (store, _)) = (model(1.)?, model(2.)?);
+    with_file("weights.safetensors", "", |path| {
+        io::save_all(path, saved.state_dict())?;
+        assert_fails(Checkpoint::load(path), &["not a checkpoint", "load_all"]);
+        store.load_state_dict(&io::load_all(path, device())?)
+    })?;
+    assert_eq!(flat(&store.get("sparse_bsc")?), flat(&tensor(WEIGHT)));
+    Ok(())
+}

@@ -9,6 +9,7 @@ mod dense;
 mod inspect;
 mod io;
 mod kernels;
+mod linalg;
 mod nn;
 mod ops;
 mod optim;

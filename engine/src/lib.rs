@@ -23,6 +23,7 @@ mod args;
 pub mod autograd;
 pub mod check;
 pub mod io;
+pub mod linalg;
 pub mod nn;
 mod ops;
 pub mod optim;

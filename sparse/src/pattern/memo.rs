@@ -50,7 +50,7 @@ pub(super) struct Memo {
 
 impl Pattern {
     /// Remembers something that holds no pattern but this one's coalesced form. No lock is held while `build` runs.
-    pub(crate) fn view<T: Any + Clone + Send + Sync>(
+    pub fn view<T: Any + Clone + Send + Sync>(
         &self,
         name: &'static str,
         arguments: &[usize],

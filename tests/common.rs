@@ -32,6 +32,8 @@ pub fn flat(tensor: &Tensor) -> Vec<f64> {
 /// Asserts that `result` is an error whose text holds each of `words`.
 #[track_caller]
 pub fn assert_fails<T: Debug>(result: Result<T>, words: &[&str]) {
+    // A GPU reports an index out of range at the next read.
+    let result = result.and_then(|value| device().synchronize().map(|()| value));
     let text = result.expect_err("an error").to_string();
     for word in words {
         assert!(text.contains(word), "{word:?} is not in: {text}");

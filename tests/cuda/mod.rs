@@ -1,6 +1,8 @@
 //! Kernels on `cuda:0` against the CPU. With the feature `cuda`, these need a GPU or a simulator.
 
 #[cfg(feature = "cuda")]
+mod device;
+#[cfg(feature = "cuda")]
 mod kernels;
 #[cfg(feature = "cuda")]
 mod pointwise;

@@ -30,12 +30,14 @@ pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> 
 
 /// For each element of a user's `index`, a position below `bound`: its offset in `starts`, plus
 /// `step` times its value, which should be below `size`. If it isn't, the next read fails.
+/// The value `ignored` gives "no position".
 pub(super) fn checked_sources(
     index: &Array,
     size: usize,
     starts: &[(usize, usize)],
     step: usize,
     bound: usize,
+    ignored: Option<i64>,
 ) -> Result<Indices> {
     let (len, device) = (index.numel(), index.device());
     // There would be no valid position to go on with.
@@ -43,6 +45,7 @@ pub(super) fn checked_sources(
     let mut sources = Array::empty(&[len], Indices::dtype_for(bound), device)?;
     let launch = Launch::new(SOURCE, "check_index").output(&mut sources);
     let launch = launch.broadcast(index, index.shape()).runs(starts).int(step).int(size).int(len);
+    let launch = launch.int(ignored.is_some().into()).bits(ignored.unwrap_or(0) as u64);
     // SAFETY: a thread writes its own source, and a valid one whatever the index holds.
     unsafe {
         fault::run_checking(launch, device, len)?;

@@ -70,7 +70,10 @@ impl IndexMap {
     pub fn from_index(index: &Array, bound: usize) -> Result<Self> {
         check_index_type(index)?;
         if index.device() != Device::Cpu {
-            return Ok(Self::new(cuda::checked_sources(index, bound, &[(1, 0)], 1, bound)?, bound));
+            return Ok(Self::new(
+                cuda::checked_sources(index, bound, &[(1, 0)], 1, bound, None)?,
+                bound,
+            ));
         }
         let index = check_index(index, bound)?;
         let ints = Ints::of(&index);
@@ -88,7 +91,7 @@ impl IndexMap {
         if index.device() != Device::Cpu {
             // One pick along `dim`, as for labels, names no element twice: its sum needs no sort.
             let kind = if index.shape()[dim] == 1 { Kind::Injective } else { Kind::Total };
-            let sources = cuda::checked_sources(index, shape[dim], &runs, step, bound)?;
+            let sources = cuda::checked_sources(index, shape[dim], &runs, step, bound, None)?;
             return Ok(Self::of_kind(kind, sources, bound));
         }
         let index = check_index(index, shape[dim])?;
@@ -101,6 +104,21 @@ impl IndexMap {
             source + rest * runs[0].1
         };
         Ok(Self::new(Indices::from_fn(index.numel(), bound, source)?, bound))
+    }
+
+    /// For `[batch, inner]` labels on a GPU: each one's element among `[batch, classes, inner]`
+    /// scores, and its class. The label `ignored` has neither, and a stray one fails the next read.
+    pub fn from_gpu_labels(labels: &Array, scores: [usize; 3], ignored: i64) -> Result<[Self; 2]> {
+        check_index_type(labels)?;
+        let ([batch, classes, inner], count) = (scores, shape::count(&scores)?);
+        let sources = |starts: &[(usize, usize)], step: usize, bound: usize| {
+            cuda::checked_sources(labels, classes, starts, step, bound, Some(ignored))
+        };
+        let elements = sources(&[(batch, classes * inner), (inner, 1)], inner, count)?;
+        Ok([
+            Self::injective(elements, count),
+            Self::partial(sources(&[(1, 0)], 1, classes)?, classes),
+        ])
     }
 
     /// The source of each target.

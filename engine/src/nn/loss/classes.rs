@@ -6,7 +6,7 @@ use super::Reduction;
 use crate::autograd::{call, op};
 use crate::nn::options::{kept, options};
 use crate::ops::widened;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
 options! {
     /// The options of [`cross_entropy_with`].
@@ -108,11 +108,17 @@ struct Labels {
     elements: IndexMap,
     /// Each label's class.
     classes: IndexMap,
-    counted: usize,
+    counted: Tensor,
 }
 
 impl Labels {
     fn new(labels: &Tensor, [batch, classes, inner]: [usize; 3], ignored: i64) -> Result<Self> {
+        if labels.device() != Device::Cpu {
+            let scores = [batch, classes, inner];
+            let [elements, classes] = IndexMap::from_gpu_labels(&labels.array()?, scores, ignored)?;
+            let counted = labels.to_dtype(DType::I64)?.ne(ignored)?.sum_all()?;
+            return Ok(Self { elements, classes, counted });
+        }
         let list = labels.to_vec::<i64>()?;
         let is_stray = |&label: &i64| label != ignored && label as usize >= classes;
         if let Some(position) = list.iter().position(is_stray) {
@@ -130,7 +136,7 @@ impl Labels {
         Ok(Self {
             elements: IndexMap::injective(sources(count, &element)?, count),
             classes: IndexMap::partial(sources(classes, &|_, class| class)?, classes),
-            counted: list.iter().filter(|&&label| label != ignored).count(),
+            counted: Tensor::number(list.iter().filter(|&&label| label != ignored).count().into()),
         })
     }
 }
@@ -178,7 +184,7 @@ fn loss_of_labels(
         }
         options.reduction.apply(gains.neg()?, || match &label_weights {
             Some(weights) => weights.sum_all(),
-            None => Ok(Tensor::number(labels.counted.into())),
+            None => Ok(labels.counted.clone()),
         })
     };
     let node = match sizes.len() {

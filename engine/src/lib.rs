@@ -21,6 +21,7 @@
 
 mod args;
 pub mod autograd;
+pub mod candle;
 pub mod check;
 pub mod io;
 pub mod linalg;

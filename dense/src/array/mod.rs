@@ -1,5 +1,6 @@
 //! A strided view of a buffer.
 
+mod candle;
 mod copy;
 mod transfer;
 mod view;
@@ -140,7 +141,7 @@ impl Array {
 
     /// Whether a kernel may write here: it is contiguous, and nothing else holds the buffer.
     pub fn is_writable(&mut self) -> bool {
-        self.is_contiguous() && Arc::get_mut(&mut self.buffer).is_some()
+        self.is_contiguous() && Arc::get_mut(&mut self.buffer).is_some_and(|own| !own.is_shared())
     }
 
     /// Makes the array writable, by a copy if need be.
@@ -153,7 +154,9 @@ impl Array {
 
     /// Identifies the present contents, unless someone outside rushlight can change them.
     pub fn stamp(&self) -> Option<Stamp> {
-        Some(Stamp(self.buffer.version(), self.offset, self.shape.clone(), self.strides.clone()))
+        let stamp =
+            || Stamp(self.buffer.version(), self.offset, self.shape.clone(), self.strides.clone());
+        (!self.buffer.is_shared()).then(stamp)
     }
 
     /// The buffer of a CPU array from its first element on, to be read by its strides.

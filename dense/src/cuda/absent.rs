@@ -20,6 +20,14 @@ impl Gpu {
         match *self {}
     }
 
+    pub(crate) fn candle(&self) -> candle_core::Device {
+        match *self {}
+    }
+
+    pub(crate) fn extent(&self, _: &Storage) -> (u64, usize) {
+        match *self {}
+    }
+
     pub(crate) unsafe fn upload(&self, _: &[u8], _: u64) -> Result<()> {
         match *self {}
     }

@@ -124,12 +124,11 @@ impl Gpu {
         macro_rules! allocate {
             ($variant:ident) => {{
                 // SAFETY: kernels write an element before they read it.
-                let slice = unsafe { self.stream.alloc(len.max(1)) }.map_err(explain)?;
-                let address = slice.device_ptr(&self.stream).0;
-                (CudaStorageSlice::$variant(slice), address)
+                let slice = unsafe { self.stream.alloc(len.max(1)) };
+                CudaStorageSlice::$variant(slice.map_err(explain)?)
             }};
         }
-        let (slice, address) = match dtype {
+        let slice = match dtype {
             DType::Bool | DType::U8 => allocate!(U8),
             DType::I32 => allocate!(I32),
             DType::I64 => allocate!(I64),
@@ -138,7 +137,29 @@ impl Gpu {
             DType::F32 => allocate!(F32),
             DType::F64 => allocate!(F64),
         };
-        Ok((Storage::Cuda(CudaStorage { slice, device: self.candle.clone() }), address))
+        let storage = Storage::Cuda(CudaStorage { slice, device: self.candle.clone() });
+        let (address, _) = self.extent(&storage);
+        Ok((storage, address))
+    }
+
+    /// Candle's handle, whose tensors are on our stream.
+    pub(crate) fn candle(&self) -> candle_core::Device {
+        candle_core::Device::Cuda(self.candle.clone())
+    }
+
+    /// The address and the bytes of a storage on this GPU that has one of our dtypes.
+    pub(crate) fn extent(&self, storage: &Storage) -> (u64, usize) {
+        macro_rules! extent {
+            ($($variant:ident),*) => {
+                match storage {
+                    $(Storage::Cuda(CudaStorage { slice: CudaStorageSlice::$variant(slice), .. }) => {
+                        (slice.device_ptr(&self.stream).0, slice.num_bytes())
+                    })*
+                    _ => unreachable!("the caller has checked the device and the dtype"),
+                }
+            };
+        }
+        extent!(U8, I32, I64, F16, BF16, F32, F64)
     }
 
     /// # Safety

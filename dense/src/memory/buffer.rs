@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use candle_core::Storage;
+use candle_core::op::BackpropOp;
+use candle_core::{Storage, Tensor};
+use parking_lot::Mutex;
 
 use super::cache::{self, Block};
 use super::{host, out_of_memory};
@@ -24,10 +26,13 @@ pub fn requested_bytes() -> u64 {
 
 /// Candle storage, with the address that kernels use.
 pub(crate) struct Buffer {
-    /// `None` only during the drop.
-    storage: Option<Storage>,
+    /// `None` if `shared` holds it.
+    storage: Mutex<Option<Storage>>,
+    shared: OnceLock<Tensor>,
     /// The size of the cache's block, if the storage is one.
     cached_bytes: Option<usize>,
+    /// The bytes of the storage before `start`.
+    padding: usize,
     start: *mut u8,
     len: usize,
     dtype: DType,
@@ -49,11 +54,7 @@ impl Buffer {
         REQUESTED.set(REQUESTED.get().wrapping_add(bytes as u64));
         if device != Device::Cpu {
             let (storage, address) = Gpu::of(device)?.allocate(dtype, len)?;
-            let (storage, start, version) = (Some(storage), address as *mut u8, OnceLock::new());
-            return Ok((
-                Self { storage, cached_bytes: None, start, len, dtype, device, version },
-                false,
-            ));
+            return Ok((Self::at(Some(storage), address as *mut u8, len, dtype, device), false));
         }
         let (mut storage, cached_bytes, zeroed) = if bytes < cache::MIN_BYTES {
             (host::allocate(dtype, len)?, None, true)
@@ -62,12 +63,51 @@ impl Buffer {
                 cache::take(dtype, bytes + CACHE_LINE).map_err(|_| out_of_memory(len, size))?;
             (block.storage, Some(block.bytes), zeroed)
         };
-        let mut start = host::bytes_mut(&mut storage).as_mut_ptr();
-        if cached_bytes.is_some() {
-            start = start.wrapping_add(start.align_offset(CACHE_LINE));
-        }
-        let (storage, version) = (Some(Storage::Cpu(storage)), OnceLock::new());
-        Ok((Self { storage, cached_bytes, start, len, dtype, device, version }, zeroed))
+        let start = host::bytes_mut(&mut storage).as_mut_ptr();
+        let padding = if cached_bytes.is_some() { start.align_offset(CACHE_LINE) } else { 0 };
+        let storage = Some(Storage::Cpu(storage));
+        let mut buffer = Self::at(storage, start.wrapping_add(padding), len, dtype, device);
+        (buffer.cached_bytes, buffer.padding) = (cached_bytes, padding);
+        Ok((buffer, zeroed))
+    }
+
+    fn at(
+        storage: Option<Storage>,
+        start: *mut u8,
+        len: usize,
+        dtype: DType,
+        device: Device,
+    ) -> Self {
+        let (storage, shared, version) = (Mutex::new(storage), OnceLock::new(), OnceLock::new());
+        Self { storage, shared, cached_bytes: None, padding: 0, start, len, dtype, device, version }
+    }
+
+    /// The whole storage of `tensor`, which has `dtype` and lives on `device`.
+    pub(crate) fn of_candle(tensor: Tensor, dtype: DType, device: Device) -> Result<Self> {
+        let (start, bytes) = match &*tensor.storage_and_layout().0 {
+            Storage::Cpu(storage) => host::extent(storage),
+            storage => Gpu::of(device)?.extent(storage),
+        };
+        let buffer = Self::at(None, start as *mut u8, bytes / dtype.size_in_bytes(), dtype, device);
+        buffer.shared.get_or_init(|| tensor);
+        Ok(buffer)
+    }
+
+    /// A tensor that shares the memory from now on, and the position in it of our first element.
+    /// For a buffer that came from candle, it is that tensor, which may be any view of the storage.
+    pub(crate) fn share(&self) -> (&Tensor, usize) {
+        let first = self.padding / self.dtype.size_in_bytes();
+        let whole = self.shared.get_or_init(|| {
+            let storage = self.storage.lock().take().expect("an unshared buffer has its storage");
+            Tensor::from_storage(storage, first + self.len, BackpropOp::none(), false)
+        });
+        (whole, first)
+    }
+
+    /// Whether a candle tensor outside rushlight may read or write the elements.
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.shared.get().is_some()
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -124,9 +164,12 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let (Some(bytes), Some(Storage::Cpu(storage))) = (self.cached_bytes, self.storage.take())
-        {
-            cache::give_back(Block { storage, dtype: self.dtype, bytes });
+        match (self.cached_bytes, self.storage.get_mut().take()) {
+            (Some(bytes), Some(Storage::Cpu(storage))) => {
+                cache::give_back(Block { storage, dtype: self.dtype, bytes });
+            }
+            (Some(bytes), _) => cache::forget(bytes),
+            (None, _) => {}
         }
     }
 }

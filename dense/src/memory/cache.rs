@@ -120,6 +120,11 @@ pub(super) fn give_back(block: Block) {
     drop(cache);
 }
 
+/// Stops counting a block from [`take`] that went to candle.
+pub(super) fn forget(bytes: usize) {
+    CACHE.lock().stats.live_bytes -= bytes;
+}
+
 /// How much memory is in use and how much is cached.
 pub fn stats() -> Stats {
     CACHE.lock().stats

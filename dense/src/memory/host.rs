@@ -40,6 +40,21 @@ pub(super) fn bytes_mut(storage: &mut CpuStorage) -> &mut [u8] {
     }
 }
 
+/// The address and the bytes of a storage that has one of our dtypes.
+pub(super) fn extent(storage: &CpuStorage) -> (u64, usize) {
+    let bytes: &[u8] = match storage {
+        CpuStorage::U8(data) => data,
+        CpuStorage::I32(data) => bytemuck::cast_slice(data),
+        CpuStorage::I64(data) => bytemuck::cast_slice(data),
+        CpuStorage::F16(data) => bytemuck::cast_slice(data),
+        CpuStorage::BF16(data) => bytemuck::cast_slice(data),
+        CpuStorage::F32(data) => bytemuck::cast_slice(data),
+        CpuStorage::F64(data) => bytemuck::cast_slice(data),
+        _ => unreachable!("the caller has checked the dtype"),
+    };
+    (bytes.as_ptr() as u64, bytes.len())
+}
+
 /// Sparse kernels read rows at random, which with small pages misses the TLB on most of them.
 #[cfg(target_os = "linux")]
 fn ask_for_huge_pages(memory: &mut [u8]) {

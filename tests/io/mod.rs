@@ -12,7 +12,7 @@ use rushlight::Result;
 
 /// A file that `record.py` wrote, or that an earlier release did.
 fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("io/fixtures").join(name)
+    Path::new("io/fixtures").join(name)
 }
 
 /// Runs `read` on a file of this name and contents.

@@ -45,7 +45,7 @@ fn the_docs_hold_the_generated_table() -> Result<()> {
         writeln!(page, "{}", names.join(" ")).unwrap();
     }
 
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
+    let path = "../docs/ops.md";
     if std::env::var_os("RUSHLIGHT_BLESS").is_some() {
         return Ok(std::fs::write(path, page)?);
     }

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use clap::Parser;
 use rushlight::autograd::no_grad;
-use rushlight::nn::{self, GcnNormOptions, Init};
+use rushlight::io::{self, Checkpoint};
+use rushlight::nn::{self, GcnNormOptions, Init, ParamStore};
 use rushlight::optim::{Adam, Optimizer};
 use rushlight::{DType, Device, Error, ErrorKind, Generator, Layout, Result, Tensor};
-use rushlight::{io, sample, sparse};
+use rushlight::{sample, sparse};
 use rushlight_examples::progress_bar;
 
 const LAYERS: usize = 3;
@@ -29,7 +30,10 @@ struct Args {
     device: Device,
     /// Each epoch draws as many examples as there are interactions
     #[arg(long, default_value_t = 5)]
-    epochs: usize,
+    epochs: u32,
+    /// Save here after each epoch, and resume from here if the file exists
+    #[arg(long, value_name = "FILE.safetensors")]
+    checkpoint: Option<PathBuf>,
     /// The seed of the embeddings and the sampling
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -78,10 +82,12 @@ fn joint_graph(train: &Tensor) -> Result<Tensor> {
     nn::gcn_norm_with(&graph, GcnNormOptions::new().add_self_loops(false))
 }
 
-/// The mean of the embeddings after 0 to [`LAYERS`] hops, summed by Horner's rule.
-fn propagate(graph: &Tensor, embeddings: &Tensor) -> Result<Tensor> {
-    let share = embeddings.div((LAYERS + 1) as f64)?;
-    (0..LAYERS).try_fold(share.clone(), |sum, _| share.addmm(graph, &sum))
+/// For some nodes, the mean of their embeddings after 0 to [`LAYERS`] hops, by Horner's rule.
+///
+/// The last hop needs only those nodes' `own` embeddings and their `rows` of the graph.
+fn propagate(graph: &Tensor, embeddings: &Tensor, own: &Tensor, rows: &Tensor) -> Result<Tensor> {
+    let inner = (1..LAYERS).try_fold(embeddings.clone(), |sum, _| embeddings.addmm(graph, &sum))?;
+    own.addmm(rows, &inner)?.div((LAYERS + 1) as f64)
 }
 
 /// The `[3, count]` nodes of examples: a user, an item that they like, and one that they don't.
@@ -99,9 +105,11 @@ fn draw_examples(train: &Tensor) -> Result<Tensor> {
 /// Bayesian personalised ranking: the liked item should score above the other one.
 fn ranking_loss(graph: &Tensor, embeddings: &Tensor, examples: &Tensor) -> Result<Tensor> {
     let (nodes, count) = (examples.flatten_all()?, examples.size(1)?);
-    let rows = propagate(graph, embeddings)?.index_select(0, &nodes)?.split(count, 0)?;
-    let margins = rows[0].mul(rows[1].sub(&rows[2])?)?.sum(1)?;
-    let squares = embeddings.index_select(0, &nodes)?.square()?.sum_all()?;
+    let own = embeddings.index_select(0, &nodes)?;
+    let roles =
+        propagate(graph, embeddings, &own, &graph.index_select(0, &nodes)?)?.split(count, 0)?;
+    let margins = roles[0].mul(roles[1].sub(&roles[2])?)?.sum(1)?;
+    let squares = own.square()?.sum_all()?;
     squares.mul(L2 / 2. / count as f64)?.sub(margins.logsigmoid()?.mean_all()?)
 }
 
@@ -127,11 +135,18 @@ fn run(args: Args) -> Result<f64> {
     let graph = joint_graph(&train)?;
 
     rushlight::manual_seed(args.seed);
+    let store = ParamStore::new(DType::F32, args.device);
     let embeddings =
-        Init::Normal(0., 0.1).sample([graph.size(0)?, WIDTH], DType::F32, args.device)?;
-    let embeddings = embeddings.requires_grad_(true)?;
-    let mut optimizer = Adam::new([&embeddings], 1e-3);
-    for epoch in 1..=args.epochs {
+        store.parameter("embeddings", [graph.size(0)?, WIDTH], Init::Normal(0., 0.1))?;
+    let mut optimizer = Adam::new(store.parameters(), 1e-3);
+    let mut done = 0;
+    if let Some(path) = args.checkpoint.as_ref().filter(|path| path.exists()) {
+        let checkpoint = Checkpoint::load(path)?;
+        checkpoint.restore(&store, &mut optimizer)?;
+        done = checkpoint.get("epoch")?.item::<i64>()?;
+        println!("resuming after epoch {done}");
+    }
+    for epoch in done + 1..=args.epochs.into() {
         let batches = draw_examples(&train)?.split(BATCH, 1)?;
         let (bar, mut total) = (progress_bar(batches.len()), 0.);
         for examples in bar.wrap_iter(batches.iter()) {
@@ -141,9 +156,14 @@ fn run(args: Args) -> Result<f64> {
         }
         bar.finish_and_clear();
         println!("epoch {epoch:>4}: loss {:.4}", total / batches.len() as f64);
+        if let Some(path) = &args.checkpoint {
+            let epoch = Tensor::new(epoch, Device::Cpu)?;
+            Checkpoint::new(&store, &optimizer).with("epoch", &epoch).save(path)?;
+        }
     }
 
-    let recall = no_grad(|| recall(&propagate(&graph, &embeddings)?, &train, &test))?;
+    let propagated = no_grad(|| propagate(&graph, &embeddings, &embeddings, &graph))?;
+    let recall = recall(&propagated, &train, &test)?;
     println!("recall@{RECOMMENDED}: {recall:.4}");
     Ok(recall)
 }
@@ -156,6 +176,19 @@ fn main() -> Result<()> {
 fn training_raises_the_recall() {
     let after = |epochs| run(Args::parse_from(["lightgcn", "--epochs", epochs])).unwrap();
     assert!(after("5") > after("0") + 0.1);
+}
+
+#[test]
+fn a_resumed_run_ends_like_an_unbroken_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let file_after = |name, epochs| {
+        let path = folder.path().join(format!("{name}.safetensors"));
+        let args = ["lightgcn", "--epochs", epochs, "--checkpoint", path.to_str().unwrap()];
+        run(Args::parse_from(args)).unwrap();
+        Checkpoint::load(path).unwrap().model()["embeddings"].to_vec::<f32>().unwrap()
+    };
+    let [first, resumed] = ["1", "2"].map(|epochs| file_after("broken", epochs));
+    assert!(resumed != first && resumed == file_after("whole", "2"));
 }
 
 #[test]

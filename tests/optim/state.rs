@@ -139,3 +139,24 @@ fn duplicates_are_one_variable() -> Result<()> {
     assert_eq!(flat(&weight), [0.75, 2.75, 0.]);
     Ok(())
 }
+
+#[test]
+fn listed_rows_of_many_tasks_step_like_dense_ones() -> Result<()> {
+    let values = Tensor::arange(0, 18_000, DType::F64, device())?.reshape([6000, 3])?;
+    let rows: Vec<i64> = (0..6000).rev().step_by(2).collect();
+    let (listed, dense) = (leaf(values.clone()), leaf(values));
+    let picked = dense.index_select(0, &Tensor::from_slice(&rows, -1, device())?)?;
+    Sgd::new([&listed], 0.1).momentum(0.5).backward_step(&loss(&look_up(&listed, &rows)?, 0)?)?;
+    Sgd::new([&dense], 0.1).momentum(0.5).backward_step(&loss(&picked, 0)?)?;
+    assert_eq!(flat(&listed), flat(&dense));
+    Ok(())
+}
+
+#[test]
+fn f32_parameters_collect_steps_too_small_for_their_bf16_compute() -> Result<()> {
+    let weight = leaf(tensor([1f32]));
+    let mut optimizer = Sgd::new([&weight], 1. / 4096.);
+    (0..4).try_for_each(|_| optimizer.backward_step(&weight.to_dtype(DType::BF16)?.sum_all()?))?;
+    assert_eq!(flat(&weight), [1. - 1. / 1024.]);
+    Ok(())
+}

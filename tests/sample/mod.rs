@@ -149,6 +149,7 @@ fn bad_input_is_refused() -> Result<()> {
         sample::neighbors(&a, &tensor([40i64]), &[1]),
         &["sample::neighbors", "40", "out of range"],
     );
+    assert_fails(sample::negative_columns(&a, &tensor([-1i64])), &["-1", "out of range"]);
     assert_fails(sample::neighbors(&a, &tensor([1f32]), &[1]), &["i32 or i64"]);
     assert_fails(sample::neighbors(&graph()?, &seeds, &[1]), &["to_layout"]);
     assert_fails(sample::subgraph(&a.narrow(0, 0, 3)?, &seeds), &["square", "[3, 40]"]);

@@ -9,12 +9,12 @@ mod neighbors;
 
 pub use negative::{negative_columns, negative_entries};
 pub use neighbors::{ALL, Neighborhood, neighbors};
-use rushlight_dense::{Groups, Indices, ensure};
+use rushlight_dense::{Groups, IndexMap, Indices, ensure};
 use rushlight_sparse::Pattern;
 
 use crate::autograd::call;
 use crate::ops::Parts;
-use crate::{Result, Tensor};
+use crate::{Device, Result, Tensor};
 
 /// The edges among `nodes`, with their values. Node `i` of the result is `nodes[i]`.
 ///
@@ -50,6 +50,15 @@ fn graph_parts(adjacency: &Tensor) -> Result<Parts> {
     let (parts, shape) = (edge_parts(adjacency)?, adjacency.shape());
     ensure!(shape[0] == shape[1], Shape, "needs a square matrix, got shape {shape:?}");
     Ok(parts)
+}
+
+/// A user's list of rows of `a`. It is checked on the host, where the draws are made, so that a
+/// bad one fails at once on a GPU too.
+fn listed_rows(a: &Tensor, rows: &Tensor) -> Result<Indices> {
+    a.device().expect_same(rows.device())?;
+    ensure!(rows.dim() <= 1, Shape, "the ids must be a vector, got shape {:?}", rows.shape());
+    let on_host = rows.array()?.to_device(Device::Cpu)?;
+    Ok(IndexMap::from_index(&on_host, a.shape()[0])?.sources().clone())
 }
 
 /// A matrix's entries row by row, with rising columns. The pattern remembers both lists.

@@ -5,7 +5,7 @@
 
 use rushlight_dense::{Array, Indices, bail, ensure};
 
-use super::{Rows, below, edge_parts};
+use super::{Rows, below, edge_parts, listed_rows};
 use crate::autograd::call;
 use crate::random::next_stream;
 use crate::{DType, Layout, Result, Tensor};
@@ -24,11 +24,11 @@ use crate::{DType, Layout, Result, Tensor};
 pub fn negative_columns(a: &Tensor, rows: &Tensor) -> Result<Tensor> {
     call("sample::negative_columns", || {
         let stored = Rows::of(&edge_parts(a)?.pattern)?;
-        let (asked, width) = (a.index_map(0, rows)?, a.shape()[1]);
-        if let Some(row) = asked.sources().iter().find(|&row| stored.degree(row) == width) {
+        let (asked, width) = (listed_rows(a, rows)?, a.shape()[1]);
+        if let Some(row) = asked.iter().find(|&row| stored.degree(row) == width) {
             bail!(Argument, "row {row} stores all {width} columns; leave it out of `rows`");
         }
-        let (ids, columns, stream) = (asked.sources().ints(), stored.columns.ints(), next_stream());
+        let (ids, columns, stream) = (asked.ints(), stored.columns.ints(), next_stream());
         let drawn = Array::from_fn(rows.shape(), |draw| {
             let row = ids.at(draw);
             let rank = below(width - stored.degree(row), stream.words(draw as u64)[0]);

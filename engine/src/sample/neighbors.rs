@@ -6,7 +6,7 @@ use rushlight_dense::random::Stream;
 use rushlight_dense::{IndexMap, Indices, Offsets};
 use rushlight_sparse::Pattern;
 
-use super::{Rows, below, graph_parts};
+use super::{Rows, below, graph_parts, listed_rows};
 use crate::autograd::call;
 use crate::ops::Parts;
 use crate::random::next_stream;
@@ -60,7 +60,7 @@ impl Neighborhood {
 pub fn neighbors(adjacency: &Tensor, seeds: &Tensor, fanouts: &[usize]) -> Result<Neighborhood> {
     call("sample::neighbors", || {
         let Parts { pattern, values } = graph_parts(adjacency)?;
-        let mut nodes = Numbering::of(adjacency.index_map(0, seeds)?.sources());
+        let mut nodes = Numbering::of(&listed_rows(adjacency, seeds)?);
         let rows = Rows::of(&pattern)?;
         let mut blocks = vec![];
         for &fanout in fanouts {

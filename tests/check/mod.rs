@@ -5,6 +5,7 @@ mod gradcheck;
 mod params;
 mod planted;
 mod programs;
+mod stored;
 mod strategies;
 
 use proptest::prelude::*;

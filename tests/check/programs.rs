@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use rushlight::autograd::{self, BackwardOptions};
+use rushlight::autograd::{self, BackwardOptions, detect_anomaly};
 use rushlight::check::{Tolerance, assert_close_with, strategies};
 use rushlight::{DType, Generator, Layout, Result, Tensor};
 
@@ -105,6 +105,17 @@ const OPS: &[Op] = &[
     Op("sum", |a, _, c| a.sum_keepdim(c % 3)),
     Op("mean", |a, _, c| fitted(a, &resized(a, c % 3, 3))?.mean_keepdim(c % 3)),
     Op("var", |a, _, c| fitted(a, &resized(a, c % 3, 3))?.var_keepdim(c % 3)),
+    Op("sum of two", |a, _, c| a.sum_keepdim([c % 3, (c + 1) % 3])),
+    Op("amax", |a, _, c| fitted(a, &resized(a, c % 3, 3))?.amax_keepdim(c % 3)),
+    Op("amin", |a, _, c| fitted(a, &resized(a, c % 3, 2))?.amin(c % 3)?.unsqueeze(0)),
+    Op("norm", |a, _, c| a.norm_keepdim([1., 2., 3.][c / 3 % 3], c % 3)),
+    Op("relu", |a, _, _| a.relu()),
+    Op("clamp", |a, _, _| a.clamp(-0.3, 0.7)),
+    Op("maximum", |a, b, _| match fitted(b, a.shape())? {
+        b if a.is_sparse() == b.is_sparse() => a.maximum(b),
+        b => a.to_dense()?.maximum(b.to_dense()?),
+    }),
+    Op("repeat", |a, _, c| a.repeat([1, 1 + c % 2, 1 + c / 2 % 2])),
     Op("coalesce", |a, _, _| a.coalesce()),
     Op("to_dense", |a, _, _| a.to_dense()),
     Op("to_layout", |a, _, c| {
@@ -137,7 +148,7 @@ fn run(program: &[Step], inputs: &[Tensor], masks: &[Tensor]) -> Result<Vec<Tens
         let options = BackwardOptions::new().create_graph(true).allow_unused(true);
         let loss = weighted_sum(loss)?;
         let roots = if loss.requires_grad() { vec![loss] } else { vec![] };
-        let gradients = autograd::grad_with(&roots, inputs, options)?;
+        let gradients = detect_anomaly(|| autograd::grad_with(&roots, inputs, options))?;
         // Only the stored entries of a sparse input are variables.
         let mut masked = Vec::new();
         for ((gradient, input), mask) in gradients.iter().zip(inputs).zip(masks) {

@@ -64,6 +64,10 @@ fn settings_are_kept() {
         prop_assert!(flat(&x).iter().all(|value| value.fract() != 0.));
         Ok(())
     });
+    for_all(20, strategies::broadcast_pair([]).device(device()), |(a, b)| {
+        prop_assert_eq!(flat(&a.mul(&b)?), [flat(&a)[0] * flat(&b)[0]]);
+        Ok(())
+    });
     for_all(10, strategies::pattern([1 << 40..1 << 41, 1..9]).layouts([Layout::Coo]), |pattern| {
         prop_assert!(pattern.shape()[0] >= 1 << 40);
         Ok(())
@@ -78,6 +82,10 @@ fn impossible_settings_are_refused() {
     assert!(refusal(strategies::matrix(2..2, 0..3)).contains("empty"));
     assert!(refusal(strategies::matrix(0..2, 0..3).values(1.0..1.0)).contains("values"));
     assert!(refusal(strategies::matrix(0..2, 0..3).layouts([])).contains("none of"));
+    for layout in [Layout::Strided, Layout::Csr] {
+        let huge = strategies::matrix(1 << 40..1 << 41, 1..3).layouts([layout]);
+        assert!(refusal(huge).contains("too large"));
+    }
 }
 
 #[test]

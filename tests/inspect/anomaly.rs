@@ -10,7 +10,7 @@ fn names_the_node_the_entry_and_the_forward_line() -> Result<()> {
         let a = tensor([[5f64, 5.], [1., 5.]]).to_layout(layout)?.requires_grad_(true)?;
         let (shifted, line) = (rushlight::sparse::add(&a, -1)?, line_below(1));
         let loss = shifted.sqrt()?.sum_all()?;
-        let words = ["SqrtBackward0: computed inf", &line];
+        let words = ["SqrtBackward0: computed inf at [1, 0] of a gradient of shape [2, 2]", &line];
         assert_fails(detect_anomaly(|| loss.backward()), &words);
         assert!(a.grad().is_none());
     }

@@ -75,6 +75,17 @@ fn hooks_run_once_and_unused_outputs_not_at_all() -> Result<()> {
 }
 
 #[test]
+fn backward_frees_the_closure() -> Result<()> {
+    let factor = Arc::new(leaf([2f64]));
+    let captured = factor.clone();
+    let y = checkpoint(move |t| t[0].mul(&*captured), &[tensor([1f64])])?;
+    assert_eq!(Arc::strong_count(&factor), 2);
+    y.backward()?;
+    assert_eq!(Arc::strong_count(&factor), 1);
+    Ok(())
+}
+
+#[test]
 fn a_change_before_backward_is_an_error_and_no_wrong_gradient() -> Result<()> {
     let (x, w) = (leaf([1f64]), leaf([2f64]));
     let captured = w.clone();

@@ -5,11 +5,13 @@ use std::cell::Cell;
 use rushlight_dense::bail;
 
 use super::walk::{name_and_place, place};
-use super::{Node, call};
+use super::{Edge, Node, call};
 use crate::{Result, Tensor};
 
 thread_local! {
     static DETECTING: Cell<bool> = const { Cell::new(false) };
+    /// When the op whose rule ran last began. The nodes inside a composite op run in a row.
+    static RUNNING: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
 /// Runs `body`, in which the first NaN or infinity of a backward pass is an error that names the
@@ -38,15 +40,33 @@ pub fn detect_anomaly<R>(body: impl FnOnce() -> R) -> R {
 }
 
 /// In anomaly mode, fails unless the `gradients` that the rule of `node` gave are finite.
+///
+/// Only those that leave the user's op count. Inside a composite op they have shapes that the user
+/// never saw, and an infinity may still be masked.
+#[inline]
 pub(super) fn check_computed(gradients: &[Option<Tensor>], node: &Node) -> Result<()> {
-    let Some(anomaly) = first_anomaly(gradients)? else { return Ok(()) };
+    if !DETECTING.get() {
+        return Ok(());
+    }
+    let began = node.note().began;
+    RUNNING.set(Some(began));
+    let leaves_op =
+        |edge: &Option<Edge>| edge.as_ref().is_some_and(|edge| edge.node.sequence() < began);
+    let leaving = gradients.iter().zip(node.edges()).filter(|(_, edge)| leaves_op(edge));
+    let Some(anomaly) = first_anomaly(leaving.flat_map(|(gradient, _)| gradient))? else {
+        return Ok(());
+    };
     let origin = place(node).map(|place| format!("; the forward call is at {place}"));
     bail!(Numerical, "computed {anomaly}{}", origin.unwrap_or_default())
 }
 
-/// In anomaly mode, fails unless the `gradients` that arrived at `node` are finite.
+/// In anomaly mode, fails unless the `gradients` that arrived at a user's op or a leaf are finite.
+#[inline]
 pub(super) fn check_arriving(gradients: &[Option<Tensor>], node: &Node) -> Result<()> {
-    let Some(anomaly) = first_anomaly(gradients)? else { return Ok(()) };
+    if !DETECTING.get() || RUNNING.take() == Some(node.note().began) {
+        return Ok(());
+    }
+    let Some(anomaly) = first_anomaly(gradients.iter().flatten())? else { return Ok(()) };
     let receiver = match &node.note().parameter {
         Some(name) => format!("parameter {name}"),
         None => name_and_place(node),
@@ -58,15 +78,10 @@ pub(super) fn check_arriving(gradients: &[Option<Tensor>], node: &Node) -> Resul
     )
 }
 
-#[inline]
-fn first_anomaly(gradients: &[Option<Tensor>]) -> Result<Option<String>> {
-    if DETECTING.get() { search(gradients) } else { Ok(None) }
-}
-
 #[cold]
-fn search(gradients: &[Option<Tensor>]) -> Result<Option<String>> {
+fn first_anomaly<'a>(gradients: impl Iterator<Item = &'a Tensor>) -> Result<Option<String>> {
     call("detect_anomaly", || {
-        for gradient in gradients.iter().flatten() {
+        for gradient in gradients {
             let numbers = gradient.stored_numbers::<f64>()?;
             if let Some(index) = numbers.iter().position(|number| !number.is_finite()) {
                 let (at, shape) = (gradient.coordinates_of(index)?, gradient.shape());

@@ -14,6 +14,9 @@ use crate::{Layout, Result};
 /// The most positions that a tensor's entries are drawn from. It keeps huge sparse shapes cheap.
 const MAX_CANDIDATES: usize = 4096;
 
+/// The most numbers or pointers that a tensor may need. Each is drawn and shrunk on its own.
+const MAX_STORED: usize = 1 << 22;
+
 impl Settings {
     pub(super) fn draw(&self, rng: &mut TestRng) -> Result<Case> {
         let Self { sizes, values, .. } = self;
@@ -74,7 +77,23 @@ impl Settings {
             has_short_indices: rng.random_bool(0.5) && sizes.iter().all(|&size| size < 1 << 31),
         };
         let shape = recipe.shape(sizes);
-        shape::count(&shape[recipe.rank..])?;
+        let count = |sizes: &[usize]| {
+            sizes.iter().fold(1usize, |all, &size| all.saturating_mul(size.max(1)))
+        };
+        let (leading, dense_shape) = shape.split_at(recipe.rank);
+        let lines = match leading.split_last_chunk::<2>() {
+            Some((batch, matrix)) if layout.is_compressed() => {
+                count(batch).saturating_mul(matrix[layout.axes()[0]])
+            }
+            _ => 0,
+        };
+        ensure!(
+            lines.max(count(dense_shape).saturating_mul(count(leading).min(MAX_CANDIDATES)))
+                <= MAX_STORED,
+            Argument,
+            "a {layout} tensor of shape {shape:?} is too large to draw; use smaller sizes, or only \
+             `Layout::Coo` without dense dimensions"
+        );
         if layout != Layout::Strided {
             recipe.entries = draw_entries(&shape[..recipe.rank], rng);
         }

@@ -83,7 +83,9 @@ impl Recipe {
         let (batch_shape, matrix) = shape.split_at(self.rank - 2);
         let limit = self.layout.block().unwrap_or([1, 1]);
         let block = [0, 1].map(|axis| {
-            (1..=limit[axis]).rfind(|size| matrix[axis].is_multiple_of(*size)).unwrap_or(1)
+            (1..=limit[axis].min(matrix[axis]))
+                .rfind(|size| matrix[axis].is_multiple_of(*size))
+                .unwrap_or(1)
         });
         let layout = match self.layout {
             Layout::Bsr(_) => Layout::Bsr(block),

@@ -1,1 +1,22 @@
 //! Tests of `nn`.
+
+mod attention;
+mod dense;
+mod embedding;
+mod fixtures;
+mod graph;
+mod losses;
+mod store;
+
+use rushlight::nn::ParamStore;
+use rushlight::{DType, IntList, Tensor};
+
+use crate::common::device;
+
+fn new_store() -> ParamStore {
+    ParamStore::new(DType::F64, device())
+}
+
+fn random(shape: impl IntList) -> Tensor {
+    Tensor::randn(shape, DType::F64, device()).unwrap()
+}

@@ -58,7 +58,9 @@ pub fn embedding_bag_with(
         let bounds = bag_bounds(indices, offsets, options.include_last_offset)?;
         let kept = without_padding(rows.sources(), options.padding_idx)?;
         let (bags, len, places) = (bounds.len() - 1, kept.targets(), kept.sources().ints());
-        let bag_of = |entry| bounds.partition_point(|&start| start <= places.at(entry)) - 1;
+        let starts = bounds.narrow();
+        let bag_of =
+            |entry| starts.partition_point(|&start| start as usize <= places.at(entry)) - 1;
         let owners = IndexMap::new(Indices::from_fn(len, bags, bag_of)?, bags);
         let rows = IndexMap::new(rows.sources().pick(kept.sources())?, rows.bound());
 
@@ -112,11 +114,11 @@ fn checked_factors(
 }
 
 /// Where each bag starts among the `indices`, and where the last one ends.
-fn bag_bounds(indices: &Tensor, offsets: Option<&Tensor>, has_end: bool) -> Result<Vec<usize>> {
+fn bag_bounds(indices: &Tensor, offsets: Option<&Tensor>, has_end: bool) -> Result<Indices> {
     let (len, offsets) = match (indices.shape(), offsets) {
         (&[bags, size], None) => {
             Indices::check_len(bags)?;
-            return Ok((0..=bags).map(|bag| bag * size).collect());
+            return Indices::from_fn(bags + 1, bags * size + 1, |bag| bag * size);
         }
         (&[len], Some(offsets)) if offsets.dim() == 1 => (len, offsets),
         (given, _) => bail!(
@@ -146,7 +148,7 @@ fn bag_bounds(indices: &Tensor, offsets: Option<&Tensor>, has_end: bool) -> Resu
         let (start, end) = (bounds[bag], bounds[bag + 1]);
         bail!(Index, "offsets must not fall, but bag {bag} starts at {start} and ends at {end}");
     }
-    Ok(bounds.into_iter().map(|bound| bound as usize).collect())
+    Indices::from_fn(bounds.len(), len + 1, |bag| bounds[bag] as usize)
 }
 
 /// [`embedding_bag`] with the parameter `weight`. As a [`Module`] it takes a matrix of indices.

@@ -4,7 +4,7 @@ use rushlight_dense::{ensure, shape};
 
 use super::options::options;
 use super::{Init, Module, ParamStore, at_precision_of};
-use crate::autograd::call;
+use crate::autograd::{call, op};
 use crate::{Result, Tensor};
 
 /// `x @ weight.t() + bias`, from `[..., in]` and `[out, in]` to a dense `[..., out]`. Both `x` and
@@ -26,7 +26,10 @@ pub fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tens
         }
         let (batch, inputs) = x.shape().split_at(x.dim() - 1);
         let rows = x.reshape([shape::count(batch)?, inputs[0]])?;
-        bias.addmm(&rows, &transposed)?.reshape(shape::join(&[batch, &[outputs]]))
+        let result = bias.addmm(&rows, &transposed)?;
+        op("linear", "UnsafeViewBackward0", &[&result], || {
+            result.view_as(&shape::join(&[batch, &[outputs]]))
+        })
     })
 }
 

@@ -163,7 +163,8 @@ impl MultiheadAttention {
             }
             // As in PyTorch, the projection sees the length first, and `batch_first` is a view.
             let mixed = attend(heads.each_ref(), offsets, &options)?.permute([2, 0, 1, 3])?;
-            let output = self.output.forward(&mixed.flatten(2, 3)?)?;
+            let mixed = mixed.flatten(2, 3)?;
+            let output = self.output.forward(&mixed.flatten(0, 1)?)?.reshape(mixed.shape())?;
             match (query.dim(), self.batch_first) {
                 (2, _) => output.squeeze(1),
                 (_, true) => output.transpose(0, 1),

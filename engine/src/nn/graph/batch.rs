@@ -1,6 +1,6 @@
 //! Many graphs as one, and a row for each of them again.
 
-use rushlight_dense::{IndexMap, ensure};
+use rushlight_dense::{IndexMap, Indices, ensure};
 
 use crate::autograd::call;
 use crate::nn::groups::Grouping;
@@ -101,6 +101,7 @@ pub fn global_pool(x: &Tensor, batch: &Tensor, num_graphs: usize, how: Reduce) -
             x.shape(),
             batch.shape()
         );
+        Indices::check_len(num_graphs)?;
         let group = || Grouping::new(IndexMap::from_index(&batch.array()?, num_graphs)?);
         Tensor::remembered(Some(batch), &[num_graphs], group)?.reduce(x, how)
     })

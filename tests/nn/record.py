@@ -1,0 +1,255 @@
+"""Records what PyTorch and PyG compute, for the tests beside this file.
+
+    python record.py torch    # writes torch.json
+    python record.py pyg      # writes pyg.json; needs torch_geometric
+
+A case holds inputs and weights, the output with its node's name, and the gradients for the seed
+cos(0), cos(1), ... A start holds the mean, spread and extreme of a new layer's parameters.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import nn, tensor
+
+torch.set_default_dtype(torch.float64)
+torch.manual_seed(0)
+CASES, STARTS = {}, {}
+
+
+def rand(*shape):
+    """Short numbers keep the file small. None is zero, so none is lost in a sparse layout."""
+    return torch.randint(-100, 100, shape).add(0.5).div(100)
+
+
+def encode(values):
+    kind = {torch.bool: "bool", torch.int64: "int"}.get(values.dtype, "float")
+    numbers = [float(f"{x:.11g}") for x in values.double().flatten().tolist()]
+    return [kind, list(values.shape), [int(x) if x.is_integer() else x for x in numbers]]
+
+
+def encode_all(named):
+    return {name: encode(values) for name, values in named if values is not None}
+
+
+def case(name, layer, *inputs, run=None, named=True):
+    """`run` calls the layer. `named` says that PyTorch's name of the node is promised."""
+    module = layer if isinstance(layer, nn.Module) else nn.Module()
+    for parameter in module.parameters():
+        parameter.data = rand(*parameter.shape)
+    inputs = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
+    state = encode_all(module.state_dict().items())
+    output = run(layer, *inputs) if run else layer(*inputs)
+    output.backward(torch.arange(output.numel()).double().cos().view_as(output))
+    gradients = [(str(i), x.grad) for i, x in enumerate(inputs)]
+    gradients += [(key, parameter.grad) for key, parameter in module.named_parameters()]
+    CASES[name] = {
+        "inputs": [encode(x) for x in inputs],
+        "state": state,
+        "output": encode(output),
+        "node": type(output.grad_fn).__name__ if named else None,
+        "gradients": encode_all(gradients),
+        "buffers": encode_all(module.named_buffers()),
+    }
+
+
+def start(name, layer):
+    STARTS[name] = {
+        key: [round(x.item(), 5) for x in (p.mean(), p.std(), p.abs().max())]
+        for key, p in layer.named_parameters()
+    }
+
+
+def dense_layers():
+    case("linear", nn.Linear(4, 2), rand(2, 4))
+    case("linear_vector", nn.Linear(4, 2), rand(4))
+    case("linear_batch", nn.Linear(4, 2), rand(2, 3, 4))
+    case("linear_unbiased", nn.Linear(4, 2, bias=False), rand(2, 4))
+    case("sequential", nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 2)), rand(3, 3))
+    case("layer_norm", nn.LayerNorm(4), rand(3, 4))
+    case("layer_norm_matrix", nn.LayerNorm((2, 3), eps=0.1, bias=False), rand(2, 2, 3))
+    case("layer_norm_bare", nn.LayerNorm(3, elementwise_affine=False), rand(3))
+    case("batch_norm", nn.BatchNorm1d(3), rand(4, 3))
+    case("batch_norm_images", nn.BatchNorm2d(2, eps=0.1, momentum=0.3), rand(2, 2, 2, 3))
+    bare = nn.BatchNorm1d(2, affine=False, track_running_stats=False)
+    case("batch_norm_bare", bare.eval(), rand(2, 2, 3))
+    trained = nn.BatchNorm1d(3)
+    trained.running_mean, trained.running_var = rand(3), rand(3).abs()
+    case("batch_norm_eval", trained.eval(), rand(2, 3))
+    start("linear", nn.Linear(50, 400))
+
+
+def embeddings():
+    matrix, vector = tensor([[1, 0, 1], [4, 2, 0]]), tensor([3, 1, 1, 0, 4, 1])
+    offsets = tensor([0, 3, 3, 5])
+    case("embedding", nn.Embedding(5, 2), matrix)
+    case("embedding_padded", nn.Embedding(5, 2, padding_idx=1), matrix)
+    case("bag_matrix", nn.EmbeddingBag(5, 2), matrix)
+    for mode in ["sum", "mean", "max"]:
+        case(f"bag_{mode}", nn.EmbeddingBag(5, 2, mode=mode, padding_idx=1), vector, offsets)
+    weighted = nn.EmbeddingBag(5, 2, mode="sum", include_last_offset=True)
+    case("bag_weighted", weighted, vector, tensor([0, 3, 3, 6]), rand(6))
+
+
+def convolutions():
+    case("conv1d", nn.Conv1d(2, 3, 2), rand(2, 2, 4))
+    case("conv1d_single", nn.Conv1d(2, 2, 3, stride=2, padding=2, bias=False), rand(2, 5))
+    case("conv2d", nn.Conv2d(2, 2, 2), rand(2, 2, 3, 3))
+    full = nn.Conv2d(4, 2, (2, 3), stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2)
+    case("conv2d_options", full, rand(1, 4, 3, 4))
+    case("max_pool1d", nn.MaxPool1d(2), rand(2, 2, 5))
+    case("max_pool2d", nn.MaxPool2d(2), rand(1, 2, 4, 5))
+    ties = torch.randint(-3, 0, (2, 4, 4)).double()
+    case("max_pool2d_ties", nn.MaxPool2d(3, stride=(1, 2), padding=1), ties)
+    case("avg_pool1d", nn.AvgPool1d(3, stride=2, padding=1), rand(2, 5))
+    case("avg_pool2d", nn.AvgPool2d((2, 3)), rand(2, 1, 4, 4))
+    start("conv2d", nn.Conv2d(8, 400, 3, groups=2))
+
+
+def attention():
+    def function(name, *masks, **options):
+        def run(*inputs):
+            return F.scaled_dot_product_attention(*inputs, **options)
+
+        case(name, run, rand(2, 4, 3), rand(2, 4, 3), rand(1, 4, 2), *masks, named=False)
+
+    def layer(name, module, inputs, **masks):
+        def run(layer, query, key, value, *given):
+            return layer(query, key, value, **dict(zip(masks, given, strict=True)))[0]
+
+        case(name, module, *inputs, *masks.values(), run=run)
+
+    allowed = tensor([[1, 0, 1, 0], [0, 0, 0, 0], [1, 1, 0, 1], [0, 1, 0, 0]]).bool()
+    function("attention")
+    function("attention_causal", is_causal=True, scale=0.3)
+    function("attention_masked", allowed)
+    function("attention_offsets", rand(4, 4))
+
+    def heads(**options):
+        return nn.MultiheadAttention(4, 2, **options)
+
+    layer("multihead", heads(), [rand(3, 2, 4), rand(2, 2, 4), rand(2, 2, 4)])
+    single = [rand(2, 4), rand(3, 4), rand(3, 4)]
+    layer("multihead_single", heads(bias=False), single, attn_mask=rand(2, 2, 3))
+    layer(
+        "multihead_masked",
+        heads(batch_first=True),
+        [rand(2, 2, 4), rand(2, 4, 4), rand(2, 4, 4)],
+        attn_mask=tensor([[0, 1, 0, 0], [1, 0, 0, 1]]).bool(),
+        key_padding_mask=tensor([[0, 0, 0, 1], [0, 0, 1, 0]]).bool(),
+    )
+    start("multihead", nn.MultiheadAttention(400, 4))
+
+
+def losses():
+    def loss(name, function, *inputs, **options):
+        for how in ["mean", "sum", "none"]:
+            case(f"{name}_{how}", lambda *x, r=how: function(*x, reduction=r, **options), *inputs)
+
+    weight = tensor([0.5, 2, 1.5])
+    labels, grid = tensor([2, 0, 1, 2]), tensor([[0, 2], [1, -100]])
+    loss("entropy", F.cross_entropy, rand(4, 3), labels)
+    loss("entropy_single", F.cross_entropy, rand(3), tensor(1))
+    loss("entropy_grid", F.cross_entropy, rand(2, 3, 2), grid, weight=weight)
+    smooth = {"weight": weight, "label_smoothing": 0.2}
+    loss("entropy_smooth", F.cross_entropy, rand(4, 3), labels, ignore_index=1, **smooth)
+    loss("entropy_soft", F.cross_entropy, rand(2, 3), rand(2, 3).abs(), **smooth)
+    loss("nll", F.nll_loss, rand(4, 3), labels, weight=weight, ignore_index=0)
+    loss("mse", F.mse_loss, rand(2, 2), rand(2, 2))
+    loss("l1", F.l1_loss, rand(2, 2), rand(2, 2))
+    loss("huber", F.huber_loss, tensor([0.25, 2, -3, 1]), tensor([0, 0.5, 1, 0.5]), delta=0.5)
+    binary = F.binary_cross_entropy_with_logits
+    loss("binary", binary, tensor([0, 800, -800, 0.3]), tensor([1, 0, 1, 0.25]))
+    factors = {"weight": tensor([[2], [0.5]]), "pos_weight": weight}
+    loss("binary_weighted", binary, rand(2, 3), rand(2, 3).abs(), **factors)
+
+
+def graph_layers():
+    import torch_geometric.nn as pyg
+    from torch_geometric.nn.conv.gcn_conv import gcn_norm
+    from torch_geometric.utils import to_dense_adj
+
+    # Node 2 has a self-loop, node 4 only sends, and node 5 has no edge. In the block, the targets
+    # are the first four sources.
+    graph = tensor([[1, 0, 2, 3, 4, 0, 1, 3], [0, 1, 2, 2, 3, 2, 3, 0]])
+    block = tensor([[1, 5, 2, 4, 0, 5], [0, 0, 2, 2, 3, 3]])
+    repeated = torch.cat([graph, graph[:, :2]], 1)
+
+    def conv(name, layer, edges, *attributes, features=3, run=None):
+        def default(layer, x, edges, *attributes):
+            return layer((x, x[:4]) if name.endswith("block") else x, edges, *attributes)
+
+        case(name, layer, rand(6, features), edges, *attributes, run=run or default, named=False)
+
+    def normalized(**options):
+        def run(edges, weights):
+            edges, weights = gcn_norm(edges, weights, 6, **options)
+            return to_dense_adj(edges, edge_attr=weights, max_num_nodes=6)[0].t()
+
+        return run
+
+    weights = rand(8).abs()
+    case("gcn_norm", normalized(), graph, weights, named=False)
+    case("gcn_norm_improved", normalized(improved=True), graph, weights, named=False)
+    cycle = tensor([[0, 1, 2, 3, 0], [1, 2, 3, 0, 2]])
+    case("gcn_norm_bare", normalized(add_self_loops=False), cycle, weights[:5], named=False)
+    conv("gcn_narrowing", pyg.GCNConv(3, 2), graph, weights)
+    conv("gcn_widening", pyg.GCNConv(2, 4), graph, weights, features=2)
+    conv("gcn_repeated", pyg.GCNConv(3, 2, bias=False), repeated)
+
+    conv("sage", pyg.SAGEConv(3, 2), graph)
+    conv("sage_repeated", pyg.SAGEConv(3, 4), repeated)
+    conv("sage_block", pyg.SAGEConv(3, 2), block)
+    conv("sage_sum", pyg.SAGEConv(3, 2, aggr="sum", root_weight=False, bias=False), graph)
+    conv("sage_max", pyg.SAGEConv(3, 2, aggr="max", normalize=True), graph)
+    conv("sage_project", pyg.SAGEConv(3, 2, project=True), graph)
+
+    conv("gat", pyg.GATConv(3, 2), graph)
+    conv("gat_heads", pyg.GATConv(3, 2, heads=3), graph)
+    conv("gat_block", pyg.GATConv(3, 2, heads=2, residual=True), block)
+    bare = {"concat": False, "negative_slope": 0.1, "add_self_loops": False}
+    conv("gat_mean", pyg.GATConv(3, 2, heads=2, **bare), graph)
+    conv("gat_edges", pyg.GATConv(3, 2, heads=2, edge_dim=2), graph, rand(8, 2))
+    conv("gat_weights", pyg.GATConv(3, 2, edge_dim=1, bias=False), graph, weights)
+
+    conv("transformer", pyg.TransformerConv(3, 2, heads=2), graph)
+    conv("transformer_block", pyg.TransformerConv(3, 2, heads=2, concat=False, beta=True), block)
+    edged = pyg.TransformerConv(3, 2, heads=2, edge_dim=3, root_weight=False)
+    conv("transformer_edges", edged, graph, rand(8, 3))
+
+    conv("gin", pyg.GINConv(nn.Linear(3, 2), eps=0.25), repeated)
+    conv("gin_block", pyg.GINConv(nn.Linear(3, 2), train_eps=True), block)
+
+    batch = tensor([3, 0, 0, 3, 1, 0])
+    for how in ["add", "mean", "max"]:
+        pool = getattr(pyg, f"global_{how}_pool")
+        case(f"pool_{how}", lambda x, b, pool=pool: pool(x, b, 5), rand(6, 2), batch, named=False)
+
+    start("gcn", pyg.GCNConv(50, 400))
+    start("sage", pyg.SAGEConv(50, 400))
+    start("gat", pyg.GATConv(50, 50, heads=8, edge_dim=20, residual=True))
+    start("transformer", pyg.TransformerConv(50, 50, heads=8, edge_dim=20, beta=True))
+
+
+def main():
+    source = sys.argv[1]
+    groups = {
+        "torch": [dense_layers, embeddings, convolutions, attention, losses],
+        "pyg": [graph_layers],
+    }
+    for record in groups[source]:
+        record()
+
+    def lines(named):
+        compact = {"separators": (",", ":"), "allow_nan": False}
+        return ",\n".join(f'"{key}":{json.dumps(x, **compact)}' for key, x in named.items())
+
+    text = f'{{"cases":{{\n{lines(CASES)}\n}},"starts":{{\n{lines(STARTS)}\n}}}}\n'
+    Path(__file__).with_name(f"{source}.json").write_text(text)
+
+
+if __name__ == "__main__":
+    main()

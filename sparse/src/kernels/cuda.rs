@@ -44,6 +44,11 @@ fn widest_pack(x: &Array) -> usize {
 
 /// [`Matrix::sddmm`], where no size is 0.
 pub(super) fn sddmm(matrix: &Matrix, a: &Array, b: &Array) -> Result<Array> {
+    // Products of bytes would compile to `dp2a`, which the simulator can't check.
+    if a.dtype().size_in_bytes() == 1 {
+        let wide = a.dtype().widened();
+        return sddmm(matrix, &a.to_dtype(wide)?, &b.to_dtype(wide)?)?.to_dtype(a.dtype());
+    }
     let [_, heads, head_width] = shape::around(a.shape(), 1);
     let (a, b, [rows, columns]) =
         (a.contiguous()?, b.contiguous()?, coordinates(matrix, a.device())?);

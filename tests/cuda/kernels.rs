@@ -9,9 +9,9 @@ fn reductions_of_short_and_long_runs() {
     let shapes = [[3, 5], [1, 20_000], [700, 36], [3, 5000], [2000, 3], [4, 1], [0, 3]];
     for (shape, dtype) in shapes.into_iter().flat_map(|shape| NUMBERS.map(|dtype| (shape, dtype))) {
         let x = whole(&shape, dtype);
-        for dim in 0..2 {
+        for (dim, size) in shape.into_iter().enumerate() {
             assert_same([&x], |[x]| x.sum(dim));
-            if shape[dim] > 0 {
+            if size > 0 {
                 assert_same([&x], |[x]| x.amax(dim)?.sub(x.amin(dim)?));
                 assert_same([&x], |[x]| x.argmax(dim)?.sub(x.argmin(dim)?));
             }

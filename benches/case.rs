@@ -1,0 +1,98 @@
+//! One piece of work on one input, and how it is timed.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use rushlight::{DType, Device, Result, Tensor};
+use serde::Deserialize;
+
+use crate::machine;
+
+/// A case is repeated for at least this long, and at least this often.
+const SECONDS: f64 = 0.3;
+const RUNS: usize = 3;
+
+/// The dense tensors that both sides start from.
+pub type Inputs = BTreeMap<String, Tensor>;
+
+/// Does the work once.
+pub type Step = Box<dyn FnMut() -> Result<Tensor>>;
+
+pub struct Case {
+    pub work: &'static str,
+    pub input: String,
+    /// The peers' function for this work.
+    pub peer: &'static str,
+    pub mode: Mode,
+    pub inputs: Box<dyn Fn() -> Result<Inputs>>,
+    /// What comes before the timed work.
+    pub prepare: fn(&Inputs) -> Result<Step>,
+    /// The bytes that must move and the floating-point operations that must run, where known.
+    pub cost: Option<fn(&Inputs) -> [f64; 2]>,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Prepared once.
+    Steady,
+    /// Prepared before each run, so that nothing is cached.
+    Fresh,
+    /// Steady. The result to compare is the second step's loss in a run without dropout.
+    Training,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Timing {
+    pub name: String,
+    pub first_seconds: f64,
+    pub seconds: f64,
+    /// The growth of the resident memory, beyond the inputs.
+    pub peak_bytes: f64,
+}
+
+/// `inputs` with these names.
+pub fn named<const N: usize>(inputs: [(&str, Tensor); N]) -> Inputs {
+    inputs.into_iter().map(|(name, tensor)| (name.to_owned(), tensor)).collect()
+}
+
+impl Case {
+    /// The timing, and the result that the peers must give too.
+    pub fn measure(&self, inputs: &Inputs, device: Device) -> Result<(Timing, Tensor)> {
+        let moved =
+            inputs.iter().map(|(name, tensor)| Ok((name.clone(), tensor.to_device(device)?)));
+        let mut inputs = moved.collect::<Result<Inputs>>()?;
+        let probe = Tensor::zeros((), DType::F32, device)?;
+        let memory = machine::PeakMemory::start();
+
+        let mut step = (self.prepare)(&inputs)?;
+        let (mut times, start) = (Vec::new(), Instant::now());
+        while times.len() <= RUNS || start.elapsed().as_secs_f64() < SECONDS + times[0] {
+            if self.mode == Mode::Fresh {
+                step = (self.prepare)(&inputs)?;
+            }
+            let start = Instant::now();
+            step()?;
+            if device != Device::Cpu {
+                probe.item::<f32>()?;
+            }
+            times.push(start.elapsed().as_secs_f64());
+        }
+        let (first_seconds, peak_bytes) = (times.remove(0), memory.growth());
+        times.sort_by(f64::total_cmp);
+        let timing = Timing {
+            name: "rushlight".into(),
+            first_seconds,
+            seconds: times[times.len() / 2],
+            peak_bytes,
+        };
+
+        if self.mode == Mode::Training {
+            inputs.insert("dropout".into(), probe);
+            step = (self.prepare)(&inputs)?;
+            step()?;
+        }
+        let result = step()?.detach().to_device(Device::Cpu)?;
+        Ok((timing, if result.is_sparse() { result.values()? } else { result }))
+    }
+}

@@ -1,0 +1,85 @@
+"""Times each way in which the peers do a piece of work, on requests from the Rust benchmark."""
+
+import ctypes
+import gc
+import json
+import statistics
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import kernels
+import safetensors.torch
+import torch
+import training
+from common import Inputs, Prepare, comparable
+
+SECONDS = 0.3
+RUNS = 3
+# A way whose second call takes this many times the best one's median is not run again.
+HOPELESS = 2.0
+
+
+def status_bytes(key: str) -> float:
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return 1024.0 * next(int(line.split()[1]) for line in lines if line.startswith(key))
+
+
+def reset_peak_memory() -> float:
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return status_bytes("VmRSS:")
+
+
+def measure(prepare: Prepare, inputs: Inputs, mode: str, best: float) -> dict[str, Any]:
+    idle = reset_peak_memory()
+    step = prepare(inputs)
+    times: list[float] = []
+    while len(times) <= RUNS or sum(times[1:]) < SECONDS:
+        if mode == "fresh":
+            step = prepare(inputs)
+        start = time.perf_counter()
+        result = None
+        result = step()
+        if inputs["expected"].is_cuda:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+        if len(times) > 1 and min(times) > HOPELESS * best:
+            break
+    peak_bytes = status_bytes("VmHWM:") - idle
+
+    if mode == "training":
+        step = prepare(inputs | {"dropout": torch.zeros(())})
+        step()
+        result = step()
+    expected = inputs["expected"].cpu()
+    tolerance = 1e-4 * expected.abs().max().item()
+    torch.testing.assert_close(comparable(result), expected, rtol=1e-3, atol=tolerance)
+    seconds = statistics.median(times[1:])
+    return {"first_seconds": times[0], "seconds": seconds, "peak_bytes": peak_bytes}
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    device = sys.argv[1]
+    print("[]", flush=True)
+    for line in sys.stdin:
+        request = json.loads(line)
+        inputs = safetensors.torch.load(Path(request["file"]).read_bytes())
+        inputs = {name: tensor.to(device, copy=True) for name, tensor in inputs.items()}
+        timings: list[dict[str, Any]] = []
+        for name, prepare in (kernels.WAYS | training.WAYS)[request["work"]].items():
+            if device == "cpu" or not name.startswith("SciPy"):
+                best = min((timing["seconds"] for timing in timings), default=float("inf"))
+                timings.append({"name": name} | measure(prepare, inputs, request["mode"], best))
+        del inputs
+        # Idle OpenMP threads spin for a while, which must not slow whoever is timed next.
+        time.sleep(0.05)
+        print(json.dumps(timings), flush=True)
+
+
+if __name__ == "__main__":
+    main()

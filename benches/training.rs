@@ -168,7 +168,8 @@ fn gcn(store: &ParamStore, inputs: &Inputs) -> Result<Model> {
 fn gat(store: &ParamStore, inputs: &Inputs) -> Result<Model> {
     let (sizes, options) =
         (sizes(inputs)?, GatConvOptions::new().dropout(inputs["dropout"].item()?));
-    let first = GatConv::new_with(&store.scope(0), sizes[0], sizes[1], options.clone().heads(HEADS))?;
+    let first =
+        GatConv::new_with(&store.scope(0), sizes[0], sizes[1], options.clone().heads(HEADS))?;
     let second = GatConv::new_with(&store.scope(1), HEADS * sizes[1], sizes[2], options)?;
     classifier(inputs, vec![first, second], GatConv::forward, |x| x.elu(1.))
 }

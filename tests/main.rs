@@ -17,3 +17,4 @@ mod optim;
 mod print;
 mod sample;
 mod sparse;
+mod tour;

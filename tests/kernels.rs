@@ -70,6 +70,63 @@ fn a_bias_and_bare_ones_count_once_in_a_cut_row() -> Result<()> {
 }
 
 #[test]
+fn blocks_are_exact_at_every_width_and_simd_level() -> Result<()> {
+    let kept = Tensor::rand([9, 1, 5, 1], DType::F32, CPU)?.lt(0.4)?;
+    let dense = integers(&[9, 8, 5, 4], DType::F32)?.mul(kept)?.reshape([72, 20])?;
+    for (layout, width) in [Layout::Bsr([8, 4]), Layout::Bsc([4, 4])].into_iter().cycle().zip(1..70)
+    {
+        let (a, x, bias) = (
+            dense.to_layout(layout)?,
+            integers(&[20, width], DType::F32)?,
+            integers(&[width], DType::F32)?,
+        );
+        let product = bias.addmm(&dense, &x)?;
+        for level in Level::available() {
+            assert_equal(&level.scope(|| bias.addmm(&a, &x))?, &product)?;
+            assert_equal(&level.scope(|| a.t()?.matmul(&product))?, &dense.t()?.matmul(&product)?)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn large_conversions_and_sparse_products_keep_every_entry() -> Result<()> {
+    // Sorted by counting, and with so many columns that the radix sort takes over.
+    for (rows, columns, entries) in [(300, 900, 200_000), (40, 1 << 20, 150_000)] {
+        let indices = [rows, columns].map(|size| Tensor::randint(0, size, [entries], CPU).unwrap());
+        let values = integers(&[entries], DType::F32)?;
+        let a = Tensor::sparse_coo(&Tensor::stack(&indices, 0)?, &values, [rows, columns])?;
+        let x = integers(&[columns as usize], DType::F32)?;
+        let expected = Tensor::zeros(rows, DType::F32, CPU)?.index_add(
+            0,
+            &indices[0],
+            &values.mul(x.i(&indices[1])?)?,
+        )?;
+
+        let csc = a.to_layout(Layout::Csr)?.to_layout(Layout::Csc)?;
+        let checked = Tensor::sparse_csc(
+            &csc.ccol_indices()?,
+            &csc.row_indices()?,
+            &csc.values()?,
+            a.shape(),
+        )?;
+        assert_equal(&checked.matmul(&x)?, &expected)?;
+        assert_eq!(checked.to_layout(Layout::Coo)?.pattern()?, a.pattern()?.coalesce()?);
+
+        let left = integers(&[9, rows as usize], DType::F32)?.relu()?.to_layout(Layout::Csr)?;
+        let product = left.matmul(&a)?;
+        let checked = Tensor::sparse_csr(
+            &product.crow_indices()?,
+            &product.col_indices()?,
+            &product.values()?,
+            product.shape(),
+        )?;
+        assert_equal(&checked.matmul(&x)?, &left.matmul(&expected)?)?;
+    }
+    Ok(())
+}
+
+#[test]
 fn dense_products_are_exact_across_tiles() -> Result<()> {
     for [m, k, n] in [[300, 17, 530], [7, 40_000, 9], [5000, 3, 1], [1, 700, 300]] {
         let (a, b) = (integers(&[k, m], DType::I64)?.t()?, integers(&[k, n], DType::I64)?);

@@ -77,6 +77,8 @@ pub trait Real:
     fn of(value: f64) -> Self;
     /// e to the power of `self`.
     fn exponential(self) -> Self;
+    /// That minus one, accurate near zero.
+    fn exponential_minus_one(self) -> Self;
     /// The natural logarithm.
     fn logarithm(self) -> Self;
     /// The hyperbolic tangent.
@@ -86,7 +88,7 @@ pub trait Real:
 }
 
 macro_rules! real {
-    ($type:ty, $vector:ident, $splat:ident, $mul_add:ident, $sum:ident, [$exp:path, $ln:path, $tanh:path]) => {
+    ($type:ty, $vector:ident, $splat:ident, $mul_add:ident, $sum:ident, [$exp:path, $expm1:path, $ln:path, $tanh:path]) => {
         impl Number for $type {
             type Vector<S: Simd> = S::$vector;
 
@@ -141,6 +143,11 @@ macro_rules! real {
             }
 
             #[inline(always)]
+            fn exponential_minus_one(self) -> Self {
+                $expm1(self)
+            }
+
+            #[inline(always)]
             fn logarithm(self) -> Self {
                 $ln(self)
             }
@@ -158,8 +165,22 @@ macro_rules! real {
     };
 }
 
-real!(f32, f32s, splat_f32s, mul_add_e_f32s, reduce_sum_f32s, [math::exp, math::ln, math::tanh]);
-real!(f64, f64s, splat_f64s, mul_add_e_f64s, reduce_sum_f64s, [f64::exp, f64::ln, f64::tanh]);
+real!(
+    f32,
+    f32s,
+    splat_f32s,
+    mul_add_e_f32s,
+    reduce_sum_f32s,
+    [math::exp, math::expm1, math::ln, math::tanh]
+);
+real!(
+    f64,
+    f64s,
+    splat_f64s,
+    mul_add_e_f64s,
+    reduce_sum_f64s,
+    [f64::exp, f64::exp_m1, f64::ln, f64::tanh]
+);
 
 // AVX2 and NEON can't multiply 64-bit integers, so a "vector" is one of them.
 impl Number for i64 {

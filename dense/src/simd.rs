@@ -129,6 +129,24 @@ fn dispatch_scalar<K: WithSimd>(kernel: K) -> K::Output {
     kernel.with_simd(pulp::Scalar)
 }
 
+/// Evaluates `$body` with `$width` as a constant if it is a common width of short rows, whose loops
+/// are then unrolled.
+macro_rules! with_known_width {
+    ($width:ident, $body:expr) => {
+        $crate::simd::with_known_width!($width, $body, 4 8 16)
+    };
+    ($width:ident, $body:expr, $($known:literal)*) => {
+        match $width {
+            $($known => {
+                let $width = $known;
+                $body
+            })*
+            _ => $body,
+        }
+    };
+}
+pub(crate) use with_known_width;
+
 /// The bytes that move between memory and cache at a time.
 pub const CACHE_LINE: usize = 64;
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Indices, Ints, cuda, rows, sort_cuda, sort_order};
+use super::{Indices, Ints, cuda, rows, sort_cuda};
 use crate::threads;
 use crate::{Array, DType, Device, Fold, Offsets, Result, Segments, bail, ensure, shape};
 
@@ -150,8 +150,7 @@ impl IndexMap {
             .then(|| Indices::filter(self.targets(), |target| all.at(target) != Indices::NONE))
             .transpose()?;
         let sources = self.sources().reordered(kept.as_ref())?;
-        let offsets = Offsets::counting(&sources, self.bound())?;
-        let order = sort_order(&[(&sources, self.bound())], sources.len())?;
+        let (Groups { offsets, members: order }, _) = Groups::by(&sources, self.bound(), None)?;
         let members = match kept {
             Some(kept) => Some(kept.reordered(order.as_ref())?),
             None => order,

@@ -1,6 +1,7 @@
 //! Lists of positions, and moving an array's rows by them.
 
 mod cuda;
+mod grouping;
 mod list;
 mod map;
 mod radix;
@@ -9,6 +10,7 @@ mod rows;
 mod search;
 mod sort_cuda;
 
+pub use grouping::is_sorted;
 pub use list::{Indices, Ints, MAX_ENTRIES};
 pub use map::{Groups, IndexMap};
 pub use radix::sort_order;

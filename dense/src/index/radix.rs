@@ -23,12 +23,7 @@ const FEW: usize = 256;
 /// Each key is a list with an element per entry, and its bound. The first key counts most.
 /// If a GPU has a copy of a key, it does the sorting.
 pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indices>> {
-    let lists: Vec<_> = keys.iter().map(|(list, _)| list.ints()).collect();
-    let descends = |entry: usize| {
-        let mut pairs = lists.iter().map(|list| (list.at(entry), list.at(entry + 1)));
-        pairs.find(|(this, next)| this != next).is_some_and(|(this, next)| this > next)
-    };
-    if threads::position(len.saturating_sub(1), descends).is_none() {
+    if super::is_sorted(&keys.iter().map(|&(list, _)| list).collect::<Vec<_>>(), len, false) {
         return Ok(None);
     }
     if let Some(device) = keys.iter().find_map(|(list, _)| list.gpu()) {

@@ -4,7 +4,7 @@ use bytemuck::Pod;
 
 use super::{Indices, Ints, cuda};
 use crate::dtype::with_bits;
-use crate::simd::prefetch;
+use crate::simd::{prefetch, with_known_width};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Device, Result, shape};
 
@@ -38,12 +38,14 @@ fn gather_rows<T: Pod + Send + Sync>(
         let (mut matrix, mut first) = (start / width / len, start / width % len);
         while !out.is_empty() {
             let (part, rest) = out.split_at_mut(out.len().min((len - first) * width));
-            gather_run(&x[matrix * rows * width..][..rows * width], width, list, first, part);
+            let x = &x[matrix * rows * width..][..rows * width];
+            with_known_width!(width, gather_run(x, width, list, first, part));
             (out, matrix, first) = (rest, matrix + 1, 0);
         }
     });
 }
 
+#[inline(always)]
 fn gather_run<T: Pod>(x: &[T], width: usize, list: Ints<'_>, first: usize, out: &mut [T]) {
     if width == 1 {
         for (position, out) in (first..).zip(out) {

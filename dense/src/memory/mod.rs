@@ -18,8 +18,13 @@ pub(crate) fn out_of_memory(count: usize, size: usize) -> Error {
 /// An empty `Vec` with room for `len` items. Use it wherever a user's number decides the size.
 pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
     let mut vector = Vec::new();
-    vector.try_reserve_exact(len).map_err(|_| out_of_memory(len, size_of::<T>()))?;
+    try_reserve(&mut vector, len)?;
     Ok(vector)
+}
+
+/// Makes room for `len` more items.
+pub fn try_reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<()> {
+    vector.try_reserve(len).map_err(|_| out_of_memory(len, size_of::<T>()))
 }
 
 /// `vec![value; len]`, or an error if the memory can't be had.

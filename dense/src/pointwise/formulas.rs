@@ -133,7 +133,7 @@ formulas! {
     RSQRT(x) = 1. / x.sqrt() => "1 / sqrt(x)";
     RECIPROCAL(x) = 1. / x => "1 / x";
     EXP(x) = x.exponential() => "exp(x)";
-    EXPM1(x) = x.exp_m1() => "expm1(x)";
+    EXPM1(x) = x.exponential_minus_one() => "expm1(x)";
     LOG(x) = x.logarithm() => "log(x)";
     LOG2(x) = x.log2() => "log2(x)";
     LOG10(x) = x.log10() => "log10(x)";
@@ -153,7 +153,7 @@ formulas! {
 
     RELU(x) = choose(x < 0., 0., x), int: x.max(0) => "x < 0 ? 0 : x";
     LEAKY_RELU(x, slope) = choose(x > 0., x, x * slope) => "x > 0 ? x : x * slope";
-    ELU(x, alpha) = choose(x > 0., x, alpha * x.exp_m1()) => "x > 0 ? x : alpha * expm1(x)";
+    ELU(x, alpha) = choose(x > 0., x, alpha * x.exponential_minus_one()) => "x > 0 ? x : alpha * expm1(x)";
     SIGMOID(x) = sigmoid(x) => "sigmoid(x)";
     SILU(x) = x * sigmoid(x) => "x * sigmoid(x)";
     SOFTPLUS(x) = x.larger(0.) + (-x.abs()).exponential().ln_1p()

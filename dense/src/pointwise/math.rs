@@ -37,11 +37,17 @@ pub(crate) fn exp(x: f32) -> f32 {
 }
 
 #[inline(always)]
+pub(crate) fn expm1(x: f32) -> f32 {
+    let (n, p) = split_exp(x.clamp(-20., 89.));
+    // Halved, since 2^n alone may overflow.
+    let half = power_of_two(n.wrapping_sub(1));
+    (if n == 0 { p } else { 2. * (half * p + (half - 0.5)) }).copysign(x)
+}
+
+#[inline(always)]
 pub(crate) fn tanh(x: f32) -> f32 {
-    let (n, p) = split_exp(2. * x.abs().clamp(0., 10.));
-    let scale = power_of_two(n);
-    let expm1 = scale * p + (scale - 1.);
-    (expm1 / (expm1 + 2.)).copysign(x)
+    let growth = expm1(2. * x.abs().clamp(0., 10.));
+    (growth / (growth + 2.)).copysign(x)
 }
 
 #[inline(always)]
@@ -74,6 +80,7 @@ mod tests {
     #[test]
     fn errors_stay_below_four_ulps() {
         assert_accurate(super::exp, f64::exp);
+        assert_accurate(super::expm1, f64::exp_m1);
         assert_accurate(super::ln, f64::ln);
         assert_accurate(super::tanh, f64::tanh);
     }

@@ -1,7 +1,7 @@
 //! The sum, maximum or minimum of each segment, and where an extreme lies.
 
 use super::{Segments, Task, cuda, row_width};
-use crate::simd::{prefetch, vectorized};
+use crate::simd::{prefetch, vectorized, with_known_width};
 use crate::threads::Disjoint;
 use crate::{Array, DType, Device, Indices, Number, Result, shape, with_number};
 
@@ -63,28 +63,15 @@ impl Segments {
         start: T,
         combine: impl Fn(T, T) -> T + Copy + Sync,
     ) -> Result<()> {
-        let Rows { all, width, members } = *rows;
-        let members = members.map(Indices::narrow);
+        let width = rows.width;
         let kernel = |task: &Task, out: &mut [T]| {
             vectorized(
                 #[inline(always)]
                 || {
-                    for (span, out) in self.spans(task).zip(out.chunks_exact_mut(width)) {
-                        if width == 1 {
-                            out[0] = fold_run(&all[span], start, combine);
-                            continue;
-                        }
-                        out.fill(start);
-                        for entry in span {
-                            if let Some(&next) = members.and_then(|list| list.get(entry + AHEAD)) {
-                                prefetch(all.as_ptr().wrapping_add(next as usize * width));
-                            }
-                            let row = members.map_or(entry, |list| list[entry] as usize);
-                            for (out, &x) in out.iter_mut().zip(&all[row * width..][..width]) {
-                                *out = combine(*out, x);
-                            }
-                        }
-                    }
+                    with_known_width!(
+                        width,
+                        rows.fold(width, self.spans(task), out, start, combine)
+                    )
                 },
             );
         };
@@ -126,6 +113,56 @@ struct Rows<'a, T> {
     all: &'a [T],
     width: usize,
     members: Option<&'a Indices>,
+}
+
+impl<T: Number> Rows<'_, T> {
+    /// Writes a row of `out` for each of the `spans`. `width` is that of the rows.
+    #[inline(always)]
+    fn fold(
+        &self,
+        width: usize,
+        spans: impl Iterator<Item = std::ops::Range<usize>>,
+        out: &mut [T],
+        start: T,
+        combine: impl Fn(T, T) -> T + Copy,
+    ) {
+        let (all, members) = (self.all, self.members.map(Indices::narrow));
+        for (span, out) in spans.zip(out.chunks_exact_mut(width)) {
+            if width == 1 {
+                out[0] = fold_run(&all[span], start, combine);
+                continue;
+            }
+            let row = |entry: usize| {
+                if let Some(&next) = members.and_then(|list| list.get(entry + AHEAD)) {
+                    prefetch(all.as_ptr().wrapping_add(next as usize * width));
+                }
+                &all[members.map_or(entry, |list| list[entry] as usize) * width..][..width]
+            };
+            fold_rows(span.map(row), out, start, combine);
+        }
+    }
+}
+
+/// Folds `rows` into `out`, which is as long as each.
+#[inline(always)]
+pub(super) fn fold_rows<'a, T: Number>(
+    rows: impl Iterator<Item = &'a [T]>,
+    out: &mut [T],
+    start: T,
+    combine: impl Fn(T, T) -> T,
+) {
+    // A short row of a known width stays in registers only if it is a local.
+    let (mut local, width) = ([start; 16], out.len());
+    let totals = if width <= local.len() { &mut local[..width] } else { &mut *out };
+    totals.fill(start);
+    for row in rows {
+        for column in 0..width {
+            totals[column] = combine(totals[column], row[..width][column]);
+        }
+    }
+    if width <= local.len() {
+        out.copy_from_slice(&local[..width]);
+    }
 }
 
 /// Folds a run in an order that depends only on its length.

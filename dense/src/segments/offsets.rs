@@ -49,6 +49,18 @@ impl Offsets {
         bounds.map(Self::new)
     }
 
+    /// Like [`counting`](Self::counting), for sorted keys.
+    pub(crate) fn of_sorted(keys: &Indices, count: usize) -> Result<Self> {
+        let (len, keys) = (keys.len(), keys.ints());
+        // The last entry of each key writes its end. No branch or sum waits for the entry before.
+        let bounds = Indices::build(count.saturating_add(1), |bounds| {
+            bounds.fill(0);
+            (0..len).for_each(|entry| bounds[keys.at(entry) + 1] = entry as i32 + 1);
+            (0..count).for_each(|key| bounds[key + 1] = bounds[key + 1].max(bounds[key]));
+        });
+        bounds.map(Self::new)
+    }
+
     /// Like [`counting`](Self::counting), for sorted keys on a GPU, where the offsets then live.
     pub(crate) fn counting_sorted(keys: &Array, count: usize) -> Result<Self> {
         let bounds = super::cuda::count_sorted(keys, count)?;

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::fold::fold_run;
+use super::fold::{fold_rows, fold_run};
 use super::{Segments, cuda, row_width};
-use crate::simd::vectorized;
+use crate::simd::{vectorized, with_known_width};
 use crate::threads::Disjoint;
 use crate::{Array, Device, Real, Result, with_real};
 
@@ -27,7 +27,10 @@ impl Segments {
             return cuda::softmax(self, &[x], kind);
         }
         with_real!(x.dtype(), T => self.map_segments::<T, 1>([x], |task, [x], out| {
-            vectorized(#[inline(always)] || forward(task, x, out, kind));
+            let Spans { ranges, width } = task;
+            vectorized(#[inline(always)] || {
+                with_known_width!(width, forward(Spans { ranges, width }, x, out, kind), 1 8);
+            });
         }))
     }
 
@@ -37,7 +40,10 @@ impl Segments {
             return cuda::softmax(self, &[grad, y], kind);
         }
         with_real!(y.dtype(), T => self.map_segments::<T, 2>([grad, y], |task, [grad, y], out| {
-            vectorized(#[inline(always)] || backward(task, grad, y, out, kind));
+            let Spans { ranges, width } = task;
+            vectorized(#[inline(always)] || {
+                with_known_width!(width, backward(Spans { ranges, width }, grad, y, out, kind), 1 8);
+            });
         }))
     }
 
@@ -45,7 +51,7 @@ impl Segments {
     fn map_segments<T: Real, const N: usize>(
         &self,
         inputs: [&Array; N],
-        kernel: impl Fn(&Spans, [&[T]; N], &mut [T]) + Sync,
+        kernel: impl Fn(Spans<'_>, [&[T]; N], &mut [T]) + Sync,
     ) -> Result<Array> {
         let (first, width) = (inputs[0], row_width(inputs[0]));
         let mut result = Array::empty(first.shape(), T::DTYPE, first.device())?;
@@ -58,10 +64,10 @@ impl Segments {
                 let part = task.entries.start * width..task.entries.end * width;
                 let local = |row: usize| row * width - part.start;
                 let ranges = self.spans(task).map(|span| local(span.start)..local(span.end));
-                let spans = Spans { ranges: ranges.collect(), width };
+                let spans = Spans { ranges: &ranges.collect::<Vec<_>>(), width };
                 let inputs = std::array::from_fn(|i| &inputs[i].as_slice()[part.clone()]);
                 // SAFETY: each entry belongs to one task.
-                kernel(&spans, inputs, unsafe { out.part(part) });
+                kernel(spans, inputs, unsafe { out.part(part) });
             });
         }
         result.to_dtype(first.dtype())
@@ -69,12 +75,13 @@ impl Segments {
 }
 
 /// The elements of each segment within a task's part.
-struct Spans {
-    ranges: Vec<Range<usize>>,
+#[derive(Clone, Copy)]
+struct Spans<'a> {
+    ranges: &'a [Range<usize>],
     width: usize,
 }
 
-impl Spans {
+impl Spans<'_> {
     /// The fold of each column of each segment.
     #[inline(always)]
     fn fold<T: Real>(&self, x: &[T], start: T, combine: impl Fn(T, T) -> T + Copy) -> Vec<T> {
@@ -84,9 +91,7 @@ impl Spans {
                 totals[0] = fold_run(&x[range.clone()], start, combine);
                 continue;
             }
-            for row in x[range.clone()].chunks_exact(self.width) {
-                totals.iter_mut().zip(row).for_each(|(total, &x)| *total = combine(*total, x));
-            }
+            fold_rows(x[range.clone()].chunks_exact(self.width), totals, start, combine);
         }
         totals
     }
@@ -96,6 +101,7 @@ impl Spans {
     fn spread<T: Real>(&self, totals: &[T], x: &[T], out: &mut [T], step: impl Fn(T, T, T) -> T) {
         for (range, totals) in self.ranges.iter().zip(totals.chunks_exact(self.width)) {
             let (x, out) = (&x[range.clone()], &mut out[range.clone()]);
+            let totals = &totals[..self.width];
             if let [total] = *totals {
                 out.iter_mut().zip(x).for_each(|(out, &x)| *out = step(*out, x, total));
                 continue;
@@ -110,7 +116,7 @@ impl Spans {
 }
 
 #[inline(always)]
-fn forward<T: Real>(spans: &Spans, x: &[T], out: &mut [T], kind: Softmax) {
+fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) {
     // A NaN that this maximum misses still reaches the whole segment through the sum.
     let peaks = spans.fold(x, T::LOWEST, |a, b| if a > b { a } else { b });
     spans.spread(&peaks, x, out, |_, x, peak| x - peak);
@@ -133,7 +139,7 @@ fn forward<T: Real>(spans: &Spans, x: &[T], out: &mut [T], kind: Softmax) {
 }
 
 #[inline(always)]
-fn backward<T: Real>(spans: &Spans, grad: &[T], y: &[T], out: &mut [T], kind: Softmax) {
+fn backward<T: Real>(spans: Spans<'_>, grad: &[T], y: &[T], out: &mut [T], kind: Softmax) {
     if kind == Softmax::Plain {
         for ((out, &grad), &y) in out.iter_mut().zip(grad).zip(y) {
             *out = grad * y;

@@ -1,7 +1,8 @@
 //! A pattern taken apart into a plain list of entries, and put together again in any layout.
 
 use rushlight_dense::{
-    DType, Dims, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, shape, sort_order, threads,
+    DType, Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, shape, sort_order,
+    threads,
 };
 
 use super::{Plan, Transfer};
@@ -93,10 +94,7 @@ impl Entries {
                 break;
             }
         }
-        let keys: Vec<_> = self.lists.iter().zip(self.shape.iter().copied()).collect();
-        let order = sort_order(&keys, self.len)?;
-        let lists = self.lists.iter().map(|list| list.reordered(order.as_ref()));
-        let lists = lists.collect::<Result<_>>()?;
+        let (lists, order) = sort_lists(&self.lists, self.len, &self.shape)?;
         let storage = Storage::Coordinates { lists, len: self.len, coalesced: true };
         self.plan(Layout::Coo, storage, order)
     }
@@ -115,24 +113,25 @@ impl Entries {
         }
 
         let keys = self.storage_keys(layout, all_lines, [lines, bound])?;
-        let order = sort_order(
-            &keys.iter().map(|(list, size)| (list, *size)).collect::<Vec<_>>(),
-            self.len,
-        )?;
-        let (mut line, mut plain) = (keys[0].0.clone(), keys[1].0.reordered(order.as_ref())?);
-        if cell_len > 1 {
-            line = line.reordered(order.as_ref())?;
-            let ends = |list: &Indices, at: usize| {
-                let firsts = Indices::from_fn(cells, self.len, |cell| cell * cell_len + at)?;
-                list.pick(&firsts)
+        let keys: Vec<_> = keys.iter().map(|(list, size)| (list, *size)).collect();
+        let (offsets, plain, order) = if cell_len == 1 {
+            let (groups, plain) = Groups::by(keys[0].0, all_lines, Some(keys[1]))?;
+            (groups.offsets, plain.expect("a minor key was given"), groups.members)
+        } else {
+            let order = sort_order(&keys, self.len)?;
+            // The line and the plain index of the entry at place `at` of each block.
+            let cells_by = |at: usize| -> Result<_> {
+                let places = Indices::from_fn(cells, self.len, |cell| cell * cell_len + at)?;
+                let entries =
+                    order.as_ref().map_or(Ok(places.clone()), |order| order.pick(&places))?;
+                Ok((keys[0].0.pick(&entries)?, keys[1].0.pick(&entries)?))
             };
-            let firsts = (ends(&line, 0)?, ends(&plain, 0)?);
-            if firsts != (ends(&line, cell_len - 1)?, ends(&plain, cell_len - 1)?) {
+            let firsts = cells_by(0)?;
+            if firsts != cells_by(cell_len - 1)? {
                 return Ok(None);
             }
-            (line, plain) = firsts;
-        }
-        let offsets = Offsets::counting(&line, all_lines)?;
+            (Offsets::counting(&firsts.0, all_lines)?, firsts.1, order)
+        };
         let is_ragged = |batch: usize| offsets.bounds()[batch * lines] as usize != batch * nnz;
         if lines > 0 && threads::position(batches, is_ragged).is_some() {
             return Ok(None);
@@ -193,6 +192,25 @@ impl Entries {
         let lists = dims.iter().map(|&dim| self.lists[dim].clone()).collect();
         Self { shape: shape::pick(&self.shape, dims), lists, ..self }
     }
+}
+
+/// The coordinates in row-major order, and that order unless they had it.
+pub(super) fn sort_lists(
+    lists: &[Indices],
+    len: usize,
+    shape: &[usize],
+) -> Result<(Vec<Indices>, Option<Indices>)> {
+    let keys: Vec<_> = lists.iter().zip(shape.iter().copied()).collect();
+    // Grouping takes time and memory for each row, which must not outweigh the entries.
+    if matches!(keys.len(), 1 | 2) && shape[0] < MAX_ENTRIES.min(4 * len) {
+        let (Groups { offsets, members }, minor) =
+            Groups::by(&lists[0], shape[0], keys.get(1).copied())?;
+        let major =
+            if members.is_some() { offsets.segment_of_each_entry()? } else { lists[0].clone() };
+        return Ok(([major].into_iter().chain(minor).collect(), members));
+    }
+    let order = sort_order(&keys, len)?;
+    Ok((lists.iter().map(|list| list.reordered(order.as_ref())).collect::<Result<_>>()?, order))
 }
 
 /// `preferred`, unless the indices of `shape` don't fit in it.

@@ -1,7 +1,8 @@
 //! Merges the entries that agree in some dimensions: the heart of coalescing and of reductions.
 
-use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, shape, sort_order};
+use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, shape};
 
+use super::entries::sort_lists;
 use super::{Plan, Transfer};
 use crate::Pattern;
 
@@ -30,37 +31,56 @@ impl Pattern {
         })
     }
 
-    /// The projection that coalesces the pattern, unless it is coalesced already.
-    pub fn coalescing(&self) -> Result<Option<Projection>> {
-        let all = shape::others(self.rank(), &[]);
-        // As a view, so that it is remembered in any generation: every use of the values needs it.
-        let build = || Projection::of(&self.all_coordinates()?, self.entries(), self.shape());
-        (!self.is_coalesced()).then(|| self.view("coalescing", &all, build)).transpose()
-    }
-
     /// The plan that sorts the entries and adds up duplicates.
     pub fn coalesce(&self) -> Result<Plan> {
-        Ok(match self.coalescing()? {
-            Some(Projection { pattern, map }) => {
-                let transfer = match &map.groups()?.members {
-                    Some(order) if map.bound() == order.len() => {
-                        Transfer::Gather(IndexMap::new(order.clone(), order.len()))
-                    }
-                    _ => Transfer::Sum(map),
-                };
-                Plan { pattern, transfer }
+        if self.is_coalesced() {
+            return Ok(Plan::keeping_values(self.clone()));
+        }
+        // As a view, so that it is remembered in any generation: every use of the values needs it.
+        self.view("coalesce", &[], || {
+            let len = self.entries();
+            let (sorted, order) = sort_lists(&self.all_coordinates()?, len, self.shape())?;
+            let pattern = Self::from_coordinates(sorted.clone(), len, self.shape());
+            if let Some(order) = order.clone().filter(|_| pattern.is_coalesced()) {
+                return Ok(Plan { pattern, transfer: Transfer::Gather(IndexMap::new(order, len)) });
             }
-            None => Plan::keeping_values(self.clone()),
+            let Projection { pattern, map } =
+                Projection::of_sorted(sorted, order, len, self.shape())?;
+            Ok(Plan { pattern, transfer: Transfer::Sum(map) })
         })
+    }
+
+    /// The projection that coalesces the pattern, unless it is coalesced already.
+    pub fn coalescing(&self) -> Result<Option<Projection>> {
+        let Plan { pattern, transfer } = self.coalesce()?;
+        let map = match transfer {
+            Transfer::Sum(map) => map,
+            Transfer::Gather(order) => self.view("coalescing", &[], || {
+                let offsets = Offsets::from_fn(self.entries(), |entry| entry)?;
+                let places = offsets.list().slice(0..self.entries()).unpick(order.sources())?;
+                Ok(IndexMap::grouped(
+                    places,
+                    Groups { offsets, members: Some(order.sources().clone()) },
+                ))
+            })?,
+            _ => return Ok(None),
+        };
+        Ok(Some(Projection { pattern, map }))
     }
 }
 
 impl Projection {
     pub(super) fn of(lists: &[Indices], len: usize, shape: &[usize]) -> Result<Self> {
-        let members =
-            sort_order(&lists.iter().zip(shape.iter().copied()).collect::<Vec<_>>(), len)?;
-        let sorted = lists.iter().map(|list| list.reordered(members.as_ref()));
-        let sorted = sorted.collect::<Result<Vec<_>>>()?;
+        let (sorted, members) = sort_lists(lists, len, shape)?;
+        Self::of_sorted(sorted, members, len, shape)
+    }
+
+    fn of_sorted(
+        sorted: Vec<Indices>,
+        members: Option<Indices>,
+        len: usize,
+        shape: &[usize],
+    ) -> Result<Self> {
         let ints: Vec<_> = sorted.iter().map(Indices::ints).collect();
         let starts = Indices::filter(len, |entry| {
             entry == 0 || ints.iter().any(|list| list.at(entry - 1) != list.at(entry))

@@ -26,6 +26,8 @@ pub(super) struct Rows {
     pub(super) columns: Indices,
     /// The entry at each place, unless that is the place's own number.
     pub(super) order: Option<Indices>,
+    /// Whether neighbouring rows share their columns, as those of blocks do.
+    pub(super) has_bands: bool,
     /// The last values that were brought into this order. A fixed graph has the same ones each step.
     sorted_values: Mutex<Option<(Stamp, Array)>>,
 }
@@ -79,7 +81,17 @@ impl Matrix {
         {
             (offsets, columns) = (other.offsets.clone(), other.columns.clone());
         }
-        Ok(slot.get_or_init(|| Rows { offsets, columns, order, sorted_values: Mutex::new(None) }))
+        let is_on_host = [offsets.list(), &columns]
+            .iter()
+            .all(|list| list.home() == rushlight_dense::Device::Cpu);
+        let has_bands = is_on_host && super::banded::has_bands(&offsets, &columns);
+        Ok(slot.get_or_init(|| Rows {
+            offsets,
+            columns,
+            order,
+            has_bands,
+            sorted_values: Mutex::new(None),
+        }))
     }
 }
 

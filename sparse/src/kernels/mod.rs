@@ -1,5 +1,6 @@
 //! The compute kernels. Every layout reaches them as a [`Matrix`].
 
+mod banded;
 mod cuda;
 mod extreme;
 mod matrix;
@@ -7,6 +8,7 @@ mod product;
 mod sddmm;
 mod spgemm;
 mod spmm;
+mod symbolic;
 
 pub use matrix::Matrix;
 pub use product::{Factor, Product};

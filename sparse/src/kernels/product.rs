@@ -1,12 +1,12 @@
 //! The symbolic half of sparse times sparse: which entries the result has.
 
-use rushlight_dense::threads::Disjoint;
-use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, shape};
+use rushlight_dense::{Groups, IndexMap, Indices, MAX_ENTRIES, Result, shape};
 
 use super::Matrix;
-use super::spgemm::Scratch;
+use super::symbolic::multiply_patterns;
 use crate::algebra::Entries;
-use crate::{Pattern, Plan};
+use crate::pattern::Storage;
+use crate::{Layout, Pattern, Plan};
 
 /// One of the three matrices of `result = left * right`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Factor {
 
 /// The patterns of a product of sparse matrices.
 ///
-/// They are numbered over the rows and columns that hold an entry, so sizes don't matter.
+/// Where rows and columns far outnumber entries, only those that hold one are numbered.
 #[derive(Clone)]
 pub struct Product {
     pub(super) left: Matrix,
@@ -41,84 +41,60 @@ impl Pattern {
     /// The product of `[..., m, k]` and `[..., k, n]`, both coalesced and with equal batch sizes.
     pub fn product(&self, other: &Self) -> Result<Product> {
         Self::derive_from(&[self, other], "product", &[], || {
-            let last = self.rank() - 1;
-            let leading = shape::others(last, &[]);
-            let (rows, inner) = (self.project(&leading)?, other.project(&leading)?);
-            let columns = other.project(&[last])?;
-
-            // Entries of the left operand that meet nothing point at one more, empty row.
-            let met = Entries::of(self)?.with_dims(&shape::others(last + 1, &[last - 1]));
-            let (met, unmet) = (inner.pattern.locate(&met.lists, met.len)?, inner.map.bound());
-            let met = met.ints();
-            let met =
-                Indices::from_fn(self.entries(), unmet + 1, |entry| met.at(entry).min(unmet))?;
-            let left = Matrix::new([rows.map.clone(), IndexMap::new(met, unmet + 1)]);
-            let inner = IndexMap::new(inner.map.sources().clone(), unmet + 1);
-            let right = Matrix::new([inner, columns.map.clone()]);
-
-            let (offsets, plain) = multiply_patterns(&left, &right)?;
-            let row_of = offsets.segment_of_each_entry()?;
-            let lists = rows.pattern.all_coordinates()?;
-            let mut lists =
-                lists.iter().map(|list| list.pick(&row_of)).collect::<Result<Vec<_>>>()?;
-            lists.push(columns.pattern.coordinates(0)?.pick(&plain)?);
-            let shape = shape::resized(self.shape(), last, other.shape()[last]);
-            let entries = Entries::new(&shape, lists, plain.len(), self.index_dtype());
-
-            let whole_blocks = other.layout().block().zip(self.layout().block());
-            let whole_blocks =
-                whole_blocks.is_some_and(|(right, left)| right[1].is_multiple_of(left[1]));
-            let plan = entries.arrange(if whole_blocks {
-                self.layout()
+            let largest = self.shape().iter().chain(other.shape()).copied().max().unwrap_or(0);
+            let is_compact = largest < MAX_ENTRIES.min(8 * (self.entries() + other.entries()));
+            if self.rank() == 2 && is_compact {
+                self.plain_product(other)
             } else {
-                self.layout().unblocked()
-            })?;
-            let row_map = IndexMap::grouped(row_of, Groups { offsets, members: None });
-            let result = Matrix::new([row_map, IndexMap::new(plain, right.width())]);
-            Ok(Product { left, right, result, plan })
+                self.renumbered_product(other)
+            }
         })
     }
-}
 
-/// The compressed rows of the result: one pass counts each row's columns and one lists them.
-fn multiply_patterns(left: &Matrix, right: &Matrix) -> Result<(Offsets, Indices)> {
-    let (a, b) = (left.rows()?, right.rows()?);
-    let (inner, columns) = (a.columns.narrow(), b.columns.narrow());
-    let cost = right.entries() / right.height() + 1;
-    let for_each_row = |visit: &(dyn Fn(usize, &mut [i32]) + Sync)| {
-        // For each column, the last row that reached it; then room for one row's columns.
-        let scratch = Scratch::new(-1, 2 * right.width() + 1);
-        a.segments().for_each_whole(cost, |task| {
-            scratch.with(|scratch| {
-                let (seen, found) = scratch.split_at_mut(right.width());
-                for row in task.segments.clone() {
-                    let mut count = 0;
-                    for &k in &inner[a.offsets.span(row)] {
-                        for &column in &columns[b.offsets.span(k as usize)] {
-                            found[count] = column;
-                            count += usize::from(seen[column as usize] != row as i32);
-                            seen[column as usize] = row as i32;
-                        }
-                    }
-                    visit(row, &mut found[..count]);
-                }
-            });
-        });
-    };
+    fn plain_product(&self, other: &Self) -> Result<Product> {
+        let (left, right) = (self.matrix(&[0], &[1])?, other.matrix(&[0], &[1])?);
+        let (offsets, plain) = multiply_patterns(&left, &right)?;
+        let storage = Storage::Compressed { nnz: plain.len(), offsets, plain };
+        let shape = [left.height(), right.width()][..].into();
+        let by_rows = Self::new(Layout::Csr, shape, self.index_dtype(), storage);
+        let plan = by_rows.fit_to(self.product_layout(other), self.index_dtype())?;
+        Ok(Product { left, right, result: by_rows.matrix(&[0], &[1])?, plan })
+    }
 
-    let counts = Indices::build(left.height(), |counts| {
-        let counts = Disjoint::new(counts);
-        // SAFETY: each row is visited once.
-        for_each_row(&|row, found| unsafe { counts.set(row, found.len() as i32) });
-    })?;
-    let offsets = Offsets::from_lengths(counts.iter())?;
-    let plain = Indices::build(offsets.total(), |plain| {
-        let plain = Disjoint::new(plain);
-        for_each_row(&|row, found| {
-            found.sort_unstable();
-            // SAFETY: each row is visited once, and rows don't overlap.
-            unsafe { plain.part(offsets.span(row)) }.copy_from_slice(found);
-        });
-    })?;
-    Ok((offsets, plain))
+    /// This layout, with blocks only if those of `other` fill them.
+    fn product_layout(&self, other: &Self) -> Layout {
+        match (self.layout().block(), other.layout().block()) {
+            (Some(left), Some(right)) if right[1].is_multiple_of(left[1]) => self.layout(),
+            _ => self.layout().unblocked(),
+        }
+    }
+
+    fn renumbered_product(&self, other: &Self) -> Result<Product> {
+        let last = self.rank() - 1;
+        let leading = shape::others(last, &[]);
+        let (rows, inner) = (self.project(&leading)?, other.project(&leading)?);
+        let columns = other.project(&[last])?;
+
+        // Entries of the left operand that meet nothing point at one more, empty row.
+        let met = Entries::of(self)?.with_dims(&shape::others(last + 1, &[last - 1]));
+        let (met, unmet) = (inner.pattern.locate(&met.lists, met.len)?, inner.map.bound());
+        let met = met.ints();
+        let met = Indices::from_fn(self.entries(), unmet + 1, |entry| met.at(entry).min(unmet))?;
+        let left = Matrix::new([rows.map.clone(), IndexMap::new(met, unmet + 1)]);
+        let inner = IndexMap::new(inner.map.sources().clone(), unmet + 1);
+        let right = Matrix::new([inner, columns.map.clone()]);
+
+        let (offsets, plain) = multiply_patterns(&left, &right)?;
+        let row_of = offsets.segment_of_each_entry()?;
+        let lists = rows.pattern.all_coordinates()?;
+        let mut lists = lists.iter().map(|list| list.pick(&row_of)).collect::<Result<Vec<_>>>()?;
+        lists.push(columns.pattern.coordinates(0)?.pick(&plain)?);
+        let shape = shape::resized(self.shape(), last, other.shape()[last]);
+        let entries = Entries::new(&shape, lists, plain.len(), self.index_dtype());
+
+        let plan = entries.arrange(self.product_layout(other))?;
+        let row_map = IndexMap::grouped(row_of, Groups { offsets, members: None });
+        let result = Matrix::new([row_map, IndexMap::new(plain, right.width())]);
+        Ok(Product { left, right, result, plan })
+    }
 }

@@ -24,11 +24,12 @@ impl<T: Copy> Scratch<T> {
     }
 
     /// Lends a row as the last borrower left it.
-    pub(super) fn with(&self, body: impl FnOnce(&mut [T])) {
+    pub(super) fn with<R>(&self, body: impl FnOnce(&mut [T]) -> R) -> R {
         let idle = self.idle.lock().pop();
         let mut row = idle.unwrap_or_else(|| vec![self.fill; self.len]);
-        body(&mut row);
+        let result = body(&mut row);
         self.idle.lock().push(row);
+        result
     }
 }
 

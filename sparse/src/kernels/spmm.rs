@@ -7,6 +7,7 @@ use pulp::{Simd, WithSimd};
 use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
+use super::banded::Banded;
 use super::{AHEAD, CACHED_BYTES, Matrix};
 
 /// Vectors in a tile: enough independent sums to keep two FMA units busy, within 16 registers.
@@ -44,8 +45,14 @@ impl Matrix {
                 heads,
                 head_width,
             };
-            rows.segments().reduce_into(out.as_mut_slice(), |task, out| operands.run(task, out), T::plus)
-        })?;
+            if rows.has_bands && value_step == 1 {
+                let Operands { bounds, columns, values, x, bias, .. } = operands;
+                Banded { bounds, columns, values, x, bias, width: head_width }.run(out.as_mut_slice());
+            } else {
+                let kernel = |task: &Task, out: &mut [T]| operands.run(task, out);
+                rows.segments().reduce_into(out.as_mut_slice(), kernel, T::plus)?;
+            }
+        });
         out.to_dtype(x.dtype())
     }
 }

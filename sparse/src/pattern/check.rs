@@ -44,12 +44,7 @@ impl Pattern {
 
     /// A COO pattern from a list of `len` coordinates for each dimension, all in range.
     pub fn from_coordinates(lists: Vec<Indices>, len: usize, shape: &[usize]) -> Self {
-        let ints: Vec<_> = lists.iter().map(Indices::ints).collect();
-        let fails_to_rise = |entry: usize| {
-            let mut pairs = ints.iter().map(|list| (list.at(entry), list.at(entry + 1)));
-            pairs.find(|(this, next)| this != next).is_none_or(|(this, next)| this > next)
-        };
-        let coalesced = threads::position(len.saturating_sub(1), fails_to_rise).is_none();
+        let coalesced = rushlight_dense::is_sorted(&Vec::from_iter(&lists), len, true);
         let storage = Storage::Coordinates { lists, len, coalesced };
         Self::new(Layout::Coo, shape.into(), DType::I64, storage)
     }

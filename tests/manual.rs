@@ -1,0 +1,21 @@
+//! Compiles and runs the Rust code in the README and the manual.
+
+macro_rules! pages {
+    ($($name:ident $path:literal)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme "README.md"
+    autograd "docs/autograd.md"
+    cuda "docs/cuda.md"
+    files "docs/files.md"
+    getting_started "docs/getting-started.md"
+    gradient_checks "docs/gradient-checks.md"
+    layers "docs/layers.md"
+    sparse "docs/sparse.md"
+    training "docs/training.md"
+}

@@ -88,7 +88,8 @@ pub fn cases(workloads: &[Rc<Workload>]) -> Vec<Case> {
         prepare: bsr,
         cost,
     });
-    for workload in workloads.iter().filter(|workload| workload.name == "pruned 90%").cloned() {
+    for workload in workloads.iter().filter(|workload| workload.name == "pruned 90%") {
+        let workload = workload.clone();
         let (input, cost) =
             ("pruned 90%, batch 256".into(), Some(product_cost::<3> as fn(&Inputs) -> _));
         let inputs = Box::new(move || layer(&workload));

@@ -139,7 +139,7 @@ fn check_by_differences(run: Function, operands: &Operands, result: &Tensor) -> 
     }
     let function = |inputs: &[Tensor]| run(&operands.with(inputs));
     let options = GradcheckOptions::new().fast(true);
-    check::gradcheck_with(function, &operands.tensors(), options.clone())?;
+    check::gradcheck_with(function, &operands.tensors(), options)?;
     check::gradgradcheck_with(function, &operands.tensors(), options)?;
     Ok(())
 }

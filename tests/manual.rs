@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme "README.md"
     autograd "docs/autograd.md"
+    candle "docs/candle.md"
     cuda "docs/cuda.md"
     files "docs/files.md"
     getting_started "docs/getting-started.md"

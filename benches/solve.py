@@ -26,9 +26,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
 
-    line = sp.diags_array(
-        [-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(args.side, args.side)
-    )
+    line = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(args.side, args.side))
     a = sp.kronsum(line, line, format="csc")
     ones = np.ones(a.shape[0])
     for name, settings in SETTINGS.items():

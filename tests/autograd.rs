@@ -116,6 +116,21 @@ fn only_leaves_and_retained_results_keep_gradients() -> Result<()> {
 }
 
 #[test]
+fn requires_grad_makes_a_new_leaf_and_results_keep_their_values() -> Result<()> {
+    let x = leaf([1., 2.]);
+    let fresh = x.mul(2)?.requires_grad_(true)?;
+    fresh.sum_all()?.backward()?;
+    assert!(fresh.is_leaf() && fresh.grad().is_some() && x.grad().is_none());
+
+    let store = rushlight::nn::ParamStore::new(DType::F64, x.device());
+    let buffer = store.buffer("buffer", &x.detach())?;
+    let view = buffer.reshape([2])?;
+    buffer.set_data(&fresh)?;
+    assert_eq!([flat(&buffer), flat(&view)], [[2., 4.], [1., 2.]]);
+    Ok(())
+}
+
+#[test]
 fn a_composite_op_shows_as_one_node_over_its_inputs() -> Result<()> {
     let a = tensor([[1f64, 0.], [2., 3.]]).to_layout(Layout::Csr)?.requires_grad_(true)?;
     let x = leaf([1., 2.]).exp()?;

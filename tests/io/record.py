@@ -50,16 +50,11 @@ def record_fixtures(folder):
         ">i2",
     ]
     arrays = {code: MATRIX.astype(code) for code in codes}
-    np.savez_compressed(
-        folder / "dtypes.npz", fortran=np.asfortranarray(MATRIX), **arrays
-    )
+    np.savez_compressed(folder / "dtypes.npz", fortran=np.asfortranarray(MATRIX), **arrays)
     np.save(folder / "complex.npy", MATRIX.astype("c8"))
 
     csr = sp.csr_array(MATRIX)
-    graph = {
-        f"adj_{part}": getattr(csr, part)
-        for part in ["indptr", "indices", "data", "shape"]
-    }
+    graph = {f"adj_{part}": getattr(csr, part) for part in ["indptr", "indices", "data", "shape"]}
     np.savez_compressed(
         folder / "graph.npz",
         attr_matrix=MATRIX[:, :2],
@@ -82,8 +77,7 @@ def summary(matrix):
     """The shape, and a sum that changes when any value moves or changes."""
     entries = sp.coo_array(matrix)
     weights = sum(
-        (coords.astype("i8") + 1) * 7919**dim
-        for dim, coords in enumerate(entries.coords)
+        (coords.astype("i8") + 1) * 7919**dim for dim, coords in enumerate(entries.coords)
     )
     terms = entries.data.astype("f8") * (weights % 1009 + 1)
     return (
@@ -97,18 +91,12 @@ def read_matrix_market(path):
     lines = path.read_bytes().splitlines() if path.suffix == ".mtx" else [b""]
     if b"vector" not in lines[0]:
         # SciPy knows no line that ends in a lone carriage return.
-        return scipy.io.mmread(
-            io.BytesIO(b"\n".join(lines) + b"\n") if lines[0] else path
-        )
+        return scipy.io.mmread(io.BytesIO(b"\n".join(lines) + b"\n") if lines[0] else path)
     # SciPy reads no vectors, so it gets each as a matrix of one column.
     is_sparse = b"coordinate" in lines[0]
     body = [line.split() for line in lines[1:]]
-    body = [
-        [w[0], b"1", *w[1:]] if is_sparse or i == 0 else w for i, w in enumerate(body)
-    ]
-    text = b"\n".join(
-        [lines[0].replace(b"vector", b"matrix"), *map(b" ".join, body), b""]
-    )
+    body = [[w[0], b"1", *w[1:]] if is_sparse or i == 0 else w for i, w in enumerate(body)]
+    text = b"\n".join([lines[0].replace(b"vector", b"matrix"), *map(b" ".join, body), b""])
     return sp.coo_array(scipy.io.mmread(io.BytesIO(text))).toarray()[:, 0]
 
 
@@ -119,16 +107,12 @@ def read(path):
     if not zipfile.is_zipfile(path):
         ids, edges = np.unique(np.loadtxt(path, dtype="i8"), return_inverse=True)
         source, target = edges.reshape(-1, 2).T
-        edges = sp.coo_array(
-            (np.ones(len(source)), (target, source)), shape=[len(ids)] * 2
-        )
+        edges = sp.coo_array((np.ones(len(source)), (target, source)), shape=[len(ids)] * 2)
         return {"edges": edges, "ids": ids}
     arrays = np.load(path)
     if "format" in arrays:
         return {"matrix": sp.load_npz(path)}
-    parts = {
-        name: arrays[name] for name in arrays if name.startswith(("labels", "idx_"))
-    }
+    parts = {name: arrays[name] for name in arrays if name.startswith(("labels", "idx_"))}
     for name in ["adj", "attr"]:
         csr = tuple(arrays[f"{name}_{part}"] for part in ["data", "indices", "indptr"])
         parts[name] = sp.csr_array(csr, shape=arrays[f"{name}_shape"])
@@ -137,9 +121,7 @@ def read(path):
 
 def summaries(data):
     folders = ["matrix-market", "matrices", "graphs", "gowalla"]
-    for path in sorted(
-        path for folder in folders for path in (data / folder).rglob("*.*")
-    ):
+    for path in sorted(path for folder in folders for path in (data / folder).rglob("*.*")):
         name = str(path.relative_to(data))
         if path.suffix == ".txt":
             continue

@@ -76,10 +76,10 @@ pub(crate) fn op(
 }
 
 fn show_as_one_node(result: Tensor, inputs: &[&Tensor]) -> Tensor {
-    let Some(edge) = result.edge() else { return result };
-    if !super::is_grad_enabled() {
-        return result.detach();
-    }
+    let Some(edge) = result.edge().filter(|_| super::is_grad_enabled()) else {
+        // An op with nothing to do may hand back its input, which may be a leaf and change later.
+        return if inputs.iter().any(|input| input.is(&result)) { result.detach() } else { result };
+    };
     let same = |edge: &Option<Edge>, input: &Tensor| match (edge, input.edge()) {
         (Some(a), Some(b)) => Arc::ptr_eq(&a.node, &b.node) && a.output == b.output,
         (a, b) => a.is_none() && b.is_none(),

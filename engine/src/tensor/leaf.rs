@@ -105,8 +105,7 @@ impl Tensor {
 
     /// With `true`, a new leaf that collects gradients; with `false`, a detached tensor.
     ///
-    /// A tensor that already requires a gradient is returned as it is, so its graph is never cut in
-    /// silence. Only floating-point tensors have gradients.
+    /// Either way the result starts a graph of its own. Only floating-point tensors have gradients.
     ///
     /// ```
     /// # use rushlight::{Device, Tensor};
@@ -124,11 +123,7 @@ impl Tensor {
                 DType,
                 "only floating-point tensors have gradients, got {dtype}; use `to_dtype`"
             );
-            Ok(match (requires_grad, self.requires_grad()) {
-                (true, true) => self,
-                (true, false) => self.to_leaf(None),
-                (false, _) => self.detach(),
-            })
+            Ok(if requires_grad { self.to_leaf(None) } else { self.detach() })
         })
     }
 

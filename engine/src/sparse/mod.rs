@@ -1,6 +1,6 @@
 //! Functions that see only the stored entries of a sparse tensor, and new sparse tensors.
 //!
-//! A method of [`Tensor`](crate::Tensor) treats an unstored element as a zero. Here it does not
+//! A method of [`Tensor`] treats an unstored element as a zero. Here it does not
 //! exist: [`softmax`] gives it no weight, and the mean of [`reduce`] does not count it. All five
 //! layouts work, and duplicates are added up first.
 //!

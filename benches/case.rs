@@ -62,7 +62,6 @@ impl Case {
         let moved =
             inputs.iter().map(|(name, tensor)| Ok((name.clone(), tensor.to_device(device)?)));
         let mut inputs = moved.collect::<Result<Inputs>>()?;
-        let probe = Tensor::zeros((), DType::F32, device)?;
         let memory = machine::PeakMemory::start();
 
         let mut step = (self.prepare)(&inputs)?;
@@ -73,9 +72,7 @@ impl Case {
             }
             let start = Instant::now();
             step()?;
-            if device != Device::Cpu {
-                probe.item::<f32>()?;
-            }
+            device.synchronize()?;
             times.push(start.elapsed().as_secs_f64());
         }
         let (first_seconds, peak_bytes) = (times.remove(0), memory.growth());
@@ -88,7 +85,7 @@ impl Case {
         };
 
         if self.mode == Mode::Training {
-            inputs.insert("dropout".into(), probe);
+            inputs.insert("dropout".into(), Tensor::zeros((), DType::F32, device)?);
             step = (self.prepare)(&inputs)?;
             step()?;
         }

@@ -23,7 +23,7 @@ pub fn cases(workloads: &[Rc<Workload>]) -> Vec<Case> {
     let kinds: [(Kind, Make, &[usize]); 7] = [
         (
             ("SpMM", "spmm", Mode::Steady, spmm, Some(product_cost::<1>)),
-            with_dense,
+            with_columns,
             &[16, 40, 64, 128, 256],
         ),
         (
@@ -112,20 +112,26 @@ fn count(inputs: &Inputs, name: &str) -> f64 {
 
 /// Each pass reads or writes the entries and both dense operands once.
 fn product_cost<const PASSES: usize>(inputs: &Inputs) -> [f64; 2] {
-    let (entries, x, y) = (count(inputs, "a.values"), count(inputs, "x"), count(inputs, "y"));
-    let width = y / (count(inputs, "a.crow") - 1.);
-    [8. * entries + 4. * (x + y), 2. * entries * width].map(|cost| PASSES as f64 * cost)
+    let shape = inputs["a.shape"].to_vec::<f64>().expect("a dense tensor");
+    let (entries, width) = (count(inputs, "a.values"), count(inputs, "x") / shape[1]);
+    let bytes = 8. * entries + 4. * width * (shape[0] + shape[1]);
+    [bytes, 2. * entries * width].map(|cost| PASSES as f64 * cost)
 }
 
 fn entry_cost<const BYTES: usize>(inputs: &Inputs) -> [f64; 2] {
     [BYTES as f64 * count(inputs, "a.values"), 0.]
 }
 
-/// The matrix, with a dense row `x` for each of its columns and `y` for each of its rows.
+/// The matrix, with a dense row `x` for each of its columns.
+fn with_columns(workload: &Workload, width: usize) -> Result<Inputs> {
+    let x = normal([workload.data()?.matrix.shape()[1], width])?;
+    Ok(workload.arrays()?.into_iter().chain(named([("x", x)])).collect())
+}
+
+/// That, and a dense row `y` for each of its rows.
 fn with_dense(workload: &Workload, width: usize) -> Result<Inputs> {
-    let (mut inputs, shape) = (workload.arrays()?, workload.data()?.matrix.shape());
-    inputs.extend(named([("x", normal([shape[1], width])?), ("y", normal([shape[0], width])?)]));
-    Ok(inputs)
+    let y = normal([workload.data()?.matrix.shape()[0], width])?;
+    Ok(with_columns(workload, width)?.into_iter().chain(named([("y", y)])).collect())
 }
 
 fn spmm(inputs: &Inputs) -> Result<Step> {
@@ -202,7 +208,7 @@ fn blocks() -> Result<Inputs> {
     let kept = Tensor::rand([128, 128], DType::F32, Device::Cpu)?.lt(0.1)?;
     let dense =
         normal([2048, 2048])?.mul(kept.repeat_interleave(16, 0)?.repeat_interleave(16, 1)?)?;
-    let operands = named([("x", normal([2048, 256])?), ("y", normal([2048, 256])?)]);
+    let operands = named([("x", normal([2048, 256])?)]);
     Ok(csr_arrays("a", &dense)?.into_iter().chain(operands).collect())
 }
 

@@ -74,7 +74,9 @@ pub fn measure(
         inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).chain([("expected", expected)]),
     )?;
     for peer in peers {
-        let request = serde_json::json!({ "work": case.peer, "mode": case.mode, "file": file });
+        let best = timings.iter().map(|timing| timing.seconds).fold(f64::MAX, f64::min);
+        let request =
+            serde_json::json!({ "work": case.peer, "mode": case.mode, "file": file, "best": best });
         writeln!(peer.requests, "{request}")?;
         timings.extend(peer.reply()?);
     }

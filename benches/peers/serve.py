@@ -18,8 +18,8 @@ from common import Inputs, Prepare, comparable
 
 SECONDS = 0.3
 RUNS = 3
-# A way whose second call takes this many times the best one's median is not run again.
-HOPELESS = 2.0
+# A way whose first two calls each take this many times the best median is not run again.
+HOPELESS = 1.5
 
 
 def status_bytes(key: str) -> float:
@@ -73,7 +73,7 @@ def main() -> None:
         timings: list[dict[str, Any]] = []
         for name, prepare in (kernels.WAYS | training.WAYS)[request["work"]].items():
             if device == "cpu" or not name.startswith("SciPy"):
-                best = min((timing["seconds"] for timing in timings), default=float("inf"))
+                best = min([request["best"], *(timing["seconds"] for timing in timings)])
                 timings.append({"name": name} | measure(prepare, inputs, request["mode"], best))
         del inputs
         # Idle OpenMP threads spin for a while, which must not slow whoever is timed next.

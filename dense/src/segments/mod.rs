@@ -8,6 +8,7 @@ mod offsets;
 mod scan;
 mod softmax;
 mod tasks;
+mod window;
 
 use std::ops::Range;
 

@@ -6,10 +6,10 @@
 use std::ops::Range;
 
 use super::fold::{fold_rows, fold_run};
-use super::{Segments, cuda, row_width};
+use super::{Segments, cuda, row_width, window};
 use crate::simd::{vectorized, with_known_width};
 use crate::threads::Disjoint;
-use crate::{Array, Device, Real, Result, with_real};
+use crate::{Array, DType, Device, Real, Result, with_real};
 
 /// Which of the two functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,10 @@ impl Segments {
     pub fn softmax(&self, x: &Array, kind: Softmax) -> Result<Array> {
         if x.device() != Device::Cpu {
             return cuda::softmax(self, &[x], kind);
+        }
+        if row_width(x) == 1 && x.dtype().widened() == DType::F32 {
+            return self
+                .map_segments([x], |task, [x], out| window::softmax(task.ranges, x, out, kind));
         }
         with_real!(x.dtype(), T => self.map_segments::<T, 1>([x], |task, [x], out| {
             let Spans { ranges, width } = task;

@@ -1,0 +1,116 @@
+//! Softmax of `f32` over runs that are mostly shorter than a few vectors.
+//!
+//! A loop that ends with its run is mispredicted once per run, which costs more than the arithmetic.
+//! So runs are read in whole windows whose excess is masked, and written in whole windows whose
+//! excess the next run overwrites.
+
+use std::ops::Range;
+
+use pulp::{Simd, WithSimd};
+
+use super::Softmax;
+use super::fold::fold_run;
+use crate::{Real, simd};
+
+/// Wider windows end fewer loops late and waste more lanes.
+const WINDOW: usize = 16;
+const LANE_NUMBERS: [f32; WINDOW] =
+    [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+
+/// From this length on, a run is folded in blocks, and one misprediction doesn't matter.
+const LONG: usize = 256;
+
+/// The softmax within each of the consecutive `runs` of `x`.
+pub(super) fn softmax(runs: &[Range<usize>], x: &[f32], out: &mut [f32], kind: Softmax) {
+    simd::dispatch(size_of::<[f32; WINDOW]>(), Kernel { runs, x, out, kind });
+}
+
+struct Kernel<'a> {
+    runs: &'a [Range<usize>],
+    x: &'a [f32],
+    out: &'a mut [f32],
+    kind: Softmax,
+}
+
+impl WithSimd for Kernel<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { runs, x, out, kind } = self;
+        let mut source = [x, &[0.; WINDOW]].concat();
+        let (mut shifted, mut totals) = (vec![0.; source.len()], vec![0.; runs.len()]);
+        for run in runs {
+            // A NaN that this maximum misses still reaches the whole run through the sum.
+            let peak = fold::<S, true>(simd, &source, run);
+            map::<S, true>(simd, &source, run, peak, &mut shifted);
+        }
+        for (power, shifted) in source.iter_mut().zip(&shifted) {
+            *power = shifted.exponential();
+        }
+        for (run, total) in runs.iter().zip(&mut totals) {
+            *total = fold::<S, false>(simd, &source, run);
+        }
+        if kind == Softmax::Plain {
+            for (run, total) in runs.iter().zip(totals) {
+                map::<S, false>(simd, &source, run, 1. / total, &mut shifted);
+            }
+            return out.copy_from_slice(&shifted[..x.len()]);
+        }
+        for total in &mut totals {
+            *total = total.logarithm();
+        }
+        for (run, total) in runs.iter().zip(totals) {
+            map::<S, true>(simd, &shifted, run, total, &mut source);
+        }
+        out.copy_from_slice(&source[..x.len()]);
+    }
+}
+
+/// The maximum of the run, or else its sum.
+#[inline(always)]
+fn fold<S: Simd, const MAX: bool>(simd: S, padded: &[f32], run: &Range<usize>) -> f32 {
+    let start = if MAX { f32::NEG_INFINITY } else { 0. };
+    if run.len() >= LONG {
+        let combine = |a: f32, b: f32| {
+            if !MAX {
+                a + b
+            } else if a > b {
+                a
+            } else {
+                b
+            }
+        };
+        return fold_run(&padded[run.clone()], start, combine);
+    }
+    let (start, numbers) = (simd.splat_f32s(start), S::as_simd_f32s(&LANE_NUMBERS).0);
+    let (mut total, mut first) = (start, run.start);
+    while first < run.end {
+        let left = simd.splat_f32s((run.end - first) as i32 as f32);
+        for (&x, &number) in S::as_simd_f32s(&padded[first..][..WINDOW]).0.iter().zip(numbers) {
+            let x = simd.select_f32s(simd.less_than_f32s(number, left), x, start);
+            total = if MAX { simd.max_f32s(total, x) } else { simd.add_f32s(total, x) };
+        }
+        first += WINDOW;
+    }
+    if MAX { simd.reduce_max_f32s(total) } else { simd.reduce_sum_f32s(total) }
+}
+
+/// Writes the run minus `operand` to `out`, or else the run times it.
+#[inline(always)]
+fn map<S: Simd, const MINUS: bool>(
+    simd: S,
+    padded: &[f32],
+    run: &Range<usize>,
+    operand: f32,
+    out: &mut [f32],
+) {
+    let (operand, mut first) = (simd.splat_f32s(operand), run.start);
+    while first < run.end {
+        let out = S::as_mut_simd_f32s(&mut out[first..][..WINDOW]).0;
+        for (out, &x) in out.iter_mut().zip(S::as_simd_f32s(&padded[first..][..WINDOW]).0) {
+            *out = if MINUS { simd.sub_f32s(x, operand) } else { simd.mul_f32s(x, operand) };
+        }
+        first += WINDOW;
+    }
+}

@@ -28,6 +28,8 @@ pub(super) struct Rows {
     pub(super) order: Option<Indices>,
     /// Whether neighbouring rows share their columns, as those of blocks do.
     pub(super) has_bands: bool,
+    /// Whether most columns follow the one before, as in finite-element matrices.
+    has_runs: bool,
     /// The last values that were brought into this order. A fixed graph has the same ones each step.
     sorted_values: Mutex<Option<(Stamp, Array)>>,
 }
@@ -85,7 +87,12 @@ impl Matrix {
             .iter()
             .all(|list| list.home() == rushlight_dense::Device::Cpu);
         let has_bands = is_on_host && super::banded::has_bands(&offsets, &columns);
+        let has_runs = is_on_host && {
+            let follows = columns.narrow().windows(2).filter(|pair| pair[1] - pair[0] == 1);
+            follows.count() > columns.len() / 4 * 3
+        };
         Ok(slot.get_or_init(|| Rows {
+            has_runs,
             offsets,
             columns,
             order,
@@ -96,6 +103,13 @@ impl Matrix {
 }
 
 impl Rows {
+    /// Whether a kernel should fetch the rows of the dense operand `x` ahead. That only costs time
+    /// if `x` stays in the L2 cache, or if the hardware sees the order by itself.
+    pub(super) fn needs_prefetch(&self, x: &Array) -> bool {
+        const CACHED_BYTES: usize = 512 << 10;
+        !self.has_runs && x.stored_bytes() > CACHED_BYTES
+    }
+
     pub(super) fn segments(&self) -> Segments {
         Segments::Ragged(self.offsets.clone())
     }

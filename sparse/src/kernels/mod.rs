@@ -14,7 +14,4 @@ pub use matrix::Matrix;
 pub use product::{Factor, Product};
 
 /// Entries to fetch ahead of their use. More hide more latency, until they evict each other.
-const AHEAD: usize = 8;
-
-/// A dense operand up to this size stays in the L2 cache, where prefetching only costs time.
-const CACHED_BYTES: usize = 512 << 10;
+const AHEAD: usize = 16;

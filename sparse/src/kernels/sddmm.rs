@@ -5,7 +5,7 @@ use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
 use rushlight_dense::threads::Disjoint;
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
-use super::{AHEAD, CACHED_BYTES, Matrix};
+use super::{AHEAD, Matrix};
 
 /// The most of a row to prefetch. On longer rows the hardware takes over.
 const PREFETCH_BYTES: usize = 8 * CACHE_LINE;
@@ -28,6 +28,7 @@ impl Matrix {
         let rows = self.rows()?;
         let mut result = Array::empty(&shape, dtype, a.device())?;
         let (left, right) = (a.packed(dtype)?, b.packed(dtype)?);
+        let prefetches = rows.needs_prefetch(&right);
         with_number!(dtype, T => {
             let out = Disjoint::new(result.as_mut_slice::<T>());
             rows.segments().for_each_task(heads * head_width, |task| {
@@ -38,6 +39,7 @@ impl Matrix {
                     b: right.as_slice(),
                     heads,
                     head_width,
+                    prefetches,
                     task,
                     // SAFETY: each entry belongs to one task.
                     out: unsafe { out.part(task.entries.start * heads..task.entries.end * heads) },
@@ -56,6 +58,7 @@ struct Kernel<'a, T> {
     b: &'a [T],
     heads: usize,
     head_width: usize,
+    prefetches: bool,
     task: &'a Task,
     out: &'a mut [T],
 }
@@ -83,7 +86,7 @@ impl<T: Number> Kernel<'_, T> {
         let Self { bounds, columns, a, b, heads, task, out, .. } = self;
         let head_width = if VECTORS == 0 { self.head_width } else { VECTORS * T::lanes::<S>() };
         let width = heads * head_width;
-        let prefetched = match size_of_val(b) > CACHED_BYTES {
+        let prefetched = match self.prefetches {
             true => PREFETCH_BYTES.min(width * size_of::<T>()),
             false => 0,
         };

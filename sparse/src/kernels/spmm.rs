@@ -8,7 +8,7 @@ use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
 use super::banded::Banded;
-use super::{AHEAD, CACHED_BYTES, Matrix};
+use super::{AHEAD, Matrix};
 
 /// Vectors in a tile: enough independent sums to keep two FMA units busy, within 16 registers.
 const TILE: usize = 8;
@@ -44,6 +44,7 @@ impl Matrix {
                 bias: bias.as_ref().map(|bias| &bias.as_slice()[..heads * head_width]),
                 heads,
                 head_width,
+                prefetches: rows.needs_prefetch(&packed),
             };
             if rows.has_bands && value_step == 1 {
                 let Operands { bounds, columns, values, x, bias, .. } = operands;
@@ -68,6 +69,7 @@ struct Operands<'a, T> {
     bias: Option<&'a [T]>,
     heads: usize,
     head_width: usize,
+    prefetches: bool,
 }
 
 impl<T: Number> Operands<'_, T> {
@@ -124,8 +126,17 @@ impl<T: Number> Kernel<'_, T> {
     /// Computes `N` vectors of each of the task's rows, from vector `first` on. Returns `N`.
     #[inline(always)]
     fn tile<S: Simd, const N: usize, const HEADS: bool>(&mut self, simd: S, first: usize) -> usize {
-        let Operands { bounds, columns, values, value_step, x, bias, heads, head_width } =
-            self.operands;
+        let Operands {
+            bounds,
+            columns,
+            values,
+            value_step,
+            x,
+            bias,
+            heads,
+            head_width,
+            prefetches,
+        } = self.operands;
         let (lanes, width) = (T::lanes::<S>(), heads * head_width);
         let per_head = head_width.div_ceil(lanes);
         let (mut head, mut place) = ([0; N], [0; N]);
@@ -138,7 +149,6 @@ impl<T: Number> Kernel<'_, T> {
                 (0, (first + v) * lanes)
             };
         }
-        let prefetches = size_of_val(x) > CACHED_BYTES;
         let straddles = !(width * size_of::<T>()).is_multiple_of(CACHE_LINE);
         let last_entry = columns.len().wrapping_sub(1);
         let mut start = [T::ZERO.splat(simd); N];

@@ -76,8 +76,8 @@ def main() -> None:
                 best = min([request["best"], *(timing["seconds"] for timing in timings)])
                 timings.append({"name": name} | measure(prepare, inputs, request["mode"], best))
         del inputs
-        # Idle OpenMP threads spin for a while, which must not slow whoever is timed next.
-        time.sleep(0.05)
+        # Idle OpenMP threads spin for up to 200 ms, which must not slow whoever is timed next.
+        time.sleep(0.25)
         print(json.dumps(timings), flush=True)
 
 

@@ -4,6 +4,7 @@ mod attention;
 mod dense;
 mod embedding;
 mod fixtures;
+mod functions;
 mod graph;
 mod losses;
 mod store;

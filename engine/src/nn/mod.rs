@@ -33,6 +33,7 @@ mod options;
 mod pool;
 mod state;
 mod store;
+mod weights;
 mod windows;
 
 pub use attention::{

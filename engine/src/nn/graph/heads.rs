@@ -4,9 +4,33 @@ use rushlight_dense::{bail, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use crate::autograd::op;
-use crate::nn::{Dropout, Module};
 use crate::ops::{Parts, spmm};
 use crate::{Result, Tensor, sparse};
+
+/// Declares a builder with the options of every attention layer, and then its own.
+macro_rules! attention_options {
+    ($(#[$doc:meta])* $name:ident { $($own:tt)* }) => {
+        options! {
+            $(#[$doc])*
+            $name {
+                /// The number of attention heads. Default: 1.
+                heads: usize = 1;
+                /// Whether the heads' outputs are set side by side, not averaged. Default: true.
+                concat: bool = true;
+                /// The probability of dropping an attention weight. A layer drops in training
+                /// only, a function always. Default: 0.
+                dropout: f64 = 0.;
+                /// Makes a new layer read the adjacency's values, as this many features of each edge.
+                edge_dim(usize => Some): Option<usize> = None;
+                /// Whether a new layer has biases. Default: true.
+                bias: bool = true;
+                $($own)*
+            }
+        }
+    };
+}
+
+pub(super) use attention_options;
 
 /// How many attention heads there are, how wide each is, and how their outputs are joined.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +45,17 @@ impl Heads {
         ensure!(count > 0, Argument, "needs at least one head");
         shape::count(&[count, width])?;
         Ok(Self { count, width, concat })
+    }
+
+    /// The heads that share the `total` outputs of a weight.
+    pub(super) fn sharing(total: usize, count: usize, concat: bool) -> Result<Self> {
+        let heads = Self::new(count, total / count.max(1), concat)?;
+        ensure!(
+            heads.total() == total,
+            Shape,
+            "{total} channels can't be split among {count} heads"
+        );
+        Ok(heads)
     }
 
     /// The channels of all heads side by side.
@@ -68,8 +103,8 @@ impl Heads {
 }
 
 /// The `[targets, sources, heads]` attention weights from each edge's `scores`.
-pub(super) fn attention_weights(scores: &Tensor, dropout: &Dropout) -> Result<Tensor> {
-    dropout.forward(&sparse::softmax(scores, 1)?)
+pub(super) fn attention_weights(scores: &Tensor, dropout: f64) -> Result<Tensor> {
+    sparse::softmax(scores, 1)?.dropout(dropout, true)
 }
 
 /// The coalesced edges of a sparse `adjacency`.

@@ -8,15 +8,21 @@ mod heads;
 mod sage;
 mod transformer;
 
-pub use batch::{GraphBatch, collate, global_pool};
-pub use gat::{GatConv, GatConvOptions};
-pub use gcn::{GcnConv, GcnConvOptions, GcnNormOptions, gcn_conv, gcn_norm, gcn_norm_with};
-pub use gin::{GinConv, GinConvOptions};
 use rushlight_dense::{bail, ensure};
-pub use sage::{SageConv, SageConvOptions};
-pub use transformer::{TransformerConv, TransformerConvOptions};
 
+pub use self::batch::{GraphBatch, collate, global_pool};
+pub use self::gat::{
+    GatConv, GatConvOptions, GatWeights, gat_conv, gat_conv_with, gat_conv_with_attention,
+};
+pub use self::gcn::{GcnConv, GcnConvOptions, GcnNormOptions, gcn_conv, gcn_norm, gcn_norm_with};
+pub use self::gin::{GinConv, GinConvOptions, gin_conv};
+pub use self::sage::{SageConv, SageConvOptions, SageWeights, sage_conv, sage_conv_with};
+pub use self::transformer::{
+    TransformerConv, TransformerConvOptions, TransformerWeights, transformer_conv,
+    transformer_conv_with, transformer_conv_with_attention,
+};
 use super::linear::check_features;
+use super::weights::check_shape;
 use super::{at_precision_of, linear};
 use crate::autograd::is_grad_enabled;
 use crate::{Result, Tensor};
@@ -70,6 +76,7 @@ fn propagate(
 ) -> Result<Tensor> {
     check_weighted(adjacency)?;
     check_features(x, weight)?;
+    check_shape("the bias", bias, &weight.shape()[..1])?;
     let targets = count_targets(x, adjacency)?;
     let adjacency = adjacency.to_dtype(x.dtype())?;
     // A product is repeated backward only if its dense operand needs a gradient.

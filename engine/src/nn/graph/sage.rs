@@ -1,37 +1,124 @@
 //! GraphSAGE (Hamilton et al., 2017).
 
+use rushlight_dense::ensure;
+
 use super::{check_weighted, count_targets, inverse_or_zero, own_rows, propagate};
 use crate::autograd::call;
 use crate::nn::options::options;
-use crate::nn::{Linear, LinearOptions, Module, ParamStore};
+use crate::nn::weights::{check_shape, new_linear, sizes_of, weights};
+use crate::nn::{ParamStore, linear};
 use crate::ops::widened;
 use crate::sparse::{self, Reduce};
 use crate::{Result, Tensor};
 
 options! {
-    /// The options of [`SageConv::new_with`].
+    /// The options of [`SageConv::new_with`] and [`sage_conv_with`].
     SageConvOptions {
         /// How the neighbours' features, times their edges' weights, are combined. A mean divides
         /// by the sum of those weights. Default: the mean.
         aggr: Reduce = Reduce::Mean;
         /// Whether each output row is scaled to length 1. Default: false.
         normalize: bool = false;
-        /// Whether to add a linear map of the target's own features. Default: true.
+        /// Whether a new layer adds a linear map of the target's own features. Default: true.
         root_weight: bool = true;
-        /// Whether the neighbours' features first pass a linear map and a ReLU. Default: false.
+        /// Whether a new layer first passes the neighbours' features through a linear map and a
+        /// ReLU. Default: false.
         project: bool = false;
-        /// Whether to add a bias. Default: true.
+        /// Whether a new layer adds a bias. Default: true.
         bias: bool = true;
     }
 }
 
-/// PyG's `SAGEConv`: `lin_l` of the neighbours' mean plus `lin_r` of the target's own features.
-/// With `project`, `lin` comes first.
+weights! {
+    /// The tensors of [`sage_conv`], under PyG's names.
+    SageWeights {
+        /// `lin_l`, `[out_channels, in_channels]`, maps the neighbours' combined features.
+        new(lin_l);
+        /// Adds a map of the target's own features: `[out_channels, in_channels]`.
+        lin_r;
+        /// Is added to the output: `[out_channels]`.
+        bias;
+        /// First maps the neighbours' features, and a ReLU follows: `[in_channels, in_channels]`.
+        lin;
+        /// The bias of `lin`: `[in_channels]`.
+        lin_bias;
+    }
+}
+
+impl SageWeights {
+    fn check(&self) -> Result<()> {
+        let sizes @ [outputs, inputs] = sizes_of("lin_l", &self.lin_l)?;
+        check_shape("lin_r", &self.lin_r, &sizes)?;
+        check_shape("bias", &self.bias, &[outputs])?;
+        check_shape("lin", &self.lin, &[inputs, inputs])?;
+        ensure!(self.lin.is_some() || self.lin_bias.is_none(), Argument, "lin_bias needs lin");
+        Ok(())
+    }
+}
+
+/// `lin_l` of the neighbours' mean plus `lin_r` of the target's own features, from
+/// `[sources, in_channels]` features of any layout to a dense `[targets, out_channels]`. The targets
+/// are the first sources, as in a sampled block.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, nn::{self, SageWeights}, sparse};
+/// let edge_index = Tensor::new([[1i64, 2], [0, 0]], Device::Cpu)?;
+/// let adjacency = sparse::from_edge_index(&edge_index, None, [1, 3])?;
+/// let x = Tensor::new([[1f32], [2.], [4.]], Device::Cpu)?;
+///
+/// let weights = SageWeights::new(&Tensor::new([[10f32]], Device::Cpu)?)
+///     .lin_r(&Tensor::new([[1f32]], Device::Cpu)?);
+/// assert_eq!(nn::sage_conv(&x, &adjacency, &weights)?.to_vec::<f32>()?, [31.]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[track_caller]
+pub fn sage_conv(x: &Tensor, adjacency: &Tensor, weights: &SageWeights) -> Result<Tensor> {
+    sage_conv_with(x, adjacency, weights, SageConvOptions::new())
+}
+
+/// [`sage_conv`] with options.
+#[track_caller]
+pub fn sage_conv_with(
+    x: &Tensor,
+    adjacency: &Tensor,
+    weights: &SageWeights,
+    options: SageConvOptions,
+) -> Result<Tensor> {
+    call("sage_conv", || {
+        weights.check()?;
+        check_weighted(adjacency)?;
+        let targets = count_targets(x, adjacency)?;
+        let project = |lin| linear(x, lin, weights.lin_bias.as_ref())?.relu();
+        let sources = weights.lin.as_ref().map_or(Ok(x.clone()), project)?;
+        let mut output = gather(&sources, &adjacency.to_dtype(x.dtype())?, weights, options.aggr)?;
+        if let Some(root) = &weights.lin_r {
+            output = output.add(linear(&own_rows(x, targets)?, root, None)?)?;
+        }
+        if options.normalize { output.normalize(2., -1) } else { Ok(output) }
+    })
+}
+
+/// The neighbours' term.
+fn gather(x: &Tensor, adjacency: &Tensor, weights: &SageWeights, how: Reduce) -> Result<Tensor> {
+    let (weight, bias) = (&weights.lin_l, weights.bias.as_ref());
+    match how {
+        Reduce::Sum => propagate(x, adjacency, weight, bias),
+        Reduce::Mean => {
+            // Scaling the edges is a far shorter pass than scaling the sums.
+            let shares = widened(adjacency, |edges| {
+                edges.mul(inverse_or_zero(&edges.sum_keepdim(1)?.to_dense()?, 1.)?)
+            })?;
+            propagate(x, &shares, weight, bias)
+        }
+        extreme => linear(&sparse::mm(adjacency, &x.to_dense()?, extreme)?, weight, bias),
+    }
+}
+
+/// [`sage_conv`] with the linear maps `lin_l` and `lin_r` of PyG's `SAGEConv`; with `project` also
+/// `lin`.
 #[derive(Clone, Debug)]
 pub struct SageConv {
-    project: Option<Linear>,
-    neighbours: Linear,
-    root: Option<Linear>,
+    weights: SageWeights,
     options: SageConvOptions,
 }
 
@@ -51,48 +138,20 @@ impl SageConv {
         options: SageConvOptions,
     ) -> Result<Self> {
         call("SageConv::new", || {
-            let map = |name, outputs, bias| {
-                let options = LinearOptions::new().bias(bias);
-                Linear::new_with(&store.scope(name), in_channels, outputs, options)
-            };
-            Ok(Self {
-                project: options.project.then(|| map("lin", in_channels, true)).transpose()?,
-                neighbours: map("lin_l", out_channels, options.bias)?,
-                root: options.root_weight.then(|| map("lin_r", out_channels, false)).transpose()?,
-                options,
-            })
+            let map = |name, outputs, bias| new_linear(store, name, [in_channels, outputs], bias);
+            let project = options.project.then(|| map("lin", in_channels, true)).transpose()?;
+            let (lin, lin_bias) = project.map_or((None, None), |(lin, bias)| (Some(lin), bias));
+            let (lin_l, bias) = map("lin_l", out_channels, options.bias)?;
+            let root =
+                options.root_weight.then(|| map("lin_r", out_channels, false)).transpose()?;
+            let weights = SageWeights { lin_l, lin_r: root.map(|map| map.0), bias, lin, lin_bias };
+            Ok(Self { weights, options })
         })
     }
 
-    /// From `[sources, in_channels]` features of any layout to a dense `[targets, out_channels]`.
-    /// The targets are the first sources, as in a sampled block.
+    /// [`sage_conv_with`] this layer's weights and options.
     #[track_caller]
     pub fn forward(&self, x: &Tensor, adjacency: &Tensor) -> Result<Tensor> {
-        call("sage_conv", || {
-            check_weighted(adjacency)?;
-            let targets = count_targets(x, adjacency)?;
-            let sources =
-                self.project.as_ref().map_or(Ok(x.clone()), |map| map.forward(x)?.relu())?;
-            let mut output = self.gather(&sources, &adjacency.to_dtype(x.dtype())?)?;
-            if let Some(root) = &self.root {
-                output = output.add(root.forward(&own_rows(x, targets)?)?)?;
-            }
-            if self.options.normalize { output.normalize(2., -1) } else { Ok(output) }
-        })
-    }
-
-    fn gather(&self, x: &Tensor, adjacency: &Tensor) -> Result<Tensor> {
-        let (weight, bias) = (self.neighbours.weight(), self.neighbours.bias());
-        match self.options.aggr {
-            Reduce::Sum => propagate(x, adjacency, weight, bias),
-            Reduce::Mean => {
-                // Scaling the edges is a far shorter pass than scaling the sums.
-                let shares = widened(adjacency, |edges| {
-                    edges.mul(inverse_or_zero(&edges.sum_keepdim(1)?.to_dense()?, 1.)?)
-                })?;
-                propagate(x, &shares, weight, bias)
-            }
-            extreme => self.neighbours.forward(&sparse::mm(adjacency, &x.to_dense()?, extreme)?),
-        }
+        sage_conv_with(x, adjacency, &self.weights, self.options.clone())
     }
 }

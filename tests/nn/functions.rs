@@ -1,0 +1,127 @@
+//! Each layer's function, given the layer's tensors, does what the layer does.
+
+use rushlight::nn::{self, *};
+use rushlight::sparse::{self, Reduce};
+use rushlight::{Result, Tensor, autograd, check};
+
+use super::{new_store, random};
+use crate::common::{assert_fails, tensor};
+
+/// Compares the outputs, and the gradients of all parameters, after giving those random values.
+fn same<L>(
+    build: impl FnOnce(&ParamStore) -> Result<L>,
+    layer: impl FnOnce(&L) -> Result<Tensor>,
+    function: impl FnOnce(&dyn Fn(&str) -> Tensor) -> Result<Tensor>,
+) -> Result<()> {
+    let store = new_store();
+    let (built, parameters) = (build(&store)?, store.parameters());
+    for parameter in &parameters {
+        parameter.set_data(&random(parameter.shape()))?;
+    }
+    rushlight::manual_seed(1);
+    let expected = layer(&built)?;
+    rushlight::manual_seed(1);
+    let actual = function(&|name| store.get(name).unwrap())?;
+    check::assert_close(&actual, &expected)?;
+    let gradients = |y: Tensor| autograd::grad(&[y.sin()?.sum_all()?], &parameters);
+    let pairs = gradients(actual)?.into_iter().zip(gradients(expected)?);
+    pairs.into_iter().try_for_each(|(actual, expected)| check::assert_close(&actual, &expected))
+}
+
+/// Features `[4, 3]` and an adjacency with a number on each edge.
+fn graph() -> Result<(Tensor, Tensor)> {
+    let edge_index = tensor([[0i64, 1, 2, 3, 3, 0], [1, 2, 1, 1, 0, 2]]);
+    Ok((random([4, 3]), sparse::from_edge_index(&edge_index, Some(&random(6).exp()?), [4, 4])?))
+}
+
+#[test]
+fn graph_convolutions() -> Result<()> {
+    let (x, a) = &graph()?;
+    same(
+        |store| GcnConv::new(store, 3, 2),
+        |layer| layer.forward(x, a),
+        |get| nn::gcn_conv(x, a, &get("lin.weight"), Some(&get("bias"))),
+    )?;
+    let options = || SageConvOptions::new().aggr(Reduce::Sum).normalize(true);
+    same(
+        |store| SageConv::new_with(store, 3, 2, options().project(true)),
+        |layer| layer.forward(x, a),
+        |get| {
+            let weights = SageWeights::new(&get("lin_l.weight"))
+                .bias(&get("lin_l.bias"))
+                .lin_r(&get("lin_r.weight"))
+                .lin(&get("lin.weight"))
+                .lin_bias(&get("lin.bias"));
+            nn::sage_conv_with(x, a, &weights, options())
+        },
+    )?;
+    same(
+        |store| GinConv::new_with(store, Tensor::tanh, GinConvOptions::new().train_eps(true)),
+        |layer| layer.forward(x, a),
+        |get| nn::gin_conv(x, a, get("eps"), Tensor::tanh),
+    )?;
+    let fixed = GinConv::new_with(&new_store(), Tensor::tanh, GinConvOptions::new().eps(0.3))?;
+    check::assert_close(&nn::gin_conv(x, a, 0.3, Tensor::tanh)?, &fixed.forward(x, a)?)
+}
+
+#[test]
+fn graph_attention() -> Result<()> {
+    let (x, a) = &graph()?;
+    let options = || GatConvOptions::new().concat(false).dropout(0.3).negative_slope(0.1);
+    same(
+        |store| GatConv::new_with(store, 3, 2, options().heads(2).edge_dim(1).residual(true)),
+        |layer| layer.forward(x, a),
+        |get| {
+            let weights = GatWeights::new(&get("lin.weight"), &get("att_src"), &get("att_dst"))
+                .lin_edge(&get("lin_edge.weight"))
+                .att_edge(&get("att_edge"))
+                .res(&get("res.weight"))
+                .bias(&get("bias"));
+            nn::gat_conv_with(x, a, &weights, options())
+        },
+    )?;
+    let options = || TransformerConvOptions::new().heads(2).dropout(0.3);
+    same(
+        |store| TransformerConv::new_with(store, 3, 2, options().edge_dim(1).beta(true)),
+        |layer| layer.forward(x, a),
+        |get| {
+            let weight = |name| get(&format!("lin_{name}.weight"));
+            let weights =
+                TransformerWeights::new(&weight("query"), &weight("key"), &weight("value"))
+                    .query_bias(&get("lin_query.bias"))
+                    .key_bias(&get("lin_key.bias"))
+                    .value_bias(&get("lin_value.bias"))
+                    .lin_edge(&weight("edge"))
+                    .lin_skip(&weight("skip"))
+                    .skip_bias(&get("lin_skip.bias"))
+                    .lin_beta(&weight("beta"));
+            nn::transformer_conv_with(x, a, &weights, options())
+        },
+    )
+}
+
+#[test]
+fn weights_that_would_broadcast_or_go_unused_are_refused() -> Result<()> {
+    let (x, a) = &graph()?;
+    let (matrix, row, one) = (&random([4, 3]), &random([1, 3]), &random(1));
+    assert_fails(nn::gcn_conv(x, a, &random([2, 3]), Some(one)), &["gcn_conv", "bias", "[2]"]);
+    assert_fails(nn::gin_conv(x, a, random(3), Tensor::relu), &["gin_conv", "one number"]);
+
+    let sage = || SageWeights::new(matrix);
+    assert_fails(nn::sage_conv(x, a, &sage().lin_r(row)), &["sage_conv", "lin_r", "[4, 3]"]);
+    assert_fails(nn::sage_conv(x, a, &sage().lin_bias(&random(3))), &["needs lin"]);
+
+    let vectors = &random([1, 2, 2]);
+    let gat = || GatWeights::new(matrix, vectors, vectors);
+    assert_fails(nn::gat_conv(x, a, &gat().bias(one)), &["gat_conv", "bias", "[4]"]);
+    assert_fails(nn::gat_conv(x, a, &gat().res(row)), &["res", "[4, 3]"]);
+    assert_fails(nn::gat_conv(x, a, &gat().att_edge(vectors)), &["both"]);
+    assert_fails(nn::gat_conv(x, a, &GatWeights::new(matrix, row, row)), &["[1, heads, width]"]);
+
+    let dot = || TransformerWeights::new(matrix, matrix, matrix);
+    assert_fails(nn::transformer_conv(x, a, &dot().lin_skip(row)), &["lin_skip", "[4, 3]"]);
+    assert_fails(nn::transformer_conv(x, a, &dot().skip_bias(&random(4))), &["need lin_skip"]);
+    let three = TransformerConvOptions::new().heads(3);
+    assert_fails(nn::transformer_conv_with(x, a, &dot(), three), &["4 channels", "3 heads"]);
+    Ok(())
+}

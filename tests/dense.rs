@@ -1,7 +1,7 @@
 //! What the op table can't say about dense tensors: dtypes, constructors, edge values, bad input.
 
 use rushlight::DType::{BF16, Bool, F16, F32, F64, I32, I64, U8};
-use rushlight::{Device, ErrorKind, Generator, Result, Tensor, memory};
+use rushlight::{Device, ErrorKind, Generator, Result, Tensor, memory, nn};
 
 use crate::common::{assert_fails, device, flat, in_own_process, tensor};
 
@@ -233,6 +233,24 @@ fn large_buffers_are_reused_within_a_bound() -> Result<()> {
         );
         memory::empty_cache();
         assert_eq!(memory::stats().cached_bytes, 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn remembered_index_lists_are_freed() -> Result<()> {
+    in_own_process(|| {
+        let labels = Tensor::zeros([50_000], I64, Device::Cpu)?;
+        let bytes = memory::stats().live_bytes;
+        nn::cross_entropy(&Tensor::zeros([50_000, 2], F32, Device::Cpu)?, &labels)?;
+        assert!(memory::stats().live_bytes > bytes);
+        drop(labels);
+        assert_eq!(memory::stats().live_bytes, 0);
+
+        nn::max_pool1d(&Tensor::zeros([1, 1, 50_000], F32, Device::Cpu)?, 2)?;
+        assert!(memory::stats().live_bytes > 0);
+        memory::empty_cache();
+        assert_eq!(memory::stats().live_bytes, 0);
         Ok(())
     })
 }

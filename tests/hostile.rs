@@ -76,7 +76,8 @@ calls! { |x|
     x.a.reshape((x.dim, x.size)); x.a.reshape(-1); x.a.flatten(x.dim, x.other); x.a.squeeze(x.dim);
     x.a.unsqueeze(x.dim); x.a.transpose(x.dim, x.other); x.a.permute([x.dim, x.other]);
     x.a.expand((x.size, x.dim, x.other)); x.a.repeat((x.size, x.dim)); x.a.repeat_interleave(x.b, x.dim);
-    x.a.repeat_interleave(x.size, x.dim); x.a.flip(x.dim); x.a.pad([x.dim, x.other], x.number);
+    x.a.repeat_interleave(x.size, x.dim); x.a.flip(x.dim); x.a.roll(x.other, x.dim);
+    x.a.argmin_all(); x.a.where_cond(x.b, 0); x.a.pad([x.dim, x.other], x.number);
     x.a.narrow(x.dim, x.other, x.size); x.a.select(x.dim, x.other); x.a.i((x.dim..x.other, x.b));
     Ok(x.a.split(x.size, x.dim)?.remove(0)); Ok(x.a.chunk(x.size, x.dim)?.remove(0));
     Tensor::cat(&[x.a, x.b], x.dim); Tensor::stack(&[x.a, x.a], x.dim);

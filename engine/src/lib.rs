@@ -18,6 +18,14 @@
 //!
 //! A method of [`Tensor`] means what it means on the dense tensor, whatever the layout. A function
 //! in [`sparse`] sees the stored entries only.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `cuda` | NVIDIA GPUs, as [`Device::Cuda`] |
+//! | `proptest` | `check::strategies`, for property tests |
+//!
+//! The promised API is what these pages show. Hidden items and the other `rushlight-` crates can
+//! change in any release, so a trait that shows no method is not yours to implement.
 
 mod args;
 pub mod autograd;
@@ -25,6 +33,7 @@ pub mod candle;
 pub mod check;
 pub mod io;
 pub mod linalg;
+pub mod memory;
 pub mod nn;
 mod ops;
 pub mod optim;
@@ -37,16 +46,9 @@ mod tensor;
 pub use args::{Int, IntList, Nested, Operand};
 pub use half::{bf16, f16};
 pub use ops::{LayoutOptions, Subscript, Subscripts, Unique};
-pub use print::{PrintOptions, print_options, set_printoptions};
+pub use print::{PrintOptions, get_printoptions, set_printoptions};
 pub use random::{Generator, manual_seed};
 pub use rushlight_dense::{DType, Device, Element, Error, ErrorKind, Result, Scalar};
 pub use rushlight_sparse::Layout;
-pub use sparse::Pattern;
+pub use sparse::pattern::Pattern;
 pub use tensor::Tensor;
-
-/// The cache of large buffers, and counts of what is alive.
-pub mod memory {
-    pub use rushlight_autograd::live_nodes;
-    pub use rushlight_dense::memory::{Stats, empty_cache, reset_peak, stats};
-    pub use rushlight_sparse::live_patterns;
-}

@@ -77,6 +77,9 @@ table! {
     clamp_min: Same, |t| t.a.clamp_min(-0.31);
     clamp_max: Same, |t| t.a.clamp_max(0.52);
     masked_fill: Same, |t| t.a.masked_fill(&t.slices(t.row, 1)?.gt(0)?, 0);
+    where_mask: Same, |t| t.a.gt(0)?.where_cond(&t.d, 0);
+    where_zero: Same, |t| t.slices(t.row, 1)?.gt(0)?.where_cond(0, &t.a);
+    where_sparse: Same, |t| t.b.gt(0)?.where_cond(&t.a, &t.b);
     gt: Same, |t| t.a.gt(0.5);
     lt: Same, |t| t.a.lt(&t.b);
     ne: Same, |t| t.a.ne(&t.b);
@@ -124,6 +127,10 @@ table! {
     amax_first: Dense, |t| t.a.amax_keepdim(0);
     amin: Dense, |t| t.a.amin(-1);
     amin_all: Dense, |t| t.a.amin_all();
+    argmax: Dense, |t| t.a.argmax(0);
+    argmax_keepdim: Dense, |t| t.a.abs()?.neg()?.argmax_keepdim(t.col);
+    argmin: Dense, |t| t.a.argmin(-1);
+    argmin_all: Dense, |t| t.a.abs()?.argmin_all();
     norm: Dense, |t| t.a.norm(2., t.col);
     norm_1: Dense, |t| t.a.norm_all(1.);
     norm_3: Dense, |t| t.a.norm_keepdim(3., 0);
@@ -155,6 +162,9 @@ table! {
     expand: Same, |t| t.a.expand([&[2], t.a.shape()].concat());
     repeat: Unblocked, |t| t.a.repeat([vec![1; t.a.dim() - 1], vec![2]].concat());
     flip: Unblocked, |t| t.a.flip([0, -1]);
+    roll: Unblocked, |t| t.a.roll(-1, t.col);
+    pad_zeros: Same, |t| t.a.pad([2, 0, 0, 4], 0);
+    pad_unaligned: Unblocked, |t| t.a.pad([1, -1, 0, 1], 0);
     select: COO, |t| t.a.select(t.row, 0);
     select_last: COO, |t| t.a.select(-1, -1);
     narrow: Same, |t| t.a.narrow(t.row, -2, 2);
@@ -251,8 +261,6 @@ table! {
     log_softmax: DenseOnly, |t| t.a.log_softmax(-1);
     logsumexp: DenseOnly, |t| t.a.logsumexp(t.col);
     cumsum: DenseOnly, |t| t.a.cumsum(t.row);
-    argmax: DenseOnly, |t| t.a.argmax(0);
-    argmin: DenseOnly, |t| t.a.argmin(-1);
     sort: DenseOnly, |t| Ok(t.a.sort(0, false)?.0);
     topk: DenseOnly, |t| Ok(t.a.topk(2, t.col)?.0);
     contiguous: DenseOnly, |t| t.a.transpose(0, 1)?.contiguous();

@@ -18,6 +18,8 @@ fn an_op_that_would_fill_in_zeros_names_the_ways_out() -> Result<()> {
         assert_fails(a.clamp(1, 2), &["clamp", "to_dense"]);
         assert_fails(a.eq(&a), &["eq", "to_dense"]);
         assert_fails(a.softmax(1), &["to_dense", "sparse::softmax"]);
+        assert_fails(a.pad([1, 1], 2), &["pad", "0 only", "to_dense"]);
+        assert_fails(a.gt(0)?.where_cond(&a, 1), &["where_cond", "to_dense"]);
         assert_fails(a.add(1), &["to_dense", "sparse::add"]);
         assert_fails(a.sub(tensor([1f64; 4])), &["to_dense", "sparse::add"]);
         assert_fails(
@@ -69,6 +71,32 @@ fn ties_with_unstored_zeros_share_the_gradient() -> Result<()> {
             flat(&sparse::topk(&sparse::add(&a, 1)?, 1, 0)?),
             [1., 1., 0., 0., 0., 0., 0., 0.]
         );
+    }
+    Ok(())
+}
+
+#[test]
+fn the_first_extreme_may_be_a_stored_zero_an_unstored_one_or_nan() -> Result<()> {
+    let (rows, columns) = ([0i64, 0, 1, 1, 2, 2, 3, 3, 3, 3], [0, 1, 0, 3, 0, 3, 0, 1, 2, 3]);
+    let values = tensor([-1., 0., -1., 0., 5., f64::NAN, -2., -1., -1., -2.]);
+    let coo = Tensor::sparse_coo(&tensor([rows, columns]), &values, [6, 4])?;
+    for layout in LAYOUTS {
+        let a = coo.to_layout(layout)?;
+        assert_eq!(a.argmax(1)?.to_vec::<i64>()?, [1, 1, 3, 1, 0, 0]);
+        assert_eq!(a.neg()?.t()?.argmin(0)?.to_vec::<i64>()?, [1, 1, 3, 1, 0, 0]);
+    }
+    let last = i64::MAX - 1;
+    let long = Tensor::sparse_coo(&tensor([[0, last]]), &tensor([-1f32, 1.]), [i64::MAX])?;
+    assert_eq!([long.argmax(0)?.item::<i64>()?, long.abs()?.argmin(0)?.item()?], [last, 1]);
+    Ok(())
+}
+
+#[test]
+fn the_branch_that_is_not_taken_leaves_no_trace() -> Result<()> {
+    for a in LAYOUTS.map(sample) {
+        let chosen = a.gt(2)?.where_cond(0.1, a.masked_fill(&a.gt(2)?, 0)?.div(&a)?)?;
+        assert_eq!(flat(&chosen), [1., 1., 0., 0., 0.1, 0.1, 0., 0.]);
+        assert_eq!(flat(&a.lt(0)?.where_cond(f64::NAN, &a)?), flat(&a));
     }
     Ok(())
 }

@@ -39,7 +39,8 @@ macro_rules! ints {
 ints!(i32, i64, isize, usize);
 
 macro_rules! lists {
-    ($([$($generics:tt)*] $type:ty),*) => {$(
+    ($($(#[$attribute:meta])* [$($generics:tt)*] $type:ty),*) => {$(
+        $(#[$attribute])*
         impl<T: Int, $($generics)*> IntList for $type {
             fn widen_all(&self) -> SmallVec<[i128; 4]> {
                 self.iter().map(|int| int.widen()).collect()
@@ -48,7 +49,7 @@ macro_rules! lists {
     )*};
 }
 
-lists!([] [T], [] Vec<T>, [const N: usize] [T; N], [const N: usize] SmallVec<[T; N]>);
+lists!([] [T], [] Vec<T>, [const N: usize] [T; N], #[doc(hidden)] [const N: usize] SmallVec<[T; N]>);
 
 impl<L: IntList + ?Sized> IntList for &L {
     fn widen_all(&self) -> SmallVec<[i128; 4]> {
@@ -71,6 +72,8 @@ tuples! {
     (A 0, B 1, C 2, D 3, E 4, F 5)
 }
 
+// Only for what was widened already: ops do arithmetic on the result without a check.
+#[doc(hidden)]
 impl Int for i128 {
     fn widen(self) -> i128 {
         self

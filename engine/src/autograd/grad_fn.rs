@@ -65,6 +65,15 @@ impl fmt::Debug for GradFn {
 
 impl Tensor {
     /// The recorded op that made this tensor. A leaf has none.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let x = Tensor::new(2f32, Device::Cpu)?.requires_grad_(true)?;
+    /// let node = x.exp()?.grad_fn().unwrap();
+    /// assert_eq!(node.name(), "ExpBackward0");
+    /// assert_eq!(node.next_functions()[0].as_ref().unwrap().name(), "AccumulateGrad");
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
     pub fn grad_fn(&self) -> Option<GradFn> {
         self.edge().filter(|edge| !edge.node.is_leaf()).map(|edge| GradFn(edge.node))
     }

@@ -5,6 +5,7 @@ use crate::Tensor;
 /// One tensor, or a `Vec` or array of them.
 pub trait Outputs: Sized + 'static {
     /// The tensors, in order.
+    #[doc(hidden)]
     fn into_tensors(self) -> Vec<Tensor>;
 
     /// The inverse of [`into_tensors`](Self::into_tensors).

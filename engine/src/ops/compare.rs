@@ -1,6 +1,5 @@
-//! Comparing elements, and choosing between them.
+//! Comparing elements, and bounding them.
 
-use rushlight_dense::ensure;
 use rushlight_dense::pointwise::{Formula, formulas};
 
 use super::elementwise::{compute, compute_as, on_any_layout, on_any_layouts, result_dtype};
@@ -35,7 +34,7 @@ fn compare(formula: &Formula, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 /// A number as an element of `dtype` would hold it; a tensor as it is.
-fn stored_as(operand: &Tensor, dtype: DType) -> Result<Tensor> {
+pub(super) fn stored_as(operand: &Tensor, dtype: DType) -> Result<Tensor> {
     operand
         .as_number()
         .map_or(Ok(operand.clone()), |number| number.stored_as(dtype).map(Tensor::number))
@@ -61,37 +60,6 @@ impl Tensor {
         })
     }
 
-    /// `on_true` where this bool tensor holds, else `on_false`. All three are dense, and broadcast.
-    ///
-    /// ```
-    /// # use rushlight::{Device, Tensor};
-    /// let x = Tensor::new([-1f32, 2.], Device::Cpu)?;
-    /// assert_eq!(x.gt(0)?.where_cond(&x, 9)?.to_vec::<f32>()?, [9., 2.]);
-    /// # Ok::<(), rushlight::Error>(())
-    /// ```
-    #[track_caller]
-    pub fn where_cond(
-        &self,
-        on_true: impl Into<Operand>,
-        on_false: impl Into<Operand>,
-    ) -> Result<Self> {
-        let (a, b) = (&on_true.into().0, &on_false.into().0);
-        op("where_cond", "WhereBackward0", &[a, b], || {
-            ensure!(
-                self.dtype() == DType::Bool,
-                DType,
-                "the condition must be bool, got {}",
-                self.dtype()
-            );
-            let dtype = result_dtype(&[a, b]);
-            let operands = [self, &stored_as(a, dtype)?, &stored_as(b, dtype)?];
-            Record::new(compute_as(&formulas::WHERE, &operands, dtype, dtype)?)
-                .input(a, [self], |grad, [condition]| condition.where_cond(grad, 0))
-                .input(b, [self], |grad, [condition]| condition.where_cond(0, grad))
-                .finish()
-        })
-    }
-
     /// The larger of each pair, or NaN if either is. A tie shares its gradient evenly.
     #[track_caller]
     pub fn maximum(&self, other: impl Into<Operand>) -> Result<Self> {
@@ -111,6 +79,14 @@ impl Tensor {
     }
 
     /// Each element, moved into `min..=max`. For a sparse tensor that range must hold zero.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let x = Tensor::new([-5f32, 0.5, 5.], Device::Cpu)?;
+    /// assert_eq!(x.clamp(-1, 1)?.to_vec::<f32>()?, [-1., 0.5, 1.]);
+    /// assert_eq!(x.clamp(-1, 1)?.eq(&x)?.to_vec::<bool>()?, [false, true, false]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
     #[track_caller]
     pub fn clamp(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Result<Self> {
         let bounds = [Some(min.into()), Some(max.into())];

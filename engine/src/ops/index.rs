@@ -56,12 +56,11 @@ impl Tensor {
         if !self.is_sparse() {
             return self.gather_by(map, dim);
         }
-        let parts = self.parts()?;
-        match parts.values_dim(dim) {
-            Some(dim) => parts.map(|values| values.gather_by(map, dim)),
-            None => parts.apply(|pattern| pattern.index_select(dim, &map.sources().to_host()?)),
-        }?
-        .build()
+        self.parts()?.along(
+            dim,
+            |pattern| pattern.index_select(dim, &map.sources().to_host()?),
+            |values, dim| values.gather_by(map, dim),
+        )
     }
 
     /// A user's vector of positions along `dim`.

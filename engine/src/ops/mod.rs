@@ -5,8 +5,10 @@
 //! nearly all are composites: take the tensor apart into [`Parts`], work on the values, and build.
 
 mod activation;
+mod argmax;
 mod arithmetic;
 mod band;
+mod choose;
 mod compare;
 mod convert;
 mod count;

@@ -1,6 +1,6 @@
-//! Repeating, reversing and padding.
+//! Repeating, reversing, rolling and padding.
 
-use rushlight_dense::{Dims, IndexMap, Indices, Offsets, ensure, shape};
+use rushlight_dense::{Dims, IndexMap, Indices, Offsets, bail, ensure, shape};
 
 use crate::args::{dim_of, dims_of, shape_of};
 use crate::autograd::op;
@@ -92,14 +92,35 @@ impl Tensor {
         })
     }
 
-    /// A dense tensor with `value` around it. As in PyTorch, `sizes` holds what comes before and
-    /// after the last dimension, then the one before it, and so on. A negative size cuts.
+    /// The tensor moved on by `shift` along `dim`. What leaves one end comes in at the other.
+    #[track_caller]
+    pub fn roll(&self, shift: i64, dim: impl Int) -> Result<Self> {
+        op("roll", "RollBackward0", &[self], || {
+            let (dim, size) = (dim_of(dim, self.dim())?, self.size(dim)?);
+            let shift = shift.rem_euclid(size.max(1) as i64) as usize;
+            let sources = Indices::from_fn(size, size, |at| (at + size - shift) % size)?;
+            self.select_by(&IndexMap::injective(sources, size), dim)
+        })
+    }
+
+    /// The tensor with `value` around it. As in PyTorch, `sizes` holds what comes before and after
+    /// the last dimension, then the one before it, and so on. A negative size cuts.
+    ///
+    /// A sparse tensor takes the value 0 only, and stores no more than before.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Layout, Tensor};
+    /// let a = Tensor::new([[1f32, 2.]], Device::Cpu)?.to_layout(Layout::Csr)?;
+    /// let padded = a.pad([1, 0, 0, 1], 0)?;
+    /// assert_eq!(padded.to_dense()?.to_vec::<f32>()?, [0., 1., 2., 0., 0., 0.]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
     #[track_caller]
     pub fn pad(&self, sizes: impl IntList, value: impl Into<Scalar>) -> Result<Self> {
         op("pad", "ConstantPadNdBackward0", &[self], || {
-            let (sizes, rank) = (sizes.widen_all(), self.array()?.rank());
+            let (sizes, rank) = (sizes.widen_all(), self.dim());
             let (pairs, []) = sizes.as_chunks::<2>() else {
-                rushlight_dense::bail!(Shape, "needs pairs of sizes, got {sizes:?}")
+                bail!(Shape, "needs pairs of sizes, got {sizes:?}")
             };
             ensure!(
                 pairs.len() <= rank,
@@ -117,6 +138,11 @@ impl Tensor {
             if value.to_f64() == 0. {
                 return pad(self);
             }
+            ensure!(
+                !self.is_sparse(),
+                Layout,
+                "a sparse tensor can be padded with 0 only, got {value}; use `to_dense` first"
+            );
             pad(&Self::ones(self.shape(), DType::Bool, self.device())?)?
                 .where_cond(pad(self)?, value)
         })

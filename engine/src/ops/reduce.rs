@@ -91,7 +91,7 @@ fn variance(x: &Tensor, over: &Reducer) -> Result<Tensor> {
     squares.div((over.count - 1.).max(0.))
 }
 
-fn extreme(x: &Tensor, over: &Reducer, fold: Fold) -> Result<Tensor> {
+pub(super) fn extreme(x: &Tensor, over: &Reducer, fold: Fold) -> Result<Tensor> {
     ensure!(over.count > 0., Shape, "can't find an extreme along an empty dimension");
     let mut result = Tensor::constant(over.fold(x, fold)?.to_dtype(x.dtype())?);
     if let Some(zeros) = over.unstored()? {

@@ -1,7 +1,9 @@
 //! Runs of positions along a dimension. Dense results are views.
 
 use rushlight_dense::{Array, ensure};
+use rushlight_sparse::{Pattern, Plan};
 
+use super::Parts;
 use crate::args::{dim_of, position_of};
 use crate::autograd::{Record, call, op, record_joint};
 use crate::{Int, Result, Tensor};
@@ -43,16 +45,22 @@ impl Tensor {
                 .input(self, [], move |grad, []| grad.padded(dim, start, size))
                 .finish();
         }
-        let parts = self.parts()?;
-        match parts.values_dim(dim) {
-            Some(dim) => parts.map(|values| values.narrowed(dim, start, len)),
-            None => parts.apply(|pattern| pattern.narrow(dim, start, len)),
-        }?
-        .build()
+        self.parts()?.along(
+            dim,
+            |pattern| pattern.narrow(dim, start, len),
+            |values, dim| values.narrowed(dim, start, len),
+        )
     }
 
-    /// A dense tensor amid zeros: at `start` of a dimension `dim` that has grown to `size`.
+    /// The tensor amid zeros: at `start` of a dimension `dim` that has grown to `size`.
     pub(crate) fn padded(&self, dim: usize, start: usize, size: usize) -> Result<Self> {
+        if self.is_sparse() {
+            return self.parts()?.along(
+                dim,
+                |pattern| pattern.pad(dim, start, size),
+                |values, dim| values.padded(dim, start, size),
+            );
+        }
         op("pad", "SliceBackwardBackward0", &[self], || {
             let len = self.shape()[dim];
             Record::new(Array::padded(&self.array()?, dim, start, size)?)
@@ -123,5 +131,21 @@ impl Tensor {
         Ok(record_joint(node, &[self], parts, (&[], false), move |joint| {
             Ok(vec![Some(Self::cat(joint.gradients, dim)?)])
         }))
+    }
+}
+
+impl Parts {
+    /// The tensor after an op along `dim`: on the pattern, or on that dimension of the values.
+    pub(super) fn along(
+        self,
+        dim: usize,
+        sparse: impl FnOnce(&Pattern) -> Result<Plan>,
+        dense: impl FnOnce(&Tensor, usize) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        match self.values_dim(dim) {
+            Some(dim) => self.map(|values| dense(values, dim)),
+            None => self.apply(sparse),
+        }?
+        .build()
     }
 }

@@ -1,15 +1,15 @@
-//! Ranks, extremes' positions and running sums along a dimension of a dense tensor.
+//! Ranks and running sums along a dimension of a dense tensor.
 //!
 //! NaN counts as the largest value, and ties go to the lowest index.
 
-use rushlight_dense::{Fold, Segments, ensure, shape};
+use rushlight_dense::ensure;
 
 use crate::args::dim_of;
 use crate::autograd::{Record, call, op};
 use crate::{Int, Result, Tensor};
 
 impl Tensor {
-    /// The elements along `dim` in order, and their old positions. Ties keep their order.
+    /// The elements along `dim` in order, and their old positions. Ties keep their order. Dense only.
     ///
     /// ```
     /// # use rushlight::{Device, Tensor};
@@ -30,6 +30,8 @@ impl Tensor {
     }
 
     /// The `k` largest elements along `dim`, largest first, and their positions.
+    ///
+    /// Dense only; see [`sparse::topk`](crate::sparse::topk).
     #[track_caller]
     pub fn topk(&self, k: usize, dim: impl Int) -> Result<(Self, Self)> {
         self.topk_with(k, dim, true)
@@ -60,30 +62,7 @@ impl Tensor {
         Ok(Self::constant(positions.transpose(dim, last)))
     }
 
-    /// The position of the largest element along `dim`, without that dimension, as `I64`.
-    #[track_caller]
-    pub fn argmax(&self, dim: impl Int) -> Result<Self> {
-        call("argmax", || self.extreme_positions(dim, Fold::Max))
-    }
-
-    /// The position of the smallest element along `dim`, or of the first NaN.
-    #[track_caller]
-    pub fn argmin(&self, dim: impl Int) -> Result<Self> {
-        call("argmin", || self.extreme_positions(dim, Fold::Min))
-    }
-
-    fn extreme_positions(&self, dim: impl Int, fold: Fold) -> Result<Self> {
-        let (array, dim) = (self.array()?, dim_of(dim, self.dim())?);
-        let [count, len, width] = shape::around(self.shape(), dim);
-        ensure!(len > 0, Shape, "dimension {dim} of shape {:?} is empty", self.shape());
-        let found = Segments::Even { count, len }
-            .find_extremes(&array.reshape(&[count * len, width])?, fold)?;
-        found
-            .reshape(&shape::pick(self.shape(), &shape::others(self.dim(), &[dim])))
-            .map(Self::constant)
-    }
-
-    /// The running sum along `dim`. Integers and bools give `I64`.
+    /// The running sum along `dim`. Integers and bools give `I64`. Dense only.
     #[track_caller]
     pub fn cumsum(&self, dim: impl Int) -> Result<Self> {
         self.running_sum(dim, false)

@@ -96,10 +96,7 @@ impl Tensor {
 
     /// A number or a dense tensor that can be written into this one, as a tensor.
     fn source_from(&self, source: &Self) -> Result<Self> {
-        let source = match source.as_number() {
-            Some(number) => Self::full((), number, self.dtype(), self.device())?,
-            None => source.clone(),
-        };
+        let source = source.or_scalar(self.dtype(), self.device())?;
         self.check_source(&source)?;
         Ok(source)
     }

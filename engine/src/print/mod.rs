@@ -7,7 +7,7 @@ mod options;
 use std::fmt;
 
 use grid::Grid;
-pub use options::{PrintOptions, print_options, set_printoptions};
+pub use options::{PrintOptions, get_printoptions, set_printoptions};
 
 use crate::tensor::Sparse;
 use crate::{DType, Device, Layout, Result, Tensor};
@@ -17,7 +17,7 @@ const OPENING: &str = "tensor(";
 impl fmt::Display for Tensor {
     /// A precision, as in `{:.2}`, overrides that of the print options.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let options = print_options();
+        let options = get_printoptions();
         f.write_str(
             &self.to_string_with(f.precision().map_or(options, |digits| options.precision(digits))),
         )

@@ -34,7 +34,7 @@ pub fn set_printoptions(options: PrintOptions) {
 }
 
 /// The options with which tensors are printed.
-pub fn print_options() -> PrintOptions {
+pub fn get_printoptions() -> PrintOptions {
     *GLOBAL.read()
 }
 
@@ -86,7 +86,8 @@ impl PrintOptions {
         Self { sci_mode: Some(sci_mode), ..self }
     }
 
-    /// Prints a tensor as if it were on `device`.
+    /// Prints a tensor as if it were on `device`, so that tests can compare printouts without a GPU.
+    #[doc(hidden)]
     pub fn device_label(self, device: Device) -> Self {
         Self { device_label: Some(device), ..self }
     }

@@ -1,10 +1,9 @@
 //! Looking inside a sparse tensor, under PyTorch's names.
 
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::{bail, ensure, shape};
 
-use super::Pattern;
 use crate::autograd::{call, op};
-use crate::{Layout, Result, Tensor};
+use crate::{Layout, Pattern, Result, Tensor};
 
 impl Tensor {
     /// The number of sparse dimensions: 2 in a compressed layout, 0 for a dense tensor.
@@ -52,6 +51,16 @@ impl Tensor {
     }
 
     /// The coalesced values, `[batch..., nnz, block..., dense...]`, with a gradient.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let indices = Tensor::new([[2i64, 0, 2]], Device::Cpu)?;
+    /// let a = Tensor::sparse_coo(&indices, &Tensor::new([1f32, 2., 3.], Device::Cpu)?, [4])?;
+    /// assert_eq!(a.indices()?.to_vec::<i64>()?, [0, 2]);
+    /// assert_eq!(a.values()?.to_vec::<f32>()?, [2., 4.]);
+    /// assert_eq!(a.raw_values()?.to_vec::<f32>()?, [1., 2., 3.]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
     #[track_caller]
     pub fn values(&self) -> Result<Self> {
         op("values", "ValuesBackward0", &[self], || {
@@ -121,7 +130,7 @@ impl Tensor {
                 .position(|own| *own == name)
                 .filter(|_| layout.is_compressed());
             let Some(array) = array else {
-                rushlight_dense::bail!(Layout, "a {layout} tensor has no {name}; use `to_layout`");
+                bail!(Layout, "a {layout} tensor has no {name}; use `to_layout`");
             };
             pattern.export_compressed(array, self.device()).map(Self::constant)
         })

@@ -2,12 +2,11 @@
 
 use rushlight_dense::{Array, bail, ensure, shape};
 
-use super::Pattern;
 use super::pattern::dense_argument;
 use crate::args::shape_of;
 use crate::autograd::{call, op};
 use crate::ops::{Parts, building_node as node};
-use crate::{DType, Device, IntList, Layout, Result, Tensor};
+use crate::{DType, Device, IntList, Layout, Pattern, Result, Tensor};
 
 impl Tensor {
     /// A COO tensor from `[sparse_dim, nnz]` indices and `[nnz, dense...]` values.

@@ -9,18 +9,9 @@ use crate::autograd::{call, op};
 use crate::ops::{Parts, cat_sparse, joint_dtype};
 use crate::{DType, Device, IntList, Layout, Result, Tensor};
 
-fn check_sparse(layout: Layout) -> Result<()> {
-    ensure!(
-        layout != Layout::Strided,
-        Layout,
-        "needs one of the five sparse layouts, got {layout}"
-    );
-    Ok(())
-}
-
 /// The parts in the sparse `layout`, as a tensor.
 pub(super) fn build_in(parts: Parts, layout: Layout) -> Result<Tensor> {
-    check_sparse(layout)?;
+    ensure!(layout != Layout::Strided, Layout, "needs a sparse layout, got {layout}");
     parts.apply(|pattern| pattern.convert(layout, false))?.build()
 }
 

@@ -42,10 +42,7 @@ pub fn set_diag(a: &Tensor, values: impl Into<Operand>) -> Result<Tensor> {
     let values = &values.into().0;
     op("sparse::set_diag", "DiagonalScatterBackward0", &[a, values], || {
         let (parts, dtype) = (matrix_parts(a)?, result_dtype(&[a, values]));
-        let values = match values.as_number() {
-            Some(number) => Tensor::full((), number, dtype, a.device())?,
-            None => values.to_dtype(dtype)?,
-        };
+        let values = values.or_scalar(dtype, a.device())?.to_dtype(dtype)?;
         values.array()?.device().expect_same(a.device())?;
         let pattern = parts.pattern.main_diagonal()?;
         let (batch, matrix) = pattern.shape().split_at(pattern.rank() - 2);

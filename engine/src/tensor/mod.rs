@@ -11,6 +11,8 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use data::{Data, Sparse};
 pub(crate) use leaf::{GradCell, Leaf};
+use memo::Memo;
+pub(crate) use memo::OF_SIZES;
 use rushlight_dense::{Array, Dims, bail, shape};
 
 use crate::autograd::Edge;
@@ -21,6 +23,34 @@ use crate::{DType, Device, Layout, Result, Scalar};
 /// A tensor is a value: no op writes into one. Clones are cheap and share the data. Only a leaf
 /// made by [`requires_grad_`](Self::requires_grad_) changes, through an optimizer or
 /// [`set_data`](Self::set_data), and all its clones see that.
+///
+/// | Family | Start at |
+/// | --- | --- |
+/// | New tensors | [`new`](Self::new), [`zeros`](Self::zeros), [`arange`](Self::arange), [`randn`](Self::randn) |
+/// | New sparse tensors | [`sparse_coo`](Self::sparse_coo), [`sparse_csr`](Self::sparse_csr), [`from_pattern`](Self::from_pattern) |
+/// | Converting | [`to_layout`](Self::to_layout), [`to_dtype`](Self::to_dtype), [`to_device`](Self::to_device) |
+/// | Reading | [`to_vec`](Self::to_vec), [`item`](Self::item), [`values`](Self::values), [`pattern`](Self::pattern) |
+/// | Elementwise | [`add`](Self::add), [`sqrt`](Self::sqrt), [`relu`](Self::relu), [`clamp`](Self::clamp), [`where_cond`](Self::where_cond) |
+/// | Reductions | [`sum`](Self::sum), [`argmax`](Self::argmax), [`softmax`](Self::softmax), [`sort`](Self::sort), [`unique`](Self::unique) |
+/// | Products | [`matmul`](Self::matmul), [`cdist`](Self::cdist) |
+/// | Shapes | [`reshape`](Self::reshape), [`cat`](Self::cat), [`repeat`](Self::repeat), [`pad`](Self::pad), [`tril`](Self::tril) |
+/// | Indexing | [`i`](Self::i), [`narrow`](Self::narrow), [`index_select`](Self::index_select), [`masked_fill`](Self::masked_fill) |
+/// | Gradients | [`requires_grad_`](Self::requires_grad_), [`backward`](Self::backward), [`graph`](Self::graph) |
+///
+/// # Operators
+///
+/// `+`, `-`, `*` and `/` give a `Result`, and take one on either side of a tensor. A number on the
+/// left is an `f64` or an `i32`. `==` is PyTorch's `torch.equal`: one `bool`, for equal shapes and
+/// numbers in any layouts. [`eq`](Self::eq) compares each element.
+///
+/// ```
+/// # use rushlight::{Device, Tensor};
+/// let x = Tensor::new([1f32, 2.], Device::Cpu)?;
+/// let y = (&x * &x + &x - (1. / &x)?)?;
+/// assert!(y == Tensor::new([1f32, 5.5], Device::Cpu)?);
+/// assert_eq!(y.to_string(), "tensor([1.0000, 5.5000])");
+/// # Ok::<(), rushlight::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Tensor(Arc<Inner>);
 
@@ -32,7 +62,7 @@ struct Inner {
 }
 
 enum Body {
-    Value { data: Data, edge: Option<Edge>, retained_grad: OnceLock<Arc<GradCell>> },
+    Value { data: Data, edge: Option<Edge>, retained_grad: OnceLock<Arc<GradCell>>, memo: Memo },
     Leaf(Leaf),
 }
 
@@ -44,7 +74,12 @@ impl Tensor {
 
     /// A tensor whose gradient goes to `edge`.
     pub(crate) fn with_edge(data: Data, edge: Option<Edge>) -> Self {
-        Self::with_body(data, |data| Body::Value { data, edge, retained_grad: OnceLock::new() })
+        Self::with_body(data, |data| Body::Value {
+            data,
+            edge,
+            retained_grad: OnceLock::new(),
+            memo: Memo::new(),
+        })
     }
 
     /// A tensor outside any graph.
@@ -102,6 +137,11 @@ impl Tensor {
         }
     }
 
+    /// This operand as a tensor: a plain number becomes a scalar of `dtype` on `device`.
+    pub(crate) fn or_scalar(&self, dtype: DType, device: Device) -> Result<Self> {
+        self.as_number().map_or(Ok(self.clone()), |number| Self::full((), number, dtype, device))
+    }
+
     fn inspect<R>(&self, look: impl FnOnce(&Data) -> R) -> R {
         match &self.0.body {
             Body::Value { data, .. } => look(data),
@@ -117,12 +157,13 @@ impl Tensor {
         }
     }
 
-    /// The array of a dense tensor, and with no other holder if this was its only handle.
+    /// [`array`](Self::array) that gives up this handle. If it was the only one, nothing else holds
+    /// the array, which can then be written in place.
     pub(crate) fn into_array(self) -> Result<Array> {
         self.array()
     }
 
-    /// Whether both are handles of the very same tensor.
+    /// Whether both are handles of the very same tensor, like Python's `is`.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -5,6 +5,7 @@
 mod combine;
 mod convert;
 mod entries;
+mod pad;
 mod project;
 mod reshape;
 mod select;

@@ -1,0 +1,22 @@
+//! The cache of large buffers, and counts of what is alive.
+//!
+//! ```
+//! # use rushlight::{DType, Device, Tensor, memory};
+//! let x = Tensor::zeros([1 << 20], DType::F32, Device::Cpu)?;
+//! assert!(memory::stats().live_bytes >= 4 << 20);
+//! drop(x);
+//! memory::empty_cache();
+//! assert_eq!(memory::stats().cached_bytes, 0);
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+
+pub use rushlight_autograd::live_nodes;
+pub use rushlight_dense::memory::{Stats, reset_peak, stats};
+pub use rushlight_sparse::live_patterns;
+
+/// Returns all cached memory to the system: freed buffers, on GPUs too, and the index lists of
+/// convolutions and pooling.
+pub fn empty_cache() {
+    crate::tensor::OF_SIZES.clear();
+    rushlight_dense::memory::empty_cache();
+}

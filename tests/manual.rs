@@ -17,6 +17,7 @@ pages! {
     getting_started "docs/getting-started.md"
     gradient_checks "docs/gradient-checks.md"
     layers "docs/layers.md"
+    pytorch "docs/pytorch.md"
     solves "docs/solves.md"
     sparse "docs/sparse.md"
     training "docs/training.md"

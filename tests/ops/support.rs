@@ -53,3 +53,16 @@ fn the_docs_hold_the_generated_table() -> Result<()> {
     assert!(current == page, "docs/ops.md is out of date; run this test with RUSHLIGHT_BLESS=1");
     Ok(())
 }
+
+#[test]
+fn the_docs_show_a_real_op_and_its_row() {
+    let page = include_str!("../../docs/architecture.md");
+    let sources = [include_str!("../../engine/src/ops/rearrange.rs"), include_str!("table.rs")];
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let section = page.split_once("## Adding an op").unwrap().1;
+    let mut blocks = section.split("```text").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    for source in sources {
+        let block = blocks.next().unwrap();
+        assert!(words(source).contains(&words(block)), "out of date: {block}");
+    }
+}

@@ -244,7 +244,7 @@ table! {
     number_over: DenseOnly, |t| 2. / &t.a;
     pow_tensor: DenseOnly, |t| t.a.abs()?.pow(&t.d);
     remainder_tensor: DenseOnly, |t| t.a.remainder(&t.d);
-    where_cond: DenseOnly, |t| t.d.gt(0.4)?.where_cond(&t.a, t.slices(0, 1)?);
+    where_dense: DenseOnly, |t| t.d.gt(0.4)?.where_cond(&t.a, t.slices(0, 1)?);
     exp: DenseOnly, |t| t.a.exp();
     log: DenseOnly, |t| t.a.abs()?.log();
     log2: DenseOnly, |t| t.a.abs()?.log2();
@@ -264,7 +264,7 @@ table! {
     sort: DenseOnly, |t| Ok(t.a.sort(0, false)?.0);
     topk: DenseOnly, |t| Ok(t.a.topk(2, t.col)?.0);
     contiguous: DenseOnly, |t| t.a.transpose(0, 1)?.contiguous();
-    pad: DenseOnly, |t| t.a.pad([1, -1, 0, 2], 1);
+    pad_ones: DenseOnly, |t| t.a.pad([1, -1, 0, 2], 1);
     cdist: DenseOnly, |t| t.a.cdist(&t.d, 2.);
     gather: DenseOnly, |t| t.a.gather(t.col, &scattered(t)?);
     scatter: DenseOnly, |t| t.a.scatter(t.col, &scattered(t)?.narrow(t.col, 0, 2)?, &t.d);

@@ -1,15 +1,18 @@
 //! Trains LightGCN (He et al. 2020) to recommend items to users.
+//!
+//! Built with the feature `mpi` and started by `mpirun`, the ranks share each batch.
 
 use std::path::PathBuf;
 
 use clap::Parser;
 use rushlight::autograd::no_grad;
+use rushlight::distributed::World;
 use rushlight::io::{self, Checkpoint};
 use rushlight::nn::{self, GcnNormOptions, Init, ParamStore};
-use rushlight::optim::{Adam, Optimizer};
+use rushlight::optim::Adam;
 use rushlight::{DType, Device, Error, ErrorKind, Generator, Layout, Result, Tensor};
 use rushlight::{sample, sparse};
-use rushlight_examples::progress_bar;
+use rushlight_examples::{on_all_ranks, progress_bar, report, train_on_batches};
 
 const LAYERS: usize = 3;
 const WIDTH: usize = 64;
@@ -129,9 +132,9 @@ fn recall(embeddings: &Tensor, train: &Tensor, test: &Tensor) -> Result<f64> {
     Ok(total / test.sum(1)?.gt(0)?.sum_all()?.item::<f64>()?)
 }
 
-fn run(args: Args) -> Result<f64> {
+fn run(world: &World, args: Args) -> Result<f64> {
     let [train, test] = interactions(&args)?;
-    println!("{} interactions of users and items {:?}", train.nnz()?, train.shape());
+    report(format!("{} interactions of users and items {:?}", train.nnz()?, train.shape()));
     let graph = joint_graph(&train)?;
 
     rushlight::manual_seed(args.seed);
@@ -139,42 +142,46 @@ fn run(args: Args) -> Result<f64> {
     let embeddings =
         store.parameter("embeddings", [graph.size(0)?, WIDTH], Init::Normal(0., 0.1))?;
     let mut optimizer = Adam::new(store.parameters(), 1e-3);
+    world.broadcast_parameters(&store)?;
     let mut done = 0;
-    if let Some(path) = args.checkpoint.as_ref().filter(|path| path.exists()) {
-        let checkpoint = Checkpoint::load(path)?;
-        checkpoint.restore(&store, &mut optimizer)?;
+    if let Some(path) = &args.checkpoint
+        && let Some(checkpoint) = world.resume(path, &store, &mut optimizer)?
+    {
         done = checkpoint.get("epoch")?.item::<i64>()?;
-        println!("resuming after epoch {done}");
+        report(format!("resuming after epoch {done}"));
     }
+    let loss_of = |examples: &Tensor| ranking_loss(&graph, &embeddings, examples);
     for epoch in done + 1..=args.epochs.into() {
-        let batches = draw_examples(&train)?.split(BATCH, 1)?;
-        let (bar, mut total) = (progress_bar(batches.len()), 0.);
-        for examples in bar.wrap_iter(batches.iter()) {
-            let loss = ranking_loss(&graph, &embeddings, examples)?;
-            optimizer.backward_step(&loss)?;
-            total += loss.item::<f64>()?;
-        }
+        let batches = world.broadcast(&draw_examples(&train)?)?.split(BATCH, 1)?;
+        let bar = progress_bar(batches.len());
+        let batches = bar.wrap_iter(batches.iter());
+        let loss = train_on_batches(world, &store, &mut optimizer, batches, loss_of)?;
         bar.finish_and_clear();
-        println!("epoch {epoch:>4}: loss {:.4}", total / batches.len() as f64);
+        report(format!("epoch {epoch:>4}: loss {:.4}", loss.item::<f64>()?));
         if let Some(path) = &args.checkpoint {
             let epoch = Tensor::new(epoch, Device::Cpu)?;
-            Checkpoint::new(&store, &optimizer).with("epoch", &epoch).save(path)?;
+            world.save_checkpoint(
+                &Checkpoint::new(&store, &optimizer).with("epoch", &epoch),
+                path,
+            )?;
         }
     }
 
     let propagated = no_grad(|| propagate(&graph, &embeddings, &embeddings, &graph))?;
     let recall = recall(&propagated, &train, &test)?;
-    println!("recall@{RECOMMENDED}: {recall:.4}");
+    report(format!("recall@{RECOMMENDED}: {recall:.4}"));
     Ok(recall)
 }
 
 fn main() -> Result<()> {
-    run(Args::parse()).map(drop)
+    let args = Args::parse();
+    on_all_ranks(|world| run(world, args)).map(drop)
 }
 
 #[test]
 fn training_raises_the_recall() {
-    let after = |epochs| run(Args::parse_from(["lightgcn", "--epochs", epochs])).unwrap();
+    let after =
+        |epochs| run(&World::single(), Args::parse_from(["lightgcn", "--epochs", epochs])).unwrap();
     assert!(after("5") > after("0") + 0.1);
 }
 
@@ -184,7 +191,7 @@ fn a_resumed_run_ends_like_an_unbroken_one() {
     let file_after = |name, epochs| {
         let path = folder.path().join(format!("{name}.safetensors"));
         let args = ["lightgcn", "--epochs", epochs, "--checkpoint", path.to_str().unwrap()];
-        run(Args::parse_from(args)).unwrap();
+        run(&World::single(), Args::parse_from(args)).unwrap();
         Checkpoint::load(path).unwrap().model()["embeddings"].to_vec::<f32>().unwrap()
     };
     let [first, resumed] = ["1", "2"].map(|epochs| file_after("broken", epochs));

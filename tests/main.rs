@@ -7,6 +7,7 @@ mod check;
 mod common;
 mod cuda;
 mod dense;
+mod distributed;
 mod hostile;
 mod inspect;
 mod io;

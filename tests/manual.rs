@@ -13,6 +13,7 @@ pages! {
     autograd "docs/autograd.md"
     candle "docs/candle.md"
     cuda "docs/cuda.md"
+    distributed "docs/distributed.md"
     files "docs/files.md"
     getting_started "docs/getting-started.md"
     gradient_checks "docs/gradient-checks.md"

@@ -31,6 +31,7 @@ mod args;
 pub mod autograd;
 pub mod candle;
 pub mod check;
+pub mod distributed;
 pub mod io;
 pub mod linalg;
 pub mod memory;

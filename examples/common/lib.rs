@@ -1,14 +1,16 @@
-//! What the training examples share: flags, data sets, and the loop that classifies nodes.
+//! What the training examples share: flags, data sets, and training loops.
 
 mod dataset;
 mod fetch;
 mod karate;
+mod ranks;
 mod training;
 
 use std::path::PathBuf;
 
 pub use dataset::{Dataset, Split};
 use indicatif::{ProgressBar, ProgressStyle};
+pub use ranks::{on_all_ranks, report, train_on_batches};
 use rushlight::{Device, Result};
 pub use training::{Plan, fit, mean_over_seeds};
 

@@ -4,7 +4,7 @@ use rushlight::autograd::no_grad;
 use rushlight::nn::ParamStore;
 use rushlight::{Result, Tensor};
 
-use crate::{Dataset, Flags, progress_bar};
+use crate::{Dataset, Flags, progress_bar, report};
 
 /// How long to train.
 #[derive(Clone, Copy, Debug)]
@@ -57,10 +57,10 @@ pub fn fit(
             status += &format!(", validation accuracy {accuracy:.3}");
         }
         if epoch == 1 {
-            bar.suspend(|| println!("first loss: {loss}"));
+            bar.suspend(|| report(format!("first loss: {loss}")));
         }
         if epoch % plan.epochs.div_ceil(10) == 0 {
-            bar.suspend(|| println!("epoch {epoch:>4}: {status}"));
+            bar.suspend(|| report(format!("epoch {epoch:>4}: {status}")));
         }
         bar.set_message(status);
         bar.inc(1);
@@ -82,11 +82,11 @@ pub fn mean_over_seeds(flags: &Flags, run: impl Fn() -> Result<f64>) -> Result<f
         rushlight::manual_seed(seed);
         let accuracy = run()?;
         if flags.runs > 1 {
-            println!("seed {seed}: {accuracy:.3}");
+            report(format!("seed {seed}: {accuracy:.3}"));
         }
         total += accuracy;
     }
     let mean = total / flags.runs as f64;
-    println!("test accuracy: {mean:.3}");
+    report(format!("test accuracy: {mean:.3}"));
     Ok(mean)
 }

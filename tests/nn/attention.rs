@@ -56,6 +56,12 @@ fn the_layer_matches_pytorch() {
             },
         );
     }
+    compare("multihead_widths", Depth::Whole, layer(options().kdim(3).vdim(2)), |layer, x| {
+        layer.forward(&x[0], &x[1], &x[2])
+    });
+    starts_like("multihead_widths", |store| {
+        MultiheadAttention::new_with(store, 400, 4, options().kdim(30).vdim(900))
+    });
     starts_like("multihead", |store| MultiheadAttention::new(store, 400, 4));
 }
 
@@ -102,6 +108,9 @@ fn bad_shapes_and_masks_are_named() -> Result<()> {
     let masked = |masks| layer.forward_with(&x[1], &x[1], &x[2], masks);
     assert_fails(masked(MaskOptions::new().attn_mask(&mask)), &["sparse_mask"]);
     assert_fails(masked(MaskOptions::new().key_padding_mask(&tensor([true]))), &["shape [2]"]);
-    assert_fails(layer.forward(&random([3, 1, 4]), &x[1], &x[2]), &["length, batch, 4"]);
+    assert_fails(
+        layer.forward(&random([3, 1, 4]), &x[1], &x[2]),
+        &["length, batch, channels", "[4, 4, 4]"],
+    );
     Ok(())
 }

@@ -84,7 +84,7 @@ fn gradients_pass_through_layer_norm_to_every_parameter() -> Result<()> {
     let parameters = [random([5, 4]), random(5), random(5), random(5), random([2, 5]), random(2)];
     let loss = |p: &[Tensor]| {
         let hidden = nn::linear(&x, &p[0], Some(&p[1]))?;
-        let hidden = nn::layer_norm(&hidden, 5, Some(&p[2]), Some(&p[3]), 1e-5)?;
+        let hidden = nn::layer_norm(&hidden, 5, Some(&p[2]), Some(&p[3]))?;
         nn::mse_loss(&nn::linear(&hidden, &p[4], Some(&p[5]))?, &target)
     };
     check::gradcheck(loss, &parameters)?;
@@ -137,6 +137,24 @@ fn pooling_matches_pytorch() {
 }
 
 #[test]
+fn overhanging_and_adaptive_windows_match_pytorch() {
+    let ceil = || PoolOptions::new().ceil_mode(true);
+    let padded = || ceil().stride(2).padding(1);
+    function("max_pool1d_ceil", Depth::FirstOrder, |x| nn::max_pool1d_with(&x[0], 3, ceil()));
+    function("max_pool2d_ceil", Depth::FirstOrder, |x| {
+        nn::max_pool2d_with(&x[0], [3, 2], padded())
+    });
+    function("avg_pool2d_ceil", Depth::Whole, |x| nn::avg_pool2d_with(&x[0], [3, 2], padded()));
+    function("avg_pool2d_inner", Depth::Whole, |x| {
+        nn::avg_pool2d_with(&x[0], 3, padded().count_include_pad(false))
+    });
+    function("adaptive_max_pool1d", Depth::FirstOrder, |x| nn::adaptive_max_pool1d(&x[0], 5));
+    function("adaptive_max_pool2d", Depth::FirstOrder, |x| nn::adaptive_max_pool2d(&x[0], [3, 4]));
+    function("adaptive_avg_pool1d", Depth::Whole, |x| nn::adaptive_avg_pool1d(&x[0], 3));
+    function("adaptive_avg_pool2d", Depth::Whole, |x| nn::adaptive_avg_pool2d(&x[0], [2, 3]));
+}
+
+#[test]
 fn half_precision_inputs_train_f32_parameters() -> Result<()> {
     let store = ParamStore::new(DType::F32, device());
     let model = Sequential::new()
@@ -177,8 +195,8 @@ fn bad_arguments_are_named() {
         &["linear", "takes 4 features", "[2, 3]"],
     );
     assert_fails(nn::linear(&random(4), &random([5, 4]), Some(&random(1))), &["bias", "[5]"]);
-    assert_fails(nn::layer_norm(&image, 2, None, None, 1e-5), &["layer_norm", "end in [2]"]);
-    assert_fails(nn::layer_norm(&image, 3, Some(&random(1)), None, 1e-5), &["weight", "[3]"]);
+    assert_fails(nn::layer_norm(&image, 2, None, None), &["layer_norm", "end in [2]"]);
+    assert_fails(nn::layer_norm(&image, 3, Some(&random(1)), None), &["weight", "[3]"]);
     assert_fails(nn::conv2d(&image, &random([4, 3, 2, 2]), None), &["conv2d", "2 channels"]);
     assert_fails(nn::conv2d(&image, &random([4, 2, 5, 5]), None), &["does not fit"]);
     assert_fails(nn::conv2d(&random([3, 3]), &filter, None), &["[3, 3]"]);

@@ -35,6 +35,91 @@ fn graph() -> Result<(Tensor, Tensor)> {
 }
 
 #[test]
+fn linear_maps_and_convolutions() -> Result<()> {
+    let (x, options) = (&random([2, 4, 5]), || ConvOptions::new().stride(2).padding(1).groups(2));
+    same(
+        |store| Linear::new(store, 5, 2),
+        |layer| layer.forward(x),
+        |get| nn::linear(x, &get("weight"), Some(&get("bias"))),
+    )?;
+    same(
+        |store| Conv1d::new_with(store, 4, 2, 3, options()),
+        |layer| layer.forward(x),
+        |get| nn::conv1d_with(x, &get("weight"), Some(&get("bias")), options()),
+    )?;
+    same(
+        |store| Conv2d::new(store, 2, 3, 2),
+        |layer| layer.forward(x),
+        |get| nn::conv2d(x, &get("weight"), Some(&get("bias"))),
+    )
+}
+
+#[test]
+fn normalisation_and_dropout() -> Result<()> {
+    let (x, options) = (&random([4, 3]), || LayerNormOptions::new().eps(0.1));
+    same(
+        |store| LayerNorm::new_with(store, 3, options()),
+        |layer| layer.forward(x),
+        |get| nn::layer_norm_with(x, 3, Some(&get("weight")), Some(&get("bias")), options()),
+    )?;
+    for training in [true, false] {
+        same(
+            |store| {
+                store.set_training(training);
+                Ok(Sequential::new()
+                    .append(BatchNorm::new(store, 3)?)
+                    .append(Dropout::new(store, 0.5)?))
+            },
+            |layers| layers.forward(x),
+            |get| {
+                let [mean, variance, weight, bias] =
+                    ["running_mean", "running_var", "weight", "bias"].map(get);
+                nn::batch_norm(x, Some([&mean, &variance]), Some(&weight), Some(&bias), training)?
+                    .dropout(0.5, training)
+            },
+        )?;
+    }
+    Ok(())
+}
+
+#[test]
+fn tables() -> Result<()> {
+    let (ids, options) = (&tensor([[1i64, 0], [3, 1]]), || EmbeddingOptions::new().padding_idx(1));
+    same(
+        |store| Embedding::new_with(store, 4, 2, options()),
+        |layer| layer.forward(ids),
+        |get| nn::embedding_with(ids, &get("weight"), options()),
+    )?;
+    same(
+        |store| EmbeddingBag::new(store, 4, 2),
+        |layer| layer.forward(ids),
+        |get| nn::embedding_bag(ids, &get("weight"), None),
+    )
+}
+
+#[test]
+fn attention_in_heads() -> Result<()> {
+    let (x, y) = (&random([2, 3, 4]), &random([2, 5, 4]));
+    let options = || MultiheadAttentionOptions::new().batch_first(true).dropout(0.3);
+    let masks = || MaskOptions::new().is_causal(true);
+    same(
+        |store| MultiheadAttention::new_with(store, 4, 2, options()),
+        |layer| layer.forward_with(x, y, y, masks()),
+        |get| {
+            let (maps, biases) =
+                (get("in_proj_weight").chunk(3, 0)?, get("in_proj_bias").chunk(3, 0)?);
+            let weights =
+                MultiheadWeights::new(&maps[0], &maps[1], &maps[2], &get("out_proj.weight"))
+                    .query_bias(&biases[0])
+                    .key_bias(&biases[1])
+                    .value_bias(&biases[2])
+                    .out_bias(&get("out_proj.bias"));
+            nn::multi_head_attention_with(x, y, y, 2, &weights, masks(), options())
+        },
+    )
+}
+
+#[test]
 fn graph_convolutions() -> Result<()> {
     let (x, a) = &graph()?;
     same(

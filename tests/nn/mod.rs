@@ -6,6 +6,7 @@ mod embedding;
 mod fixtures;
 mod functions;
 mod graph;
+mod hostile;
 mod losses;
 mod store;
 

@@ -167,6 +167,25 @@ def losses():
     loss("binary_weighted", binary, rand(2, 3), rand(2, 3).abs(), **factors)
 
 
+def uneven_pooling():
+    overhang = {"stride": 2, "padding": 1, "ceil_mode": True}
+    case("max_pool1d_ceil", nn.MaxPool1d(3, ceil_mode=True), rand(2, 2))
+    case("max_pool2d_ceil", nn.MaxPool2d((3, 2), **overhang), rand(1, 4, 5))
+    case("avg_pool2d_ceil", nn.AvgPool2d((3, 2), **overhang), rand(1, 4, 5))
+    case("avg_pool2d_inner", nn.AvgPool2d(3, count_include_pad=False, **overhang), rand(1, 4, 3))
+    case("adaptive_max_pool1d", nn.AdaptiveMaxPool1d(5), rand(1, 2, 3))
+    ties = torch.randint(-2, 0, (1, 5, 7)).double()
+    case("adaptive_max_pool2d", nn.AdaptiveMaxPool2d((3, 4)), ties)
+    case("adaptive_avg_pool1d", nn.AdaptiveAvgPool1d(3), rand(2, 8))
+    case("adaptive_avg_pool2d", nn.AdaptiveAvgPool2d((2, 3)), rand(2, 1, 4, 2))
+
+
+def cross_attention():
+    layer, inputs = nn.MultiheadAttention(4, 2, kdim=3, vdim=2), [(2, 2, 4), (3, 2, 3), (3, 2, 2)]
+    case("multihead_widths", layer, *[rand(*x) for x in inputs], run=lambda f, *x: f(*x)[0])
+    start("multihead_widths", nn.MultiheadAttention(400, 4, kdim=30, vdim=900))
+
+
 def graph_layers():
     import torch_geometric.nn as pyg
     from torch_geometric.nn.conv.gcn_conv import gcn_norm
@@ -237,7 +256,15 @@ def graph_layers():
 def main():
     source = sys.argv[1]
     groups = {
-        "torch": [dense_layers, embeddings, convolutions, attention, losses],
+        "torch": [
+            dense_layers,
+            embeddings,
+            convolutions,
+            attention,
+            losses,
+            uneven_pooling,
+            cross_attention,
+        ],
         "pyg": [graph_layers],
     }
     for record in groups[source]:

@@ -13,7 +13,7 @@ use crate::common::tensor;
 type Maker = fn(&Tensor) -> Box<dyn Optimizer>;
 
 /// The optimizers of `record.py`, under its names.
-const OPTIMIZERS: [(&str, Maker); 8] = [
+const OPTIMIZERS: [(&str, Maker); 9] = [
     ("sgd", |w| Box::new(Sgd::new([w], 0.1))),
     ("sgd momentum", |w| {
         Box::new(Sgd::new([w], 0.1).momentum(0.9).dampening(0.2).weight_decay(0.1))
@@ -22,6 +22,7 @@ const OPTIMIZERS: [(&str, Maker); 8] = [
     ("adam", |w| Box::new(Adam::new([w], 0.1))),
     ("adam tuned", |w| Box::new(Adam::new([w], 0.1).betas(0.8, 0.9).eps(1e-3).weight_decay(0.1))),
     ("adamw", |w| Box::new(AdamW::new([w], 0.1))),
+    ("amsgrad", |w| Box::new(AdamW::new([w], 0.1).betas(0.8, 0.7).amsgrad(true))),
     ("adagrad", |w| Box::new(Adagrad::new([w], 0.1))),
     ("adagrad tuned", |w| {
         Box::new(Adagrad::new([w], 0.1).lr_decay(0.1).eps(1e-3).weight_decay(0.1))

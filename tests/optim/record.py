@@ -18,6 +18,7 @@ DENSE = {
     "adam": optim.Adam,
     "adam tuned": partial(optim.Adam, betas=(0.8, 0.9), eps=1e-3, weight_decay=0.1),
     "adamw": optim.AdamW,
+    "amsgrad": partial(optim.AdamW, betas=(0.8, 0.7), amsgrad=True),
     "adagrad": optim.Adagrad,
     "adagrad tuned": partial(optim.Adagrad, lr_decay=0.1, eps=1e-3, weight_decay=0.1),
 }

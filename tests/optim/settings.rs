@@ -1,7 +1,7 @@
 //! Groups, clipping, and settings that are refused.
 
 use rushlight::nn::{Init, ParamStore};
-use rushlight::optim::{self, Adagrad, Adam, Optimizer, ParamGroup, Schedule, Sgd};
+use rushlight::optim::{self, Adagrad, Adam, ClipOptions, Optimizer, ParamGroup, Schedule, Sgd};
 use rushlight::{DType, Result, Tensor, autograd};
 
 use super::{assert_near, leaf, look_up, start};
@@ -76,7 +76,8 @@ fn clipping_sees_all_gradients_as_one_vector_and_keeps_their_layouts() -> Result
         let gradients =
             || all[..3].iter().flat_map(|x| flat(&x.grad().unwrap())).collect::<Vec<_>>();
 
-        assert_eq!(flat(&optim::clip_grad_norm_with(all, 6.5, f64::INFINITY)?), [6.]);
+        let largest = ClipOptions::new().norm_type(f64::INFINITY);
+        assert_eq!(flat(&optim::clip_grad_norm_with(all, 6.5, largest)?), [6.]);
         assert_eq!(flat(&optim::clip_grad_norm(all, 3.5)?), [7.]);
         assert_near(&gradients(), &[-3., 0., 1., 1.5, 0., 0., 0.], 1e-6, "norm");
         optim::clip_grad_value(all, 0.5)?;
@@ -92,5 +93,14 @@ fn clipping_survives_gradients_whose_squares_overflow() -> Result<()> {
     x.set_grad(&tensor([3e30f32, 4e30]))?;
     optim::clip_grad_norm([&x], 5.)?;
     assert_near(&flat(&x.grad().unwrap()), &[3., 4.], 1e-5, "f32");
+    Ok(())
+}
+
+#[test]
+fn clipping_can_refuse_an_infinite_norm() -> Result<()> {
+    let (x, options) = (leaf(tensor([0f32, 0.])), ClipOptions::new().error_if_nonfinite(true));
+    x.set_grad(&tensor([f32::INFINITY, 4.]))?;
+    assert_fails(optim::clip_grad_norm_with([&x], 1., options), &["norm is inf"]);
+    assert_eq!(flat(&x.grad().unwrap()), [f64::INFINITY, 4.]);
     Ok(())
 }

@@ -3,12 +3,12 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
-use super::{Direction, Step};
+use super::{Direction, Pass};
 use crate::simd::vectorized;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, DType, Indices, Number, Real};
+use crate::{DType, Indices, Number, Real};
 
-/// Elements per task. A step reads and writes up to four arrays, so it is not cheap work.
+/// Elements per task. A step reads and writes up to five arrays, so it is not cheap work.
 const TASK: usize = GRAIN / 4;
 
 /// A parameter's element, and the type that its step is computed in.
@@ -42,31 +42,16 @@ weight!(bf16, f32, bf16::to_f32, bf16::from_f32);
 weight!(f32, f32, f32::from, f32::from);
 weight!(f64, f64, f64::from, f64::from);
 
-struct Pass<'a, 'm> {
-    step: Step,
-    parameter: &'a mut Array,
-    moments: &'a mut [&'m mut Array],
-    grad: &'a Array,
-    rows: Option<&'a Indices>,
-}
-
-pub(super) fn run(
-    step: Step,
-    parameter: &mut Array,
-    moments: &mut [&mut Array],
-    grad: &Array,
-    rows: Option<&Indices>,
-) {
-    let pass = Pass { step, parameter, moments, grad, rows };
-    match pass.parameter.dtype() {
-        DType::F16 => pass.run::<f16, f32>(),
-        DType::BF16 => pass.run::<bf16, f32>(),
-        DType::F32 => pass.run::<f32, f32>(),
-        _ => pass.run::<f64, f64>(),
-    }
-}
-
 impl Pass<'_, '_> {
+    pub(super) fn on_cpu(self) {
+        match self.parameter.dtype() {
+            DType::F16 => self.run::<f16, f32>(),
+            DType::BF16 => self.run::<bf16, f32>(),
+            DType::F32 => self.run::<f32, f32>(),
+            _ => self.run::<f64, f64>(),
+        }
+    }
+
     fn run<W: Weight<Wide = T>, T: Real>(self) {
         match self.step.direction {
             Direction::Gradient => self.descend::<W, 0>(|grad, []| (grad, [])),
@@ -77,12 +62,21 @@ impl Pass<'_, '_> {
                     (if nesterov { grad + momentum * velocity } else { velocity }, [velocity])
                 });
             }
-            Direction::Adam { betas, eps } => {
+            Direction::Adam { betas, eps, amsgrad } => {
                 let (kept, taken) = (betas.map(T::of), betas.map(|beta| T::of(1. - beta)));
                 let eps = T::of(eps);
+                let average = move |grad: T, mean: T, square: T| {
+                    [kept[0] * mean + taken[0] * grad, kept[1] * square + taken[1] * grad * grad]
+                };
+                if amsgrad {
+                    return self.descend::<W, 3>(move |grad, [mean, square, peak]| {
+                        let [mean, square] = average(grad, mean, square);
+                        let peak = if square < peak { peak } else { square };
+                        (mean / (peak.root() + eps), [mean, square, peak])
+                    });
+                }
                 self.descend::<W, 2>(move |grad, [mean, square]| {
-                    let mean = kept[0] * mean + taken[0] * grad;
-                    let square = kept[1] * square + taken[1] * grad * grad;
+                    let [mean, square] = average(grad, mean, square);
                     (mean / (square.root() + eps), [mean, square])
                 });
             }

@@ -25,6 +25,8 @@ pub enum Direction {
         betas: [f64; 2],
         /// Keeps the divisor away from zero.
         eps: f64,
+        /// Also keeps the largest `v` so far, and divides by its root instead.
+        amsgrad: bool,
     },
     /// Keeps the sum `s` of the squares of `g`, and gives `g / (sqrt(s) + eps)`.
     Adagrad {
@@ -73,10 +75,20 @@ impl Step {
         let grad = grad.packed(parameter.dtype().widened())?;
         moments.iter_mut().try_for_each(|moment| moment.make_writable())?;
         parameter.make_writable()?;
-        if parameter.device() != Device::Cpu {
-            return cuda::run(self, parameter, moments, &grad, rows);
+        let pass = Pass { step: self, parameter, moments, grad: &grad, rows };
+        if grad.device() != Device::Cpu {
+            return pass.on_gpu();
         }
-        cpu::run(self, parameter, moments, &grad, rows);
+        pass.on_cpu();
         Ok(())
     }
+}
+
+/// A step and its checked arrays.
+struct Pass<'a, 'm> {
+    step: Step,
+    parameter: &'a mut Array,
+    moments: &'a mut [&'m mut Array],
+    grad: &'a Array,
+    rows: Option<&'a Indices>,
 }

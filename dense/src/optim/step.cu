@@ -17,17 +17,24 @@ template <class W> struct Momentum {
 };
 template <class W> Momentum(W*, f64, f64, i64) -> Momentum<W>;
 
-template <class W> struct Adam {
+// The mean square `v` itself, or with AMSGrad the largest so far.
+template <class W> DEVICE W divisor_of(W v, decltype(nullptr), i64 at) { return v; }
+template <class W> DEVICE W divisor_of(W v, W* peak, i64 at) {
+    return peak[at] = v < peak[at] ? peak[at] : v;
+}
+
+template <class W, class P> struct Adam {
     W *mean, *square;
     f64 beta1, beta2, eps;
+    P peak;
 
     DEVICE W operator()(W grad, i64 at) const {
         W m = mean[at] = (W)beta1 * mean[at] + (W)(1 - beta1) * grad;
         W v = square[at] = (W)beta2 * square[at] + (W)(1 - beta2) * grad * grad;
-        return m / (sqrt(v) + (W)eps);
+        return m / (sqrt(divisor_of(v, peak, at)) + (W)eps);
     }
 };
-template <class W> Adam(W*, W*, f64, f64, f64) -> Adam<W>;
+template <class W, class P> Adam(W*, W*, f64, f64, f64, P) -> Adam<W, P>;
 
 template <class W> struct Adagrad {
     W* sum;

@@ -3,9 +3,11 @@
 use rushlight_dense::{ensure, shape};
 
 use super::options::options;
-use super::windows::{Padding, Sizes, Windows};
+use super::weights::check_shape;
+use super::windows::{Sizes, Windows, Zone};
 use super::{Init, Module, ParamStore, at_precision_of};
 use crate::autograd::{call, op};
+use crate::ops::check_alike;
 use crate::{IntList, Result, Tensor};
 
 options! {
@@ -26,12 +28,7 @@ options! {
 
 impl ConvOptions {
     fn windows(&self, kernel: &Sizes, rank: usize) -> Result<Windows> {
-        Ok(Windows {
-            kernel: kernel.get("the kernel", rank, 1)?,
-            stride: self.stride.get("stride", rank, 1)?,
-            padding: self.padding.get("padding", rank, 0)?,
-            dilation: self.dilation.get("dilation", rank, 1)?,
-        })
+        Windows::even(rank, [kernel, &self.stride, &self.padding, &self.dilation], false)
     }
 
     /// The share of each group in `channels`.
@@ -65,7 +62,7 @@ fn convolve(
         );
         let (outputs, outputs_per_group) = (sizes[0], options.per_group(sizes[0])?);
         let windows = options.windows(&Sizes::of(&sizes[2..]), rank)?;
-        let (unfolded, counts) = windows.unfold(x, Padding::Zeros)?;
+        let (unfolded, counts) = windows.unfold(x, Zone::Input)?;
         let [batch, channels, taps, len] = [0, 1, 2, 3].map(|dim| unfolded.shape()[dim]);
         ensure!(
             sizes[1].checked_mul(groups) == Some(channels),
@@ -80,14 +77,9 @@ fn convolve(
         let mut result =
             filters.matmul(&unfolded.view_as(&[batch, groups, sizes[1] * taps, len])?)?;
         if let Some(bias) = bias {
-            let given = bias.shape();
-            ensure!(
-                given == [outputs],
-                Shape,
-                "the bias must have shape [{outputs}], got {given:?}"
-            );
+            check_shape("the bias", bias, &[outputs])?;
             let bias = at_precision_of(x, bias)?.to_dense()?;
-            crate::ops::check_alike(x, &bias)?;
+            check_alike(x, &bias)?;
             result = result.add(bias.view_as(&[groups, outputs_per_group, 1])?)?;
         }
         result.view_as(&shape::join(&[&x.shape()[..x.dim() - rank - 1], &[outputs], &counts]))
@@ -147,7 +139,9 @@ macro_rules! convolutions {
                 options: ConvOptions,
             ) -> Result<Self> {
                 call(concat!(stringify!($layer), "::new"), || {
-                    let kernel = options.windows(&Sizes::of(kernel_size), $rank)?.kernel;
+                    let kernel = Sizes::of(kernel_size);
+                    options.windows(&kernel, $rank)?;
+                    let kernel = kernel.get("the kernel", $rank, 1)?;
                     options.per_group(out_channels)?;
                     let sizes = shape::join(&[&[out_channels, options.per_group(in_channels)?], &kernel]);
                     let init = Init::for_fan_in(shape::count(&sizes[1..])? as f64);

@@ -1,12 +1,21 @@
 //! Dropout as a layer.
 
-use rushlight_dense::ensure;
-
+use super::options::check_share;
 use super::{Module, ParamStore};
 use crate::autograd::call;
 use crate::{Result, Tensor};
 
 /// [`Tensor::dropout`] while the store is in training mode. Sparse inputs stay sparse.
+///
+/// ```
+/// # use rushlight::{Device, DType, Tensor, nn::{Dropout, Module, ParamStore}};
+/// let store = ParamStore::new(DType::F32, Device::Cpu);
+/// let (dropout, x) = (Dropout::new(&store, 0.5)?, Tensor::new(3f32, Device::Cpu)?);
+/// assert!([0., 6.].contains(&dropout.forward(&x)?.item::<f32>()?));
+/// store.set_training(false);
+/// assert_eq!(dropout.forward(&x)?.item::<f32>()?, 3.);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Dropout {
     store: ParamStore,
@@ -18,7 +27,7 @@ impl Dropout {
     #[track_caller]
     pub fn new(store: &ParamStore, p: f64) -> Result<Self> {
         call("Dropout::new", || {
-            ensure!((0. ..=1.).contains(&p), Argument, "dropout must be between 0 and 1, got {p}");
+            check_share("dropout", p)?;
             Ok(Self { store: store.clone(), p })
         })
     }

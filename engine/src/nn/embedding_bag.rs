@@ -3,12 +3,13 @@
 use rushlight_dense::{IndexMap, Indices, bail, ensure};
 use rushlight_sparse::Pattern;
 
-use super::embedding::{checked_rows, look_up, new_table, without_padding};
 use super::groups::Grouping;
 use super::options::options;
+use super::table::{checked_rows, look_up, table_layer, without_padding};
+use super::weights::check_shape;
 use super::{Init, Module, ParamStore};
-use crate::autograd::{call, op};
-use crate::ops::spmm;
+use crate::autograd::op;
+use crate::ops::{check_alike, spmm};
 use crate::sparse::Reduce;
 use crate::{DType, Result, Tensor};
 
@@ -25,7 +26,7 @@ options! {
         /// Whether the offsets end with the number of indices, as in CSR. Default: false.
         include_last_offset: bool = false;
         /// How a new layer's table starts. Default: standard normal.
-        init: Init = Init::Normal(0., 1.);
+        weight_init: Init = Init::Normal(0., 1.);
     }
 }
 
@@ -33,6 +34,15 @@ options! {
 ///
 /// Without `offsets`, the rows of the matrix `indices` are the bags. With them, `indices` is a
 /// vector and they say where each bag starts.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, nn};
+/// let table = Tensor::new([[1f32], [3.], [8.]], Device::Cpu)?;
+/// let indices = Tensor::new([0i64, 1, 2], Device::Cpu)?;
+/// let offsets = Tensor::new([0i64, 2], Device::Cpu)?;
+/// assert_eq!(nn::embedding_bag(&indices, &table, Some(&offsets))?.to_vec::<f32>()?, [2., 8.]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
 #[track_caller]
 pub fn embedding_bag(
     indices: &Tensor,
@@ -103,13 +113,8 @@ fn checked_factors(
     mode: Reduce,
 ) -> Result<Tensor> {
     ensure!(mode == Reduce::Sum, Argument, "per_sample_weights need the mode Sum, got {mode:?}");
-    let (expected, given) = (indices.shape(), factors.shape());
-    ensure!(
-        given == expected,
-        Shape,
-        "per_sample_weights must have the indices' shape {expected:?}, got {given:?}"
-    );
-    crate::ops::check_alike(weight, factors)?;
+    check_shape("per_sample_weights", factors, indices.shape())?;
+    check_alike(weight, factors)?;
     factors.view_as(&[factors.array()?.numel(), 1])
 }
 
@@ -151,42 +156,12 @@ fn bag_bounds(indices: &Tensor, offsets: Option<&Tensor>, has_end: bool) -> Resu
     Indices::from_fn(bounds.len(), len + 1, |bag| bounds[bag] as usize)
 }
 
-/// [`embedding_bag`] with the parameter `weight`. As a [`Module`] it takes a matrix of indices.
-#[derive(Clone, Debug)]
-pub struct EmbeddingBag {
-    weight: Tensor,
-    options: EmbeddingBagOptions,
+table_layer! {
+    /// [`embedding_bag`] with the parameter `weight`. As a [`Module`] it takes a matrix of indices.
+    EmbeddingBag, EmbeddingBagOptions
 }
 
 impl EmbeddingBag {
-    /// A table of standard normal numbers that averages each bag.
-    #[track_caller]
-    pub fn new(store: &ParamStore, num_embeddings: usize, embedding_dim: usize) -> Result<Self> {
-        Self::new_with(store, num_embeddings, embedding_dim, EmbeddingBagOptions::new())
-    }
-
-    /// [`new`](Self::new) with options.
-    #[track_caller]
-    pub fn new_with(
-        store: &ParamStore,
-        num_embeddings: usize,
-        embedding_dim: usize,
-        options: EmbeddingBagOptions,
-    ) -> Result<Self> {
-        call("EmbeddingBag::new", || {
-            let shape = [num_embeddings, embedding_dim];
-            Ok(Self {
-                weight: new_table(store, shape, options.init, options.padding_idx)?,
-                options,
-            })
-        })
-    }
-
-    /// The table, `[num_embeddings, embedding_dim]`.
-    pub fn weight(&self) -> &Tensor {
-        &self.weight
-    }
-
     /// The bags of a vector of `indices` that start at `offsets`, or weighted bags; see
     /// [`embedding_bag_with`].
     #[track_caller]

@@ -10,6 +10,14 @@ use crate::{DType, Device, IntList, Result, Tensor};
 ///
 /// A weight is `[outputs, inputs, kernel...]`. Its *fan-in* is the inputs times the kernel's size,
 /// and its *fan-out* the outputs times that.
+///
+/// ```
+/// # use rushlight::{DType, Device, nn::{Init, Linear, LinearOptions, ParamStore}};
+/// let options = LinearOptions::new().weight_init(Init::KaimingNormal).bias_init(Init::Zeros);
+/// let layer = Linear::new_with(&ParamStore::new(DType::F32, Device::Cpu), 8, 2, options)?;
+/// assert_eq!(layer.bias().unwrap().to_vec::<f32>()?, [0., 0.]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Init {
@@ -60,7 +68,10 @@ impl Init {
             match self {
                 Self::Zeros => Tensor::zeros(shape, dtype, device),
                 Self::Ones => Tensor::ones(shape, dtype, device),
-                Self::Constant(value) => Tensor::full(shape, value, dtype, device),
+                Self::Constant(value) => {
+                    ensure!(!value.is_nan(), Argument, "{self:?} needs a number");
+                    Tensor::full(shape, value, dtype, device)
+                }
                 Self::Uniform(low, high) => {
                     let ordered = low <= high && (high - low).is_finite();
                     ensure!(ordered, Argument, "{self:?} needs finite bounds, the lower one first");

@@ -26,13 +26,15 @@ mod groups;
 mod init;
 mod linear;
 mod loss;
+mod masks;
 mod module;
 mod multihead;
 mod norm;
-mod options;
+pub(crate) mod options;
 mod pool;
 mod state;
 mod store;
+mod table;
 mod weights;
 mod windows;
 
@@ -47,16 +49,14 @@ pub use graph::*;
 pub use init::Init;
 pub use linear::{Linear, LinearOptions, linear};
 pub use loss::*;
+pub use masks::MaskOptions;
 pub use module::{Module, Sequential};
-pub use multihead::{MaskOptions, MultiheadAttention, MultiheadAttentionOptions};
-pub use norm::{
-    BatchNorm, BatchNormOptions, LayerNorm, LayerNormOptions, batch_norm, batch_norm_with,
-    layer_norm,
+pub use multihead::{
+    MultiheadAttention, MultiheadAttentionOptions, MultiheadWeights, multi_head_attention,
+    multi_head_attention_with,
 };
-pub use pool::{
-    PoolOptions, avg_pool1d, avg_pool1d_with, avg_pool2d, avg_pool2d_with, max_pool1d,
-    max_pool1d_with, max_pool2d, max_pool2d_with,
-};
+pub use norm::*;
+pub use pool::*;
 pub use state::{LoadOptions, LoadReport};
 pub use store::ParamStore;
 

@@ -1,81 +1,170 @@
 //! Multi-head attention (Vaswani et al., 2017).
 
-use rushlight_dense::{bail, ensure};
+use rushlight_dense::ensure;
 
-use super::attention::{as_offsets, attend, sum_of};
-use super::options::{kept, options};
-use super::{AttentionOptions, Dropout, Init, Linear, LinearOptions, Module, ParamStore, linear};
+use super::attention::attend;
+use super::options::options;
+use super::weights::{check_shape, sizes_of, weights};
+use super::{Dropout, Init, Linear, LinearOptions, MaskOptions, ParamStore, linear};
 use crate::autograd::call;
 use crate::{Result, Tensor};
 
 options! {
-    /// The options of [`MultiheadAttention::new_with`].
+    /// The options of [`multi_head_attention_with`] and [`MultiheadAttention::new_with`].
     MultiheadAttentionOptions {
-        /// The probability of dropping an attention weight in training. Default: 0.
+        /// The probability of dropping an attention weight. A layer drops in training only, the
+        /// function always. Default: 0.
         dropout: f64 = 0.;
-        /// Whether the projections have a bias. Default: true.
-        bias: bool = true;
-        /// Whether a batch is `[batch, length, embed_dim]`, not `[length, batch, embed_dim]`.
+        /// Whether a batch is `[batch, length, channels]`, not `[length, batch, channels]`.
         /// Default: false.
         batch_first: bool = false;
+        /// Whether a new layer's projections have a bias. Default: true.
+        bias: bool = true;
+        /// The channels of a new layer's keys. Default: `embed_dim`.
+        kdim(usize => Some): Option<usize> = None;
+        /// The channels of a new layer's values. Default: `embed_dim`.
+        vdim(usize => Some): Option<usize> = None;
     }
 }
 
-options! {
-    /// The masks of [`MultiheadAttention::forward_with`]. A pair counts if all of them let it.
-    ///
-    /// As in PyTorch, a dense bool mask here is true where attention is *not* allowed. A
-    /// floating-point one is added to the scores.
-    MaskOptions {
-        /// A dense `[queries, keys]` or `[batch * heads, queries, keys]`.
-        attn_mask(&Tensor => kept): Option<Tensor> = None;
-        /// A dense `[batch, keys]`, or `[keys]` without a batch.
-        key_padding_mask(&Tensor => kept): Option<Tensor> = None;
-        /// A sparse `[queries, keys]` that stores the pairs that *may* attend, as `true` or as a
-        /// number to add to the score. Time and memory then follow those pairs alone.
-        sparse_mask(&Tensor => kept): Option<Tensor> = None;
-        /// Whether query `i` sees only the keys up to `i`. Default: false.
-        is_causal: bool = false;
+weights! {
+    /// The tensors of [`multi_head_attention`]. `chunk(3, 0)` gives the parts of PyTorch's
+    /// `in_proj_weight` and `in_proj_bias`.
+    MultiheadWeights {
+        /// The projections of the queries, keys, values and output. Each has `embed_dim` rows, and
+        /// a column for each channel of its input.
+        new(q_proj, k_proj, v_proj, out_proj);
+        /// Is added to the projected queries: `[embed_dim]`.
+        query_bias;
+        /// Is added to the projected keys: `[embed_dim]`.
+        key_bias;
+        /// Is added to the projected values: `[embed_dim]`.
+        value_bias;
+        /// Is added to the output: `[embed_dim]`.
+        out_bias;
     }
 }
 
-impl MaskOptions {
-    /// What the dense masks add to the `[batch, heads, queries, keys]` scores of `query` and `key`.
-    fn offsets(&self, query: &Tensor, key: &Tensor, batched: bool) -> Result<Option<Tensor>> {
-        let ([batch, heads, queries], keys) =
-            ([0, 1, 2].map(|dim| query.shape()[dim]), key.shape()[2]);
-        let read = |name: &str, mask: &Option<Tensor>, forms: &[(&[usize], [usize; 4])]| {
-            let Some(mask) = mask else { return Ok(None) };
-            ensure!(
-                !mask.is_sparse(),
-                Layout,
-                "{name} must be dense; give the pairs that may attend to `sparse_mask`"
-            );
-            let Some((_, view)) = forms.iter().find(|(sizes, _)| *sizes == mask.shape()) else {
-                let sizes: Vec<_> = forms.iter().map(|(sizes, _)| format!("{sizes:?}")).collect();
-                bail!(
-                    Shape,
-                    "{name} must have shape {}, got {:?}",
-                    sizes.join(" or "),
-                    mask.shape()
-                );
-            };
-            as_offsets(mask, false, query.dtype())?.view_as(view).map(Some)
+impl MultiheadWeights {
+    /// The channels of the queries, keys and values, if the projections fit each other.
+    fn channels(&self, heads: usize) -> Result<[usize; 3]> {
+        let [embed_dim, _] = sizes_of("out_proj", &self.out_proj)?;
+        check_heads(embed_dim, heads)?;
+        check_shape("out_proj", &self.out_proj, &[embed_dim, embed_dim])?;
+        let inputs = |name, weight| -> Result<_> {
+            let [_, inputs] = sizes_of(name, weight)?;
+            check_shape(name, weight, &[embed_dim, inputs]).map(|()| inputs)
         };
-        let of_pairs = [
-            (&[queries, keys][..], [1, 1, queries, keys]),
-            (&[batch * heads, queries, keys], [batch, heads, queries, keys]),
-        ];
-        let of_keys = [(&[batch, keys][usize::from(!batched)..], [batch, 1, 1, keys])];
-        sum_of([
-            read("attn_mask", &self.attn_mask, &of_pairs)?,
-            read("key_padding_mask", &self.key_padding_mask, &of_keys)?,
+        Ok([
+            inputs("q_proj", &self.q_proj)?,
+            inputs("k_proj", &self.k_proj)?,
+            inputs("v_proj", &self.v_proj)?,
         ])
     }
 }
 
-/// PyTorch's `MultiheadAttention`, with the parameters `in_proj_weight`, `in_proj_bias`,
-/// `out_proj.weight` and `out_proj.bias`.
+fn check_heads(embed_dim: usize, heads: usize) -> Result<()> {
+    let splits = embed_dim > 0 && embed_dim.is_multiple_of(heads);
+    ensure!(splits, Argument, "{embed_dim} channels can't be split among {heads} heads");
+    Ok(())
+}
+
+/// Projects the inputs, attends in each of `num_heads` heads, and projects the result. The inputs
+/// are `[length, channels]` or `[length, batch, channels]`, and each query gives `embed_dim` numbers.
+///
+/// ```
+/// # use rushlight::{DType, Device, Tensor, nn::{self, MultiheadWeights}};
+/// let random = |shape: [usize; 2]| Tensor::randn(shape, DType::F32, Device::Cpu);
+/// let (words, pixels) = (random([5, 8])?, random([100, 3])?);
+///
+/// let (of_pixels, of_words) = (|| random([8, 3]), || random([8, 8]));
+/// let weights = MultiheadWeights::new(&of_words()?, &of_pixels()?, &of_pixels()?, &of_words()?);
+/// assert_eq!(nn::multi_head_attention(&words, &pixels, &pixels, 2, &weights)?.shape(), [5, 8]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[track_caller]
+pub fn multi_head_attention(
+    query: &Tensor,
+    key: &Tensor,
+    value: &Tensor,
+    num_heads: usize,
+    weights: &MultiheadWeights,
+) -> Result<Tensor> {
+    let (masks, options) = (MaskOptions::new(), MultiheadAttentionOptions::new());
+    multi_head_attention_with(query, key, value, num_heads, weights, masks, options)
+}
+
+/// [`multi_head_attention`] with masks and options. A query with nothing to attend to gets only the
+/// output's bias.
+#[track_caller]
+pub fn multi_head_attention_with(
+    query: &Tensor,
+    key: &Tensor,
+    value: &Tensor,
+    num_heads: usize,
+    weights: &MultiheadWeights,
+    masks: MaskOptions,
+    options: MultiheadAttentionOptions,
+) -> Result<Tensor> {
+    call("multi_head_attention", || {
+        check_inputs([query, key, value], weights.channels(num_heads)?, options.batch_first)?;
+        let project = |x, weight, bias: &Option<Tensor>| {
+            split_heads(&linear(x, weight, bias.as_ref())?, num_heads, options.batch_first)
+        };
+        let heads = [
+            project(query, &weights.q_proj, &weights.query_bias)?,
+            project(key, &weights.k_proj, &weights.key_bias)?,
+            project(value, &weights.v_proj, &weights.value_bias)?,
+        ];
+        let offsets = masks.offsets(&heads[0], &heads[1], query.dim() == 3)?;
+        let mixed =
+            attend(heads.each_ref(), offsets, &masks.on_pairs()?.dropout_p(options.dropout))?;
+        // As in PyTorch, the projection sees the length first, and `batch_first` is a view.
+        let mixed = mixed.permute([2, 0, 1, 3])?.flatten(2, 3)?;
+        let output = linear(&mixed.flatten(0, 1)?, &weights.out_proj, weights.out_bias.as_ref())?;
+        let output = output.reshape(mixed.shape())?;
+        match (query.dim(), options.batch_first) {
+            (2, _) => output.squeeze(1),
+            (_, true) => output.transpose(0, 1),
+            (_, false) => Ok(output),
+        }
+    })
+}
+
+fn check_inputs(inputs: [&Tensor; 3], channels: [usize; 3], batch_first: bool) -> Result<()> {
+    let shapes @ [query, key, value] = inputs.map(Tensor::shape);
+    let batch_dim = usize::from(!batch_first);
+    let fits = match (query, key, value) {
+        ([_, _], [_, _], [_, _]) => key[0] == value[0],
+        ([_, _, _], [_, _, _], [_, _, _]) => {
+            query[batch_dim] == key[batch_dim] && key[..2] == value[..2]
+        }
+        _ => false,
+    };
+    let batched = if batch_first { "batch, length" } else { "length, batch" };
+    ensure!(
+        fits && shapes.iter().zip(channels).all(|(shape, width)| shape.ends_with(&[width])),
+        Shape,
+        "needs [{batched}, channels] or [length, channels], with channels {channels:?} and as many \
+         keys as values; got {query:?}, {key:?} and {value:?}"
+    );
+    Ok(())
+}
+
+/// A projected input as `[batch, heads, length, width]`.
+fn split_heads(x: &Tensor, heads: usize, batch_first: bool) -> Result<Tensor> {
+    let batch = match (x.dim(), batch_first) {
+        (2, _) => x.unsqueeze(0)?,
+        (_, true) => x.clone(),
+        (_, false) => x.transpose(0, 1)?,
+    };
+    let sizes = batch.shape();
+    batch.reshape([sizes[0], sizes[1], heads, sizes[2] / heads])?.transpose(1, 2)
+}
+
+/// [`multi_head_attention`] with the parameters `in_proj_weight`, `in_proj_bias`, `out_proj.weight`
+/// and `out_proj.bias` of PyTorch's `MultiheadAttention`. With keys or values of another width, the
+/// first becomes `q_proj_weight`, `k_proj_weight` and `v_proj_weight`.
 ///
 /// ```
 /// # use rushlight::{DType, Device, Tensor, nn::{MaskOptions, MultiheadAttention, ParamStore}};
@@ -88,11 +177,17 @@ impl MaskOptions {
 #[derive(Clone, Debug)]
 pub struct MultiheadAttention {
     heads: usize,
-    weight: Tensor,
-    bias: Option<Tensor>,
+    input: InputProjection,
+    input_bias: Option<Tensor>,
     output: Linear,
     dropout: Dropout,
-    batch_first: bool,
+    options: MultiheadAttentionOptions,
+}
+
+#[derive(Clone, Debug)]
+enum InputProjection {
+    Stacked(Tensor),
+    Separate([Tensor; 3]),
 }
 
 impl MultiheadAttention {
@@ -111,30 +206,28 @@ impl MultiheadAttention {
         options: MultiheadAttentionOptions,
     ) -> Result<Self> {
         call("MultiheadAttention::new", || {
-            ensure!(
-                embed_dim > 0 && embed_dim.is_multiple_of(num_heads),
-                Argument,
-                "{embed_dim} channels can't be split among {num_heads} heads"
-            );
+            check_heads(embed_dim, num_heads)?;
             let (dropout, rows) =
                 (Dropout::new(store, options.dropout)?, embed_dim.saturating_mul(3));
+            let [kdim, vdim] = [options.kdim, options.vdim].map(|dim| dim.unwrap_or(embed_dim));
+            let matrix =
+                |name, shape: [usize; 2]| store.parameter(name, shape, Init::XavierUniform);
+            let input = match [kdim, vdim] == [embed_dim; 2] {
+                true => InputProjection::Stacked(matrix("in_proj_weight", [rows, embed_dim])?),
+                false => InputProjection::Separate([
+                    matrix("q_proj_weight", [embed_dim, embed_dim])?,
+                    matrix("k_proj_weight", [embed_dim, kdim])?,
+                    matrix("v_proj_weight", [embed_dim, vdim])?,
+                ]),
+            };
+            let input_bias = store.parameter_if(options.bias, "in_proj_bias", rows, Init::Zeros)?;
             let output = LinearOptions::new().bias(options.bias).bias_init(Init::Zeros);
-            Ok(Self {
-                heads: num_heads,
-                weight: store.parameter(
-                    "in_proj_weight",
-                    [rows, embed_dim],
-                    Init::XavierUniform,
-                )?,
-                bias: store.parameter_if(options.bias, "in_proj_bias", rows, Init::Zeros)?,
-                output: Linear::new_with(&store.scope("out_proj"), embed_dim, embed_dim, output)?,
-                dropout,
-                batch_first: options.batch_first,
-            })
+            let output = Linear::new_with(&store.scope("out_proj"), embed_dim, embed_dim, output)?;
+            Ok(Self { heads: num_heads, input, input_bias, output, dropout, options })
         })
     }
 
-    /// The output for each query, in the shape of `query`. The inputs are `[length, embed_dim]`, or
+    /// The output for each query, in the shape of `query`. The inputs are `[length, channels]`, or
     /// batches of those.
     #[track_caller]
     pub fn forward(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Result<Tensor> {
@@ -152,57 +245,44 @@ impl MultiheadAttention {
         masks: MaskOptions,
     ) -> Result<Tensor> {
         call("multi_head_attention", || {
-            self.check([query, key, value])?;
-            let heads = [self.project(query, 0)?, self.project(key, 1)?, self.project(value, 2)?];
-            let offsets = masks.offsets(&heads[0], &heads[1], query.dim() == 3)?;
-            let mut options =
-                AttentionOptions::new().dropout_p(self.dropout.rate()).is_causal(masks.is_causal);
-            if let Some(mask) = &masks.sparse_mask {
-                mask.expect_sparse()?;
-                options = options.attn_mask(mask);
-            }
-            // As in PyTorch, the projection sees the length first, and `batch_first` is a view.
-            let mixed = attend(heads.each_ref(), offsets, &options)?.permute([2, 0, 1, 3])?;
-            let mixed = mixed.flatten(2, 3)?;
-            let output = self.output.forward(&mixed.flatten(0, 1)?)?.reshape(mixed.shape())?;
-            match (query.dim(), self.batch_first) {
-                (2, _) => output.squeeze(1),
-                (_, true) => output.transpose(0, 1),
-                (_, false) => Ok(output),
-            }
+            let options = self.options.clone().dropout(self.dropout.rate());
+            multi_head_attention_with(
+                query,
+                key,
+                value,
+                self.heads,
+                &self.weights()?,
+                masks,
+                options,
+            )
         })
     }
 
-    fn check(&self, inputs: [&Tensor; 3]) -> Result<()> {
-        let ([query, key, value], width) = (inputs.map(Tensor::shape), self.weight.shape()[1]);
-        let batch_dim = usize::from(!self.batch_first);
-        let fits = match (query, key) {
-            ([_, _], [_, _]) => true,
-            ([_, _, _], [_, _, _]) => query[batch_dim] == key[batch_dim],
-            _ => false,
+    /// Views of the parameters' present values.
+    fn weights(&self) -> Result<MultiheadWeights> {
+        let [q_proj, k_proj, v_proj] = match &self.input {
+            InputProjection::Stacked(whole) => thirds(whole)?,
+            InputProjection::Separate(parts) => parts.clone(),
         };
-        let batched = if self.batch_first { "batch, length" } else { "length, batch" };
-        ensure!(
-            fits && key == value && query.ends_with(&[width]) && key.ends_with(&[width]),
-            Shape,
-            "needs [{batched}, {width}] or [length, {width}], with as many keys as values; got \
-             {query:?}, {key:?} and {value:?}"
-        );
-        Ok(())
+        let biases = self.input_bias.as_ref().map(thirds).transpose()?;
+        let [query_bias, key_bias, value_bias] =
+            biases.map(|all| all.map(Some)).unwrap_or_default();
+        let (out_proj, out_bias) = (self.output.weight().clone(), self.output.bias().cloned());
+        Ok(MultiheadWeights {
+            q_proj,
+            k_proj,
+            v_proj,
+            out_proj,
+            query_bias,
+            key_bias,
+            value_bias,
+            out_bias,
+        })
     }
+}
 
-    /// `x` through the `part`-th third of the input projection, as `[batch, heads, length, width]`.
-    fn project(&self, x: &Tensor, part: usize) -> Result<Tensor> {
-        let channels = self.weight.shape()[1];
-        let third = |whole: &Tensor| whole.narrow(0, part * channels, channels);
-        let bias = self.bias.as_ref().map(third).transpose()?;
-        let projected = linear(x, &third(&self.weight)?, bias.as_ref())?;
-        let batch = match (x.dim(), self.batch_first) {
-            (2, _) => projected.unsqueeze(0)?,
-            (_, true) => projected,
-            (_, false) => projected.transpose(0, 1)?,
-        };
-        let sizes = batch.shape();
-        batch.reshape([sizes[0], sizes[1], self.heads, channels / self.heads])?.transpose(1, 2)
-    }
+fn thirds(whole: &Tensor) -> Result<[Tensor; 3]> {
+    let rows = whole.shape()[0] / 3;
+    let third = |part: usize| whole.narrow(0, part * rows, rows);
+    Ok([third(0)?, third(1)?, third(2)?])
 }

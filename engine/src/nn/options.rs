@@ -1,6 +1,8 @@
-//! The builders that hold what a plain call leaves at its default.
+//! The builders that hold what a plain call leaves at its default, and checks of their numbers.
 
-use crate::Tensor;
+use rushlight_dense::ensure;
+
+use crate::{Result, Tensor};
 
 /// Declares a builder. Each line is `name: Type = default;`, or
 /// `name(Given => convert): Type = default;` if the setter takes another type than is stored.
@@ -45,9 +47,22 @@ macro_rules! options {
     };
 }
 
-pub(super) use options;
+pub(crate) use options;
 
 /// Stores a setter's tensor.
 pub(super) fn kept(tensor: &Tensor) -> Option<Tensor> {
     Some(tensor.clone())
+}
+
+/// Fails unless the setting `name` is between 0 and 1.
+pub(crate) fn check_share(name: &str, value: f64) -> Result<()> {
+    ensure!((0. ..=1.).contains(&value), Argument, "{name} must be between 0 and 1, got {value}");
+    Ok(())
+}
+
+/// Fails unless the setting `name` is finite and at least 0.
+pub(crate) fn check_amount(name: &str, value: f64) -> Result<()> {
+    let is_valid = value.is_finite() && value >= 0.;
+    ensure!(is_valid, Argument, "{name} must be finite and at least 0, got {value}");
+    Ok(())
 }

@@ -3,8 +3,9 @@
 use rushlight_dense::{ensure, shape};
 
 use super::options::options;
-use super::windows::{Padding, Sizes, Windows};
+use super::windows::{Sizes, Windows, Zone};
 use crate::autograd::op;
+use crate::ops::widened;
 use crate::{DType, IntList, Result, Tensor};
 
 options! {
@@ -12,34 +13,54 @@ options! {
     PoolOptions {
         /// The step from one window to the next. Default: the kernel's size.
         stride(impl IntList => |sizes| Some(Sizes::of(sizes))): Option<Sizes> = None;
-        /// What is added on both sides, at most half the kernel. It counts as zeros in a mean, and
-        /// not at all in a maximum. Default: 0.
+        /// What is added on both sides, at most half the kernel. A maximum ignores it. Default: 0.
         padding(impl IntList => Sizes::of): Sizes = Sizes::of(0);
+        /// Whether a last window that overhangs the padded input is kept. Default: false.
+        ceil_mode: bool = false;
+        /// Whether a mean counts the padding, as zeros. Default: true.
+        count_include_pad: bool = true;
+    }
+}
+
+impl PoolOptions {
+    fn windows(&self, kernel: &Sizes, rank: usize) -> Result<Windows> {
+        let (sizes, padding) =
+            (kernel.get("the kernel", rank, 1)?, self.padding.get("padding", rank, 0)?);
+        ensure!(
+            padding.iter().zip(&sizes).all(|(&padding, size)| padding <= size / 2),
+            Argument,
+            "padding {padding:?} is more than half of the kernel {sizes:?}"
+        );
+        let stride = self.stride.as_ref().unwrap_or(kernel);
+        Windows::even(rank, [kernel, stride, &self.padding, &Sizes::of(1)], self.ceil_mode)
     }
 }
 
 /// Runs `combine` on the `[batch, channels, taps, windows]` of `x`.
 fn pool(
     x: &Tensor,
-    (kernel, rank): (Sizes, usize),
-    options: &PoolOptions,
-    (padding, combine): (Padding, fn(&Tensor) -> Result<Tensor>),
+    windows: &Windows,
+    reach: Zone,
+    combine: impl FnOnce(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    let windows = Windows {
-        kernel: kernel.get("the kernel", rank, 1)?,
-        stride: options.stride.as_ref().unwrap_or(&kernel).get("stride", rank, 1)?,
-        padding: options.padding.get("padding", rank, 0)?,
-        dilation: smallvec::smallvec![1; rank],
-    };
-    ensure!(
-        windows.padding.iter().zip(&windows.kernel).all(|(&padding, kernel)| padding <= kernel / 2),
-        Argument,
-        "padding {:?} is more than half of the kernel {:?}",
-        windows.padding,
-        windows.kernel
-    );
-    let (unfolded, counts) = windows.unfold(x, padding)?;
-    combine(&unfolded)?.view_as(&shape::join(&[&x.shape()[..x.dim() - rank], &counts]))
+    let (unfolded, counts) = windows.unfold(x, reach)?;
+    combine(&unfolded)?.view_as(&shape::join(&[&x.shape()[..x.dim() - windows.rank()], &counts]))
+}
+
+fn largest(x: &Tensor, windows: &Windows, _: &PoolOptions) -> Result<Tensor> {
+    // Repeating a window's nearest element leaves its largest one as it is.
+    pool(x, windows, Zone::Beyond, first_largest)
+}
+
+fn mean(x: &Tensor, windows: &Windows, options: &PoolOptions) -> Result<Tensor> {
+    widened(x, |x| {
+        let sums = pool(x, windows, Zone::Input, |taps| taps.sum(2))?;
+        // Windows at the rim may count fewer taps. Pooling one channel of ones finds how many.
+        let channel = shape::join(&[&[1], &x.shape()[x.dim() - windows.rank()..]]);
+        let ones = Tensor::ones(channel, x.dtype(), x.device())?;
+        let counted = if options.count_include_pad { Zone::Padding } else { Zone::Input };
+        sums.div(pool(&ones, windows, counted, |taps| taps.sum(2))?)
+    })
 }
 
 /// Unlike `amax`, this gives the first of equal elements the whole gradient.
@@ -53,7 +74,7 @@ fn first_largest(windows: &Tensor) -> Result<Tensor> {
 }
 
 macro_rules! pools {
-    ($($(#[$doc:meta])* $plain:ident $with:ident $rank:literal $node:literal $how:expr;)*) => {$(
+    ($($(#[$doc:meta])* $plain:ident $with:ident $rank:literal $node:literal $how:ident;)*) => {$(
         $(#[$doc])*
         #[track_caller]
         pub fn $plain(x: &Tensor, kernel_size: impl IntList) -> Result<Tensor> {
@@ -63,19 +84,51 @@ macro_rules! pools {
         #[doc = concat!("[`", stringify!($plain), "`] with options.")]
         #[track_caller]
         pub fn $with(x: &Tensor, kernel_size: impl IntList, options: PoolOptions) -> Result<Tensor> {
-            op(stringify!($plain), $node, &[x], || pool(x, (Sizes::of(kernel_size), $rank), &options, $how))
+            op(stringify!($plain), $node, &[x], || {
+                $how(x, &options.windows(&Sizes::of(kernel_size), $rank)?, &options)
+            })
         }
     )*};
 }
 
 pools! {
     /// The largest element of each window of the dense `[batch, channels, length]`, or without the batch.
-    max_pool1d max_pool1d_with 1 "SqueezeBackward1" (Padding::Nearest, first_largest);
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor, nn::{self, PoolOptions}};
+    /// let x = Tensor::new([[1f32, 4., 3., 2., 5.]], Device::Cpu)?;
+    /// assert_eq!(nn::max_pool1d(&x, 2)?.to_vec::<f32>()?, [4., 3.]);
+    /// let whole = nn::max_pool1d_with(&x, 2, PoolOptions::new().ceil_mode(true))?;
+    /// assert_eq!(whole.to_vec::<f32>()?, [4., 3., 5.]);
+    /// assert_eq!(nn::adaptive_avg_pool1d(&x, 1)?.to_vec::<f32>()?, [3.]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    max_pool1d max_pool1d_with 1 "SqueezeBackward1" largest;
     /// The largest element of each window of the dense `[batch, channels, height, width]`, or
     /// without the batch.
-    max_pool2d max_pool2d_with 2 "MaxPool2DWithIndicesBackward0" (Padding::Nearest, first_largest);
+    max_pool2d max_pool2d_with 2 "MaxPool2DWithIndicesBackward0" largest;
     /// The mean of each window of the dense `[batch, channels, length]`, or without the batch.
-    avg_pool1d avg_pool1d_with 1 "SqueezeBackward1" (Padding::Zeros, |windows| windows.mean(2));
+    avg_pool1d avg_pool1d_with 1 "SqueezeBackward1" mean;
     /// The mean of each window of the dense `[batch, channels, height, width]`, or without the batch.
-    avg_pool2d avg_pool2d_with 2 "AvgPool2DBackward0" (Padding::Zeros, |windows| windows.mean(2));
+    avg_pool2d avg_pool2d_with 2 "AvgPool2DBackward0" mean;
+}
+
+macro_rules! adaptive_pools {
+    ($($name:ident $fixed:ident $rank:literal $node:literal $how:ident;)*) => {$(
+        #[doc = concat!("[`", stringify!($fixed), "`] over windows that cover the input and give")]
+        /// `output_size`, which is one number for all dimensions, or one for each.
+        #[track_caller]
+        pub fn $name(x: &Tensor, output_size: impl IntList) -> Result<Tensor> {
+            op(stringify!($name), $node, &[x], || {
+                $how(x, &Windows::adaptive($rank, &Sizes::of(output_size))?, &PoolOptions::new())
+            })
+        }
+    )*};
+}
+
+adaptive_pools! {
+    adaptive_max_pool1d max_pool1d 1 "SqueezeBackward1" largest;
+    adaptive_max_pool2d max_pool2d 2 "AdaptiveMaxPool2DBackward0" largest;
+    adaptive_avg_pool1d avg_pool1d 1 "SqueezeBackward1" mean;
+    adaptive_avg_pool2d avg_pool2d 2 "AdaptiveAvgPool2DBackward0" mean;
 }

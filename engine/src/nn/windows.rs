@@ -27,31 +27,124 @@ impl Sizes {
     }
 }
 
-/// What a window holds where it lies in the padding.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Padding {
-    Zeros,
-    /// The nearest element, which leaves the window's largest one as it is.
-    Nearest,
+/// Where a tap of a window lies, from the inside out.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Zone {
+    Input,
+    Padding,
+    /// Past the padding, or past the end of a window that is shorter than others.
+    Beyond,
 }
 
-/// For each spatial dimension, how a kernel moves.
-pub(super) struct Windows {
-    pub(super) kernel: Dims,
-    pub(super) stride: Dims,
-    pub(super) padding: Dims,
-    pub(super) dilation: Dims,
+/// How windows lie along one spatial dimension.
+#[derive(Clone, Copy)]
+enum Slide {
+    /// Equal windows at equal steps. With `ceil_mode`, the last may overhang.
+    Even { kernel: usize, stride: usize, padding: usize, dilation: usize, ceil_mode: bool },
+    /// So many windows, which together cover the input.
+    Adaptive(usize),
 }
+
+impl Slide {
+    /// The taps of the longest window, and the number of windows, over `size` elements.
+    fn grid(self, size: usize) -> Result<(usize, usize)> {
+        ensure!(size > 0, Shape, "the input's spatial sizes must be at least 1, got 0");
+        match self {
+            Self::Even { kernel, stride, padding, dilation, ceil_mode } => {
+                Indices::check_len(size.saturating_add(padding.saturating_mul(2)))?;
+                let reach = size + 2 * padding + if ceil_mode { stride - 1 } else { 0 };
+                let span = (kernel - 1).saturating_mul(dilation).saturating_add(1);
+                ensure!(
+                    span <= reach,
+                    Shape,
+                    "a kernel of {kernel} with dilation {dilation} does not fit size {size} with \
+                     padding {padding}"
+                );
+                let count = (reach - span) / stride + 1;
+                // As in PyTorch, an overhanging window must start before the input ends.
+                let starts_late = ceil_mode && (count - 1) * stride >= size + padding;
+                Ok((kernel, count - usize::from(starts_late)))
+            }
+            Self::Adaptive(count) => {
+                Indices::check_len(size.max(count))?;
+                let longest = size.div_ceil(count) + usize::from(!size.is_multiple_of(count));
+                Ok((longest.min(size), count))
+            }
+        }
+    }
+
+    /// The element of the `window` that is nearest to its `tap`, and where the tap lies.
+    fn place(self, size: usize, window: usize, tap: usize) -> (usize, Zone) {
+        match self {
+            Self::Even { stride, padding, dilation, .. } => {
+                let padded = window * stride + tap * dilation;
+                let zone = match padded {
+                    _ if (padding..size + padding).contains(&padded) => Zone::Input,
+                    _ if padded < size + 2 * padding => Zone::Padding,
+                    _ => Zone::Beyond,
+                };
+                (padded.saturating_sub(padding).min(size - 1), zone)
+            }
+            Self::Adaptive(count) => {
+                let (at, end) =
+                    (window * size / count + tap, ((window + 1) * size).div_ceil(count));
+                if at < end { (at, Zone::Input) } else { (end - 1, Zone::Beyond) }
+            }
+        }
+    }
+
+    /// Numbers that no other slide has.
+    fn key(self) -> [usize; 5] {
+        match self {
+            Self::Even { kernel, stride, padding, dilation, ceil_mode } => {
+                [kernel, stride, padding, dilation, ceil_mode.into()]
+            }
+            Self::Adaptive(count) => [0, 0, 0, 0, count],
+        }
+    }
+}
+
+/// The windows along each spatial dimension.
+pub(super) struct Windows(SmallVec<[Slide; 2]>);
 
 /// Each tap of each window's element, among those of one channel.
 #[derive(Clone)]
 struct Taps(IndexMap);
 
 impl Windows {
+    /// Even windows in `rank` dimensions, from a user's kernel, stride, padding and dilation.
+    pub(super) fn even(rank: usize, sizes: [&Sizes; 4], ceil_mode: bool) -> Result<Self> {
+        let [kernel, stride, padding, dilation] = sizes;
+        let (kernel, stride) = (kernel.get("the kernel", rank, 1)?, stride.get("stride", rank, 1)?);
+        let (padding, dilation) =
+            (padding.get("padding", rank, 0)?, dilation.get("dilation", rank, 1)?);
+        let slide = |dim: usize| Slide::Even {
+            kernel: kernel[dim],
+            stride: stride[dim],
+            padding: padding[dim],
+            dilation: dilation[dim],
+            ceil_mode,
+        };
+        Ok(Self((0..rank).map(slide).collect()))
+    }
+
+    /// As many windows in `rank` dimensions as a user's `output_size` says.
+    pub(super) fn adaptive(rank: usize, output_size: &Sizes) -> Result<Self> {
+        Ok(Self(
+            output_size.get("output_size", rank, 1)?.into_iter().map(Slide::Adaptive).collect(),
+        ))
+    }
+
+    pub(super) fn rank(&self) -> usize {
+        self.0.len()
+    }
+
     /// The dense `x`, `[batch, channels, sizes...]` or without the batch, as
     /// `[batch, channels, taps, windows]`, and the number of windows along each dimension.
-    pub(super) fn unfold(&self, x: &Tensor, padding: Padding) -> Result<(Tensor, Dims)> {
-        let (rank, given) = (self.kernel.len(), x.shape());
+    ///
+    /// Taps out to the zone `reach` hold the nearest element, and those further out zero.
+    pub(super) fn unfold(&self, x: &Tensor, reach: Zone) -> Result<(Tensor, Dims)> {
+        let (rank, given) = (self.rank(), x.shape());
         ensure!(
             (rank + 1..=rank + 2).contains(&x.array()?.rank()),
             Shape,
@@ -59,46 +152,31 @@ impl Windows {
         );
         let (leading, sizes) = given.split_at(given.len() - rank);
         let leading = shape::join(&[&[1][..2 - leading.len()], leading]);
-        let counts = (0..rank).map(|dim| self.count_along(dim, sizes)).collect::<Result<Dims>>()?;
+        let grids = self.0.iter().zip(sizes).map(|(slide, &size)| slide.grid(size));
+        let (kernel, counts): (Dims, Dims) = grids.collect::<Result<_>>()?;
 
-        let Self { kernel, stride, dilation, .. } = self;
-        let key =
-            shape::join(&[sizes, kernel, stride, &self.padding, dilation, &[padding as usize]]);
-        let Taps(taps) = Tensor::remembered(None, &key, || self.taps(sizes, &counts, padding))?;
+        let slides: Dims = self.0.iter().flat_map(|slide| slide.key()).collect();
+        let key = shape::join(&[sizes, &slides, &[reach as usize]]);
+        let build = || self.taps(sizes, &shape::join(&[&kernel, &counts]), reach);
+        let Taps(taps) = Tensor::remembered(None, &key, build)?;
         let unfolded =
             x.view_as(&shape::join(&[&leading, &[taps.bound()]]))?.gather_by(&taps, 2)?;
-        let window_sizes = [shape::count(kernel)?, shape::count(&counts)?];
+        let window_sizes = [shape::count(&kernel)?, shape::count(&counts)?];
         Ok((unfolded.view_as(&shape::join(&[&leading, &window_sizes]))?, counts))
     }
 
-    fn count_along(&self, dim: usize, sizes: &[usize]) -> Result<usize> {
-        let padded = sizes[dim] as u128 + 2 * self.padding[dim] as u128;
-        let span = (self.kernel[dim] as u128 - 1) * self.dilation[dim] as u128 + 1;
-        ensure!(
-            sizes[dim] > 0 && span <= padded,
-            Shape,
-            "a kernel of {:?} with dilation {:?} does not fit sizes {sizes:?} with padding {:?}",
-            self.kernel,
-            self.dilation,
-            self.padding
-        );
-        Indices::check_len(padded.try_into().unwrap_or(usize::MAX))?;
-        Ok((padded - span) as usize / self.stride[dim] + 1)
-    }
-
-    fn taps(&self, sizes: &[usize], counts: &[usize], padding: Padding) -> Result<Taps> {
-        let (grid, bound) = (shape::join(&[&self.kernel, counts]), shape::count(sizes)?);
+    /// `grid` holds the taps along each dimension, and then the windows.
+    fn taps(&self, sizes: &[usize], grid: &[usize], reach: Zone) -> Result<Taps> {
         let element = |position: usize| {
-            let place = shape::unravel(position, &grid);
+            let place = shape::unravel(position, grid);
             let (tap, window) = place.split_at(sizes.len());
             let found = (0..sizes.len()).try_fold(0, |element, dim| {
-                let padded = window[dim] * self.stride[dim] + tap[dim] * self.dilation[dim];
-                let nearest = padded.saturating_sub(self.padding[dim]).min(sizes[dim] - 1);
-                let is_read = padding == Padding::Nearest || nearest + self.padding[dim] == padded;
-                is_read.then_some(element * sizes[dim] + nearest)
+                let (nearest, zone) = self.0[dim].place(sizes[dim], window[dim], tap[dim]);
+                (zone <= reach).then_some(element * sizes[dim] + nearest)
             });
             found.unwrap_or(Indices::NONE)
         };
-        Ok(Taps(IndexMap::partial(Indices::from_fn(shape::count(&grid)?, bound, element)?, bound)))
+        let bound = shape::count(sizes)?;
+        Ok(Taps(IndexMap::partial(Indices::from_fn(shape::count(grid)?, bound, element)?, bound)))
     }
 }

@@ -2,8 +2,9 @@
 
 use rushlight_dense::optim::{Direction, Step};
 
-use super::rule::{Rule, Turn, check_setting, optimizer};
+use super::rule::{Rule, Turn, optimizer};
 use crate::Result;
+use crate::nn::options::check_amount;
 
 #[derive(Debug)]
 struct Settings {
@@ -34,8 +35,8 @@ impl Adagrad {
 
 impl Rule for Settings {
     fn check(&self) -> Result<()> {
-        check_setting("lr_decay", self.lr_decay, 0.0..)?;
-        check_setting("eps", self.eps, 0.0..)
+        check_amount("lr_decay", self.lr_decay)?;
+        check_amount("eps", self.eps)
     }
 
     fn moments(&self) -> &'static [&'static str] {

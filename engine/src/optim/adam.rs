@@ -1,19 +1,23 @@
 //! Adam and AdamW.
 
+use rushlight_dense::ensure;
 use rushlight_dense::optim::{Direction, Step};
 
-use super::rule::{Rule, Turn, check_setting, optimizer};
+use super::rule::{Rule, Turn, optimizer};
 use crate::Result;
+use crate::nn::options::check_amount;
 
 #[derive(Debug)]
 struct Settings {
     betas: [f64; 2],
     eps: f64,
+    amsgrad: bool,
     /// Whether weight decay shrinks the parameter instead of joining the gradient.
     decoupled: bool,
 }
 
-const DEFAULT: Settings = Settings { betas: [0.9, 0.999], eps: 1e-8, decoupled: false };
+const DEFAULT: Settings =
+    Settings { betas: [0.9, 0.999], eps: 1e-8, amsgrad: false, decoupled: false };
 
 optimizer! {
     /// Adam (Kingma and Ba 2015). Weight decay is added to the gradient.
@@ -44,6 +48,14 @@ macro_rules! settings {
                 self.rule.eps = eps;
                 self
             }
+
+            /// Whether the divisor comes from the largest running mean of squares so far (Reddi et
+            /// al. 2018). The default is false.
+            #[must_use]
+            pub fn amsgrad(mut self, amsgrad: bool) -> Self {
+                self.rule.amsgrad = amsgrad;
+                self
+            }
         }
     )+};
 }
@@ -52,12 +64,14 @@ settings!(Adam, AdamW);
 
 impl Rule for Settings {
     fn check(&self) -> Result<()> {
-        self.betas.iter().try_for_each(|&beta| check_setting("each beta", beta, 0.0..1.))?;
-        check_setting("eps", self.eps, 0.0..)
+        let betas = self.betas;
+        let are_valid = betas.iter().all(|beta| (0. ..1.).contains(beta));
+        ensure!(are_valid, Argument, "each beta must be at least 0 and below 1, got {betas:?}");
+        check_amount("eps", self.eps)
     }
 
     fn moments(&self) -> &'static [&'static str] {
-        &["exp_avg", "exp_avg_sq"]
+        &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][..2 + usize::from(self.amsgrad)]
     }
 
     fn step(&self, turn: Turn) -> Step {
@@ -68,7 +82,7 @@ impl Rule for Settings {
         let eps = if row_sparse { self.eps } else { self.eps * second.sqrt() };
         let (decay, shrink) =
             if self.decoupled { (0., 1. - rate * weight_decay) } else { (weight_decay, 1.) };
-        let direction = Direction::Adam { betas: self.betas, eps };
+        let direction = Direction::Adam { betas: self.betas, eps, amsgrad: self.amsgrad };
         Step { direction, rate: rate * second.sqrt() / first, decay, shrink }
     }
 }

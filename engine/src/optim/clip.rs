@@ -3,10 +3,22 @@
 use rushlight_dense::ensure;
 
 use crate::autograd::call;
+use crate::nn::options::options;
 use crate::{DType, Device, Result, Tensor, sparse};
 
 /// Keeps the factor finite when all gradients are zero. PyTorch adds the same.
 const NORM_EPS: f64 = 1e-6;
+
+options! {
+    /// The options of [`clip_grad_norm_with`].
+    ClipOptions {
+        /// The order of the norm, which may be infinite. Default: 2.
+        norm_type: f64 = 2.;
+        /// Whether a norm that is NaN or infinite is an error, which leaves the gradients as they
+        /// are. To know that, the call waits for a GPU. Default: false.
+        error_if_nonfinite: bool = false;
+    }
+}
 
 /// Scales the gradients so that, as one vector, their Euclidean norm is at most `max_norm`.
 ///
@@ -25,17 +37,18 @@ pub fn clip_grad_norm(
     parameters: impl IntoIterator<Item = impl AsRef<Tensor>>,
     max_norm: f64,
 ) -> Result<Tensor> {
-    clip_grad_norm_with(parameters, max_norm, 2.)
+    clip_grad_norm_with(parameters, max_norm, ClipOptions::new())
 }
 
-/// [`clip_grad_norm`] with the `norm_type`-norm, which may be infinite.
+/// [`clip_grad_norm`] with options.
 #[track_caller]
 pub fn clip_grad_norm_with(
     parameters: impl IntoIterator<Item = impl AsRef<Tensor>>,
     max_norm: f64,
-    norm_type: f64,
+    options: ClipOptions,
 ) -> Result<Tensor> {
     call("clip_grad_norm", || {
+        let ClipOptions { norm_type, error_if_nonfinite } = options;
         ensure!(max_norm >= 0., Argument, "max_norm must be at least 0, got {max_norm}");
         ensure!(norm_type > 0., Argument, "norm_type must be above 0, got {norm_type}");
         let pairs = with_gradients(parameters)?;
@@ -49,6 +62,10 @@ pub fn clip_grad_norm_with(
             stored.norm_all(norm_type)?.to_device(first.device())
         });
         let total = Tensor::stack(&norms.collect::<Result<Vec<_>>>()?, 0)?.norm_all(norm_type)?;
+        if error_if_nonfinite {
+            let norm = total.item::<f64>()?;
+            ensure!(norm.is_finite(), Argument, "the gradients' norm is {norm}; skip this step");
+        }
         let factor = (max_norm / total.add(NORM_EPS)?)?.clamp_max(1.)?;
         for (parameter, grad) in &pairs {
             let wide = grad.dtype().widened();

@@ -2,8 +2,9 @@
 
 use rushlight_dense::ensure;
 
-use super::rule::{Rule, Turn, check_setting};
+use super::rule::{Rule, Turn};
 use super::state::State;
+use crate::nn::options::check_amount;
 use crate::{Result, Tensor};
 
 /// Parameters that share a learning rate and a weight decay.
@@ -110,7 +111,7 @@ impl Groups {
         let decay_of = |group: &ParamGroup| group.weight_decay.unwrap_or(self.weight_decay);
         for group in &self.list {
             check_rate(group.rate)?;
-            check_setting("the weight decay", decay_of(group), 0.0..)?;
+            check_amount("the weight decay", decay_of(group))?;
         }
 
         let mut states = self.states.iter_mut();
@@ -130,5 +131,5 @@ impl Groups {
 }
 
 fn check_rate(rate: f64) -> Result<()> {
-    check_setting("the learning rate", rate, 0.0..)
+    check_amount("the learning rate", rate)
 }

@@ -28,7 +28,7 @@ use std::collections::BTreeMap;
 
 pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
-pub use clip::{clip_grad_norm, clip_grad_norm_with, clip_grad_value};
+pub use clip::{ClipOptions, clip_grad_norm, clip_grad_norm_with, clip_grad_value};
 pub use groups::ParamGroup;
 pub use schedule::Schedule;
 pub use sgd::Sgd;

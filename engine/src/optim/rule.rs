@@ -1,8 +1,5 @@
 //! What sets one optimizer apart from another, and the shell that they all share.
 
-use std::ops::RangeBounds;
-
-use rushlight_dense::ensure;
 use rushlight_dense::optim::Step;
 
 use crate::Result;
@@ -26,20 +23,6 @@ pub(super) trait Rule {
     fn moments(&self) -> &'static [&'static str];
 
     fn step(&self, turn: Turn) -> Step;
-}
-
-/// Fails unless the setting `name` is finite and within `range`.
-pub(super) fn check_setting(
-    name: &str,
-    value: f64,
-    range: impl RangeBounds<f64> + std::fmt::Debug,
-) -> Result<()> {
-    ensure!(
-        value.is_finite() && range.contains(&value),
-        Argument,
-        "{name} must be finite and in {range:?}, got {value}"
-    );
-    Ok(())
 }
 
 /// Declares a public optimizer that follows `$rule`, with its default weight decay.

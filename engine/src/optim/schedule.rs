@@ -5,9 +5,9 @@ use std::f64::consts::PI;
 use rushlight_dense::ensure;
 
 use super::Optimizer;
-use super::rule::check_setting;
 use crate::Result;
 use crate::autograd::call;
+use crate::nn::options::{check_amount, check_share};
 
 /// Sets an optimizer's learning rates for a given time, counted in steps or epochs from 0.
 ///
@@ -84,8 +84,8 @@ impl Schedule {
             Curve::Cosine { t_max, eta_min } => (["t_max", "eta_min"], t_max, eta_min),
         };
         ensure!(length > 0, Argument, "{} must be at least 1", names[0]);
-        check_setting(names[1], setting, 0.0..)?;
-        check_setting("start_factor", self.start_factor, 0.0..=1.)
+        check_amount(names[1], setting)?;
+        check_share("start_factor", self.start_factor)
     }
 
     fn rate(&self, initial: f64, time: usize) -> f64 {

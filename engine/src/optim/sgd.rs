@@ -3,8 +3,9 @@
 use rushlight_dense::ensure;
 use rushlight_dense::optim::{Direction, Step};
 
-use super::rule::{Rule, Turn, check_setting, optimizer};
+use super::rule::{Rule, Turn, optimizer};
 use crate::Result;
+use crate::nn::options::{check_amount, check_share};
 
 #[derive(Debug, Default)]
 struct Settings {
@@ -46,8 +47,8 @@ impl Sgd {
 impl Rule for Settings {
     fn check(&self) -> Result<()> {
         let Self { momentum, dampening, nesterov } = *self;
-        check_setting("the momentum", momentum, 0.0..)?;
-        check_setting("the dampening", dampening, 0.0..=1.)?;
+        check_amount("the momentum", momentum)?;
+        check_share("the dampening", dampening)?;
         ensure!(
             !nesterov || (momentum > 0. && dampening == 0.),
             Argument,

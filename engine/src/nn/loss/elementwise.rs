@@ -60,6 +60,15 @@ fn compare(
 }
 
 /// The mean squared difference of two tensors of one shape and any layouts.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, nn::{self, LossOptions, Reduction}};
+/// let (x, y) = (Tensor::new([1f32, 5.], Device::Cpu)?, Tensor::new([2f32, 2.], Device::Cpu)?);
+/// assert_eq!(nn::mse_loss(&x, &y)?.item::<f32>()?, 5.);
+/// let each = nn::mse_loss_with(&x, &y, LossOptions::new().reduction(Reduction::None))?;
+/// assert_eq!(each.to_vec::<f32>()?, [1., 9.]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
 #[track_caller]
 pub fn mse_loss(input: &Tensor, target: &Tensor) -> Result<Tensor> {
     mse_loss_with(input, target, LossOptions::new())

@@ -1,161 +1,13 @@
-//! Layer and batch normalisation.
+//! Batch normalisation (Ioffe and Szegedy, 2015).
 
-use rushlight_dense::{Dims, ensure, shape};
+use rushlight_dense::{ensure, shape};
 
-use super::options::options;
-use super::{Init, Module, ParamStore};
-use crate::args::shape_of;
-use crate::autograd::{Output, Record, call, is_grad_enabled, no_grad, op};
+use super::{Moments, affine, fitted, standardize};
+use crate::autograd::{call, no_grad, op};
+use crate::nn::options::{check_amount, check_share, options};
+use crate::nn::{Init, Module, ParamStore};
 use crate::ops::widened;
-use crate::{DType, IntList, Result, Tensor};
-
-/// The mean and the biased variance of a tensor over some dimensions, which they keep.
-struct Moments {
-    mean: Tensor,
-    variance: Tensor,
-}
-
-/// `x` without its mean over `dims`, and its moments.
-fn centre(x: &Tensor, dims: &[usize]) -> Result<(Tensor, Moments)> {
-    let mean = x.mean_keepdim(dims)?;
-    let centred = x.sub(&mean)?;
-    let variance = centred.square()?.mean_keepdim(dims)?;
-    Ok((centred, Moments { mean, variance }))
-}
-
-/// `x` with mean 0 and variance 1 over `dims`, and the detached moments that it had.
-fn standardize(x: &Tensor, dims: Dims, eps: f64) -> Result<(Tensor, Moments)> {
-    let scale_of = move |moments: &Moments| moments.variance.add(eps)?.rsqrt();
-    let (centred, moments) = centre(&x.detach(), &dims)?;
-    let scale = scale_of(&moments)?;
-    let result = centred.mul(&scale)?.array()?;
-    let rule = move |grad: &Tensor, [x, y]: &[Tensor; 2]| {
-        let scale = if is_grad_enabled() { scale_of(&centre(x, &dims)?.1)? } else { scale.clone() };
-        let along_result = y.mul(grad.mul(y)?.mean_keepdim(&dims)?)?;
-        grad.sub(grad.mean_keepdim(&dims)?)?.sub(along_result)?.mul(scale)
-    };
-    Ok((Record::new(result).input(x, [x, &Output], rule).finish()?, moments))
-}
-
-/// A tensor that has to be dense and of shape `expected`, in the dtype of `x` and the shape `view`.
-fn fitted(
-    name: &str,
-    given: &Tensor,
-    expected: &[usize],
-    view: &[usize],
-    x: &Tensor,
-) -> Result<Tensor> {
-    let sizes = given.shape();
-    ensure!(sizes == expected, Shape, "the {name} must have shape {expected:?}, got {sizes:?}");
-    given.to_dense()?.to_dtype(x.dtype())?.view_as(view)
-}
-
-/// `x * weight + bias`, where both have the shape `expected` and broadcast as `view`.
-fn affine(
-    mut x: Tensor,
-    [weight, bias]: [Option<&Tensor>; 2],
-    expected: &[usize],
-    view: &[usize],
-) -> Result<Tensor> {
-    if let Some(weight) = weight {
-        x = x.mul(fitted("weight", weight, expected, view, &x)?)?;
-    }
-    if let Some(bias) = bias {
-        x = x.add(fitted("bias", bias, expected, view, &x)?)?;
-    }
-    Ok(x)
-}
-
-fn check_eps(eps: f64) -> Result<()> {
-    ensure!(eps >= 0., Argument, "eps must be at least 0, got {eps}");
-    Ok(())
-}
-
-/// The dense `x` with mean 0 and variance 1 over its last dimensions, which have the sizes
-/// `normalized_shape`, times `weight` plus `bias`. PyTorch's default `eps` is 1e-5.
-#[track_caller]
-pub fn layer_norm(
-    x: &Tensor,
-    normalized_shape: impl IntList,
-    weight: Option<&Tensor>,
-    bias: Option<&Tensor>,
-    eps: f64,
-) -> Result<Tensor> {
-    let inputs: Vec<_> = [x].into_iter().chain(weight).chain(bias).collect();
-    op("layer_norm", "NativeLayerNormBackward0", &inputs, || {
-        let (last, given) = (shape_of(normalized_shape)?, x.array()?);
-        check_eps(eps)?;
-        ensure!(!last.is_empty(), Shape, "normalized_shape needs at least one size");
-        ensure!(
-            given.shape().ends_with(&last),
-            Shape,
-            "the input's shape must end in {last:?}, got {:?}",
-            given.shape()
-        );
-        let dims = (x.dim() - last.len()..x.dim()).collect();
-        widened(x, |x| affine(standardize(x, dims, eps)?.0, [weight, bias], &last, &last))
-    })
-}
-
-options! {
-    /// The options of [`LayerNorm::new_with`].
-    LayerNormOptions {
-        /// What is added to the variance. Default: 1e-5.
-        eps: f64 = 1e-5;
-        /// Whether there are parameters at all. Default: true.
-        elementwise_affine: bool = true;
-        /// Whether those include a bias. Default: true.
-        bias: bool = true;
-    }
-}
-
-/// [`layer_norm`] with the parameters `weight` and `bias`.
-///
-/// ```
-/// # use rushlight::{DType, Device, Tensor, nn::{LayerNorm, Module, ParamStore}};
-/// let norm = LayerNorm::new(&ParamStore::new(DType::F32, Device::Cpu), 2)?;
-/// let y = norm.forward(&Tensor::new([[100f32, 300.]], Device::Cpu)?)?;
-/// assert_eq!(y.round()?.to_vec::<f32>()?, [-1., 1.]);
-/// # Ok::<(), rushlight::Error>(())
-/// ```
-#[derive(Clone, Debug)]
-pub struct LayerNorm {
-    shape: Dims,
-    weight: Option<Tensor>,
-    bias: Option<Tensor>,
-    eps: f64,
-}
-
-impl LayerNorm {
-    /// A layer for inputs whose shape ends in `normalized_shape`.
-    #[track_caller]
-    pub fn new(store: &ParamStore, normalized_shape: impl IntList) -> Result<Self> {
-        Self::new_with(store, normalized_shape, LayerNormOptions::new())
-    }
-
-    /// [`new`](Self::new) with options.
-    #[track_caller]
-    pub fn new_with(
-        store: &ParamStore,
-        normalized_shape: impl IntList,
-        options: LayerNormOptions,
-    ) -> Result<Self> {
-        call("LayerNorm::new", || {
-            let LayerNormOptions { eps, elementwise_affine: affine, bias } = options;
-            check_eps(eps)?;
-            let shape = shape_of(normalized_shape)?;
-            let weight = store.parameter_if(affine, "weight", &shape, Init::Ones)?;
-            let bias = store.parameter_if(affine && bias, "bias", &shape, Init::Zeros)?;
-            Ok(Self { shape, weight, bias, eps })
-        })
-    }
-}
-
-impl Module for LayerNorm {
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        layer_norm(x, &self.shape, self.weight.as_ref(), self.bias.as_ref(), self.eps)
-    }
-}
+use crate::{DType, Result, Tensor};
 
 options! {
     /// The options of [`batch_norm_with`] and [`BatchNorm::new_with`].
@@ -173,13 +25,8 @@ options! {
 
 impl BatchNormOptions {
     fn check(&self) -> Result<()> {
-        let share = self.momentum;
-        ensure!(
-            (0. ..=1.).contains(&share),
-            Argument,
-            "momentum must be between 0 and 1, got {share}"
-        );
-        check_eps(self.eps)
+        check_share("momentum", self.momentum)?;
+        check_amount("eps", self.eps)
     }
 }
 
@@ -217,8 +64,8 @@ pub fn batch_norm_with(
         let (channels, view) = (&sizes[1..2], &shape::resized(&vec![1; rank], 1, sizes[1]));
         widened(x, |x| {
             let read = |[mean, variance]: [&Tensor; 2]| -> Result<_> {
-                let mean = fitted("running mean", mean, channels, view, x)?;
-                let variance = fitted("running variance", variance, channels, view, x)?;
+                let mean = fitted("the running mean", mean, channels, view, x)?;
+                let variance = fitted("the running variance", variance, channels, view, x)?;
                 Ok(Moments { mean, variance })
             };
             let known = running.map(read).transpose()?;
@@ -260,6 +107,15 @@ fn track(running: [&Tensor; 2], seen: &Moments, count: f64, momentum: f64) -> Re
 
 /// [`batch_norm`] with the parameters `weight` and `bias`, and the buffers `running_mean`,
 /// `running_var` and `num_batches_tracked`. It stands for PyTorch's `BatchNorm1d`, `2d` and `3d`.
+///
+/// ```
+/// # use rushlight::{DType, Device, Tensor, nn::{BatchNorm, Module, ParamStore}};
+/// let store = ParamStore::new(DType::F32, Device::Cpu);
+/// let y = BatchNorm::new(&store, 1)?.forward(&Tensor::new([[10f32], [30.]], Device::Cpu)?)?;
+/// assert_eq!(y.round()?.to_vec::<f32>()?, [-1., 1.]);
+/// assert_eq!(store.get("running_mean")?.item::<f32>()?, 2.);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct BatchNorm {
     store: ParamStore,
@@ -305,6 +161,16 @@ impl BatchNorm {
             })
         })
     }
+
+    /// Each channel's factor, if the layer is `affine`.
+    pub fn weight(&self) -> Option<&Tensor> {
+        self.weight.as_ref()
+    }
+
+    /// Each channel's offset, if the layer is `affine`.
+    pub fn bias(&self) -> Option<&Tensor> {
+        self.bias.as_ref()
+    }
 }
 
 impl Module for BatchNorm {
@@ -317,7 +183,7 @@ impl Module for BatchNorm {
                 "the input must be [batch, {channels}, ...], got {given:?}"
             );
             let running = self.running.as_ref().map(|[mean, variance, _]| [mean, variance]);
-            let (weight, bias) = (self.weight.as_ref(), self.bias.as_ref());
+            let (weight, bias) = (self.weight(), self.bias());
             let training = self.store.is_training();
             let result = batch_norm_with(x, running, weight, bias, training, self.options.clone())?;
             if let Some([.., batches]) = self.running.as_ref().filter(|_| training) {

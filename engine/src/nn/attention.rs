@@ -92,7 +92,9 @@ pub(super) fn attend(
     };
     let offsets = sum_of([offsets, dense_mask.map(of_mask).transpose()?])?;
     let width = query.shape()[query.dim() - 1].max(1) as f64;
-    let query = &query.mul(options.scale.unwrap_or(width.sqrt().recip()))?;
+    let scale = options.scale.unwrap_or(width.sqrt().recip());
+    ensure!(scale.is_finite(), Argument, "scale must be finite, got {scale}");
+    let query = &query.mul(scale)?;
     match sparse_mask {
         Some(mask) => over_stored_pairs([query, key, value], &pairs, mask, offsets, options),
         None => over_all_pairs([query, key, value], offsets, options),

@@ -2,7 +2,7 @@
 
 use rushlight::nn::{self, *};
 use rushlight::sparse::{self, Reduce};
-use rushlight::{Result, Tensor, autograd, check};
+use rushlight::{Layout, Result, Tensor, autograd, check};
 
 use super::{new_store, random};
 use crate::common::{assert_fails, tensor};
@@ -183,6 +183,39 @@ fn graph_attention() -> Result<()> {
             nn::transformer_conv_with(x, a, &weights, options())
         },
     )
+}
+
+#[test]
+fn every_matrix_of_an_attention_or_graph_layer_may_be_sparse() -> Result<()> {
+    let (store, (x, a)) = (new_store(), &graph()?);
+    let sage = SageConv::new_with(&store.scope(0), 3, 4, SageConvOptions::new().project(true))?;
+    let gat =
+        GatConv::new_with(&store.scope(1), 4, 4, GatConvOptions::new().edge_dim(1).residual(true))?;
+    let gated = TransformerConvOptions::new().heads(2).edge_dim(1).beta(true);
+    let transformer = TransformerConv::new_with(&store.scope(2), 4, 2, gated)?;
+    let heads = MultiheadAttention::new(&store.scope(3), 4, 2)?;
+    let run = || -> Result<Vec<Tensor>> {
+        let hidden = transformer.forward(&gat.forward(&sage.forward(x, a)?, a)?, a)?;
+        let loss = heads.forward(&hidden, &hidden, &hidden)?.sin()?.sum_all()?;
+        autograd::grad(&[loss], &store.parameters())
+    };
+    let expected = run()?;
+    for matrix in store.parameters().iter().filter(|parameter| parameter.dim() == 2) {
+        matrix.set_data(&matrix.to_layout(Layout::Csr)?)?;
+    }
+    let mut pairs = run()?.into_iter().zip(expected);
+    pairs.try_for_each(|(actual, expected)| check::assert_close(&actual.to_dense()?, &expected))
+}
+
+#[test]
+fn gradients_reach_tensors_that_are_usually_constant() -> Result<()> {
+    let (x, target) = (&random([3, 2]).requires_grad_(true)?, &random([3, 2]).sigmoid()?);
+    let loss = |given: &[Tensor]| {
+        let logits = nn::batch_norm(x, Some([&given[0], &given[1].exp()?]), None, None, false)?;
+        let options = BceOptions::new().weight(&given[2]).pos_weight(&given[3]);
+        nn::binary_cross_entropy_with_logits_with(&logits, target, options)
+    };
+    check::gradcheck(loss, &[2; 4].map(random)).map(drop)
 }
 
 #[test]

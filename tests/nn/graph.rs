@@ -218,6 +218,9 @@ fn bad_graphs_are_named() -> Result<()> {
     for output in each_layer(&new_store(), &random([4, 5]), &adjacency)? {
         assert_fails(output, &["takes 3 features"]);
     }
+    for output in each_layer(&new_store(), &x.to_dtype(DType::I64)?, &adjacency)? {
+        assert_fails(output, &["floating-point", "to_dtype"]);
+    }
     let tall = sparse::from_edge_index(&edge_index, None, [5, 4])?;
     assert_fails(
         SageConv::new(&new_store(), 3, 2)?.forward(&x, &tall),

@@ -31,6 +31,13 @@ use crate::{Result, Tensor};
 fn count_targets(x: &Tensor, adjacency: &Tensor) -> Result<usize> {
     x.device().expect_same(adjacency.device())?;
     ensure!(x.dim() == 2, Shape, "the features must be [nodes, features], got {:?}", x.shape());
+    // The edges' weights take the dtype of `x`, so integers would round them.
+    let dtype = x.dtype();
+    ensure!(
+        dtype.is_float(),
+        DType,
+        "the features must be floating-point, got {dtype}; use `to_dtype`"
+    );
     match (adjacency.shape(), x.shape()[0]) {
         (&[targets, sources, ..], nodes) if sources == nodes => Ok(targets),
         (given, nodes) => bail!(

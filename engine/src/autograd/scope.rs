@@ -8,6 +8,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use rushlight_autograd::{Gradients, next_sequence};
+use rushlight_dense::ensure;
 
 use super::flow::Note;
 use super::profiler::Span;
@@ -68,10 +69,20 @@ pub(crate) fn op(
 ) -> Result<Tensor> {
     call(name, || {
         let scope = CURRENT.get();
-        let shown = scope.node.is_none();
-        let _entered =
-            shown.then(|| Entered::new(Scope { node: Some((node, next_sequence())), ..scope }));
-        body().map(|result| if shown { show_as_one_node(result, inputs) } else { result })
+        if scope.node.is_some() {
+            return body();
+        }
+        let began = next_sequence();
+        let _entered = Entered::new(Scope { node: Some((node, began)), ..scope });
+        let result = body();
+        // The body may have read such an input twice, and mixed what it saw.
+        ensure!(
+            !inputs.iter().any(|input| input.changed_form_since(began)),
+            Layout,
+            "`set_data` gave an operand another layout or pattern while the op ran; call it again, \
+             or give this thread a `detach` of the operand"
+        );
+        result.map(|result| show_as_one_node(result, inputs))
     })
 }
 

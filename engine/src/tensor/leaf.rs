@@ -96,6 +96,11 @@ impl Tensor {
         }
     }
 
+    /// Whether this is a leaf that got its present layout and pattern after node `sequence` was due.
+    pub(crate) fn changed_form_since(&self, sequence: u64) -> bool {
+        matches!(&self.0.body, Body::Leaf(leaf) if leaf.state.read().1.node.sequence() >= sequence)
+    }
+
     fn grad_cell(&self) -> Option<&GradCell> {
         match &self.0.body {
             Body::Leaf(leaf) => Some(&leaf.grad),

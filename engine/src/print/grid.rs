@@ -38,9 +38,9 @@ impl Grid {
     /// The grid of the integers that `element` gives for each row-major position.
     pub(super) fn of_fn(
         shape: Dims,
-        element: impl Fn(usize) -> i64,
+        element: impl Fn(usize) -> i64 + Sync,
         options: &PrintOptions,
-    ) -> Self {
+    ) -> Result<Self> {
         let edge = edge_of(&shape, options);
         let shown: Dims = shape.iter().map(|&size| size.min(edge.saturating_mul(2))).collect();
         let position = |cell: usize| {
@@ -49,9 +49,9 @@ impl Grid {
                 position * size + if at < edge { at } else { at + size - shown }
             })
         };
-        let cells =
-            Cells::of_integers((0..shown.iter().product()).map(|cell| element(position(cell))));
-        Self { shape, edge, cells, linewidth: options.linewidth }
+        let shown = Array::from_fn(&shown, |cell| element(position(cell)))?;
+        let cells = Cells::of_integers(shown.to_vec::<i64>()?.into_iter());
+        Ok(Self { shape, edge, cells, linewidth: options.linewidth })
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -105,6 +105,7 @@ fn sparse_body(sparse: &Sparse, options: &PrintOptions) -> Result<String> {
     let indices = indices.map(|(array, shape)| {
         Grid::of_fn(shape, |position| pattern.index_element(array, position), options)
     });
+    let indices = indices.collect::<Result<Vec<_>>>()?;
     let values = ("values", Grid::of_array(&sparse.shown_values()?, options)?);
 
     let fields = names.iter().copied().zip(indices).chain([values]).map(|(name, grid)| {

@@ -81,15 +81,17 @@ impl Settings {
             sizes.iter().fold(1usize, |all, &size| all.saturating_mul(size.max(1)))
         };
         let (leading, dense_shape) = shape.split_at(recipe.rank);
-        let lines = match leading.split_last_chunk::<2>() {
+        let (lines, block) = match leading.split_last_chunk::<2>() {
             Some((batch, matrix)) if layout.is_compressed() => {
-                count(batch).saturating_mul(matrix[layout.axes()[0]])
+                let limit = layout.block().unwrap_or([1, 1]);
+                let block = [0, 1].map(|axis| limit[axis].min(matrix[axis]));
+                (count(batch).saturating_mul(matrix[layout.axes()[0]].max(1)), count(&block))
             }
-            _ => 0,
+            _ => (0, 1),
         };
+        let entries = count(leading).min(block.saturating_mul(MAX_CANDIDATES));
         ensure!(
-            lines.max(count(dense_shape).saturating_mul(count(leading).min(MAX_CANDIDATES)))
-                <= MAX_STORED,
+            lines.max(count(dense_shape).saturating_mul(entries)) <= MAX_STORED,
             Argument,
             "a {layout} tensor of shape {shape:?} is too large to draw; use smaller sizes, or only \
              `Layout::Coo` without dense dimensions"

@@ -22,6 +22,7 @@ use std::ops::Range;
 
 use proptest::strategy::{NewTree, Strategy};
 use proptest::test_runner::TestRunner;
+#[doc(hidden)]
 pub use shrink::Shrinker;
 
 use crate::{DType, Device, Layout, Pattern, Tensor};

@@ -106,7 +106,8 @@ impl Recipe {
         let (mut pointers, mut plain, mut entries) = (Vec::new(), Vec::new(), Vec::new());
         for (batch, mut cells) in batches {
             // All matrices of a batch store equally many.
-            let mut padding = (0..lines * width).map(|flat| [flat / width, flat % width]);
+            let mut padding =
+                (0..lines.saturating_mul(width)).map(|flat| [flat / width, flat % width]);
             while cells.len() < nnz {
                 cells.extend(padding.next());
             }

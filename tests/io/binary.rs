@@ -23,6 +23,7 @@ fn reads_what_scipy_writes() -> Result<()> {
     for (name, layout) in [
         ("coo.npz", Layout::Coo),
         ("coo_3d.npz", Layout::Coo),
+        ("csr_1d.npz", Layout::Coo),
         ("csr.npz", Layout::Csr),
         ("csc.npz", Layout::Csc),
         ("bsr.npz", Layout::Bsr([2, 1])),
@@ -156,6 +157,8 @@ fn a_failed_save_leaves_the_old_file_and_no_other() -> Result<()> {
         Ok(())
     })?;
     assert_fails(round_trip("x.pt", &tensor(1f32)), &["x.pt", "extension", ".safetensors"]);
+    let folder = tempfile::Builder::new().suffix(".npy").tempdir()?;
+    assert_fails(io::save(&folder, &tensor(1f32)), &["not a regular file"]);
     assert_fails(io::save(fixture("none/x.npy"), &tensor(1f32)), &["x.npy"]);
     Ok(())
 }
@@ -170,6 +173,12 @@ fn a_header_that_claims_too_much_is_refused() {
     assert_eq!(flat(&npy("(1,)").unwrap()), [0.]);
     assert_fails(npy("(1000000000000,)"), &["8000000000000 bytes", "8 follow"]);
     assert_fails(npy("(1000000000000, 1000000000000)"), &["too many elements"]);
+    assert_fails(npy("(0xffffffffffff, 0xffffffffffff)"), &["malformed"]);
+    for (brackets, word) in
+        [("[(", "structured"), ("[", "malformed"), ("(", "malformed"), ("{", "malformed")]
+    {
+        assert_fails(npy(&brackets.repeat(5000)), &[word]);
+    }
     assert_fails(load("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{"), &["longer than the file"]);
 
     let safetensors = |header: &str| {

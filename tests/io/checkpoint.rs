@@ -2,8 +2,8 @@
 
 use rushlight::io::{self, Checkpoint};
 use rushlight::nn::ParamStore;
-use rushlight::optim::{Adam, Optimizer, Sgd};
-use rushlight::{DType, Generator, Layout, Result, Tensor};
+use rushlight::optim::{Adagrad, Adam, Optimizer, Sgd};
+use rushlight::{DType, Generator, Layout, LayoutOptions, Result, Tensor};
 
 use super::{fixture, with_file};
 use crate::common::{LAYOUTS, assert_fails, device, flat, tensor};
@@ -83,6 +83,60 @@ fn a_checkpoint_of_version_1_opens() -> Result<()> {
     assert_eq!(Generator::current(), Generator::new(u64::MAX - 1).with_offset(3));
     assert_eq!(checkpoint.get("epoch")?.item::<i64>()?, 7);
     assert_fails(checkpoint.get("step"), &["\"step\"", "\"epoch\""]);
+    Ok(())
+}
+
+/// Tensors in the forms that `checkpoint_v1` lacks.
+fn rare_forms() -> Result<Vec<Tensor>> {
+    use DType::*;
+    let batch = tensor(WEIGHT).reshape([1, 2, 4, 1])?.expand([2, 2, 4, 3])?;
+    let options = LayoutOptions::new().dense_dim(1).index_dtype(I32);
+    let duplicates = Tensor::sparse_coo(&tensor([[1i64, 0, 1]]), &tensor([1f32, 2., 3.]), [2]);
+    let layouts =
+        [Layout::Coo, Layout::Bsr([1, 2])].map(|layout| batch.to_layout_with(layout, options));
+    let dtypes = [Bool, U8, I32, F16, BF16, F64].map(|dtype| tensor([0f32, 3.]).to_dtype(dtype));
+    layouts.into_iter().chain(dtypes).chain([duplicates]).collect()
+}
+
+/// As above, these fixtures are never written again.
+#[test]
+fn other_optimizers_and_rare_forms_of_version_1_open() -> Result<()> {
+    type Build = fn(&Tensor) -> Box<dyn Optimizer>;
+    let builds: [(&str, Build); 2] = [
+        ("sgd", |weight| Box::new(Sgd::new([weight], 0.25).momentum(0.5))),
+        ("adagrad", |weight| Box::new(Adagrad::new([weight], 0.25))),
+    ];
+    for (name, build) in builds {
+        let checkpoint = fixture(&format!("checkpoint_v1_{name}.safetensors"));
+        let stores = [(); 2].map(|()| ParamStore::new(DType::F32, device()));
+        let start = tensor(WEIGHT).to_layout(Layout::Csr)?;
+        let [unbroken, resumed] =
+            stores.each_ref().map(|store| store.parameter_from("w", &start).unwrap());
+        let [mut first, mut second] = [&unbroken, &resumed].map(build);
+        first.backward_step(&unbroken.square()?.sum_all()?)?;
+        let checkpoint = Checkpoint::load(checkpoint)?;
+        checkpoint.restore(&stores[1], &mut *second)?;
+        first.backward_step(&unbroken.square()?.sum_all()?)?;
+        second.backward_step(&resumed.square()?.sum_all()?)?;
+        rushlight::check::assert_close(&resumed, &unbroken)?;
+        for (at, form) in rare_forms()?.iter().enumerate() {
+            let loaded = checkpoint.get(&at.to_string())?.to_device(device())?;
+            assert_eq!(loaded.to_string(), form.to_string());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_of_a_later_version_asks_for_an_upgrade() -> Result<()> {
+    let mut file = std::fs::read(fixture("checkpoint_v1.safetensors"))?;
+    let key = br#"version\":"#;
+    let at = file.windows(key.len()).position(|bytes| bytes == key).unwrap();
+    file[at + key.len()] = b'9';
+    assert_fails(
+        with_file("run.safetensors", file, |path| Checkpoint::load(path)),
+        &["Checkpoint::load", "run.safetensors", "format version 9", "upgrade"],
+    );
     Ok(())
 }
 

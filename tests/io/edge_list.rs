@@ -93,6 +93,7 @@ fn an_ambiguous_file_names_the_option_that_decides() {
         assert_fails(load(text), &words);
         assert_eq!(spelled(load_with(text, options)), expected);
     }
+    assert_fails(load_with("1\n2\n", new.separator('\n')), &["separator", "line end"]);
     assert_fails(load("1 2 1e40"), &["too large for f32"]);
     assert_eq!(
         flat(load_with("1 2 1e40", new.dtype(DType::F64)).unwrap().weights().unwrap()),

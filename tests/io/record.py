@@ -24,6 +24,7 @@ def record_fixtures(folder):
         sp.save_npz(folder / f"{name}.npz", sp.coo_array(MATRIX).asformat(name))
     sp.save_npz(folder / "bsr.npz", sp.bsr_matrix(MATRIX, blocksize=(2, 1)))
     sp.save_npz(folder / "coo_3d.npz", sp.coo_array(MATRIX.reshape(2, 2, 4)))
+    sp.save_npz(folder / "csr_1d.npz", sp.csr_array(MATRIX.ravel()))
 
     # The same matrix from unsorted and repeated indices.
     parts = ([2, 1, 1, 2, 4, 5], [1, 0, 1, 1, 3, 0], [0, 2, 4, 5, 6])

@@ -75,6 +75,9 @@ impl Checkpoint {
     }
 
     /// Writes a `.safetensors` file. If that fails or the program dies, the old file is whole.
+    ///
+    /// It also removes the `rushlight-*.partial` files that killed saves left in the same folder,
+    /// once they are an hour old.
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         call("Checkpoint::save", || {
@@ -95,6 +98,7 @@ impl Checkpoint {
                     part.iter().map(|(name, tensor)| (format!("{prefix}{name}"), tensor.clone())),
                 );
             }
+            super::file::clear_abandoned_drafts(path);
             super::save_all(path, named)
         })
     }

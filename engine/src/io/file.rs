@@ -2,14 +2,23 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
-use rushlight_dense::error;
+use rushlight_dense::{ensure, error};
 
 use crate::Result;
+
+/// How the name of a file starts and ends until it is whole. It is not hidden, since a killed
+/// program leaves it behind.
+const DRAFT_NAME: [&str; 2] = ["rushlight-", ".partial"];
+
+/// No running save leaves its draft untouched for so long. Locks would tell sooner, but not on
+/// every file system that machines share.
+const ABANDONED_AFTER: Duration = Duration::from_hours(1);
 
 /// A file that is being written.
 pub(super) type Output<'a> = BufWriter<&'a File>;
@@ -49,12 +58,15 @@ pub(super) fn compress_for(
 
 /// Writes a new file beside `path`, and gives it that name once it is whole and on the disk.
 pub(super) fn replace(path: &Path, write: impl FnOnce(&mut Output) -> Result<()>) -> Result<()> {
-    // A link keeps pointing at the file.
-    let path = if path.exists() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
-    let folder = path.parent().unwrap_or(&path);
+    let (path, folder) = locate(path)?;
+    let [prefix, suffix] = DRAFT_NAME;
     // `create_new` gives the permissions of an ordinary file, where `tempfile`'s are private.
-    let draft = tempfile::Builder::new().make_in(folder, |draft| File::create_new(draft))?;
+    let draft = tempfile::Builder::new()
+        .prefix(prefix)
+        .suffix(suffix)
+        .make_in(folder, |draft| File::create_new(draft))?;
     if let Ok(old) = fs::metadata(&path) {
+        ensure!(old.is_file(), Io, "is not a regular file, so it can't be replaced");
         draft.as_file().set_permissions(old.permissions())?;
     }
     let mut out = BufWriter::new(draft.as_file());
@@ -62,4 +74,26 @@ pub(super) fn replace(path: &Path, write: impl FnOnce(&mut Output) -> Result<()>
     out.into_inner().map_err(std::io::Error::from)?.sync_all()?;
     draft.persist(&path).map_err(|failure| failure.error)?;
     Ok(())
+}
+
+/// Removes the drafts that killed programs left beside `path`, as far as it may.
+pub(super) fn clear_abandoned_drafts(path: &Path) {
+    let is_abandoned = |entry: &fs::DirEntry| {
+        let ([prefix, suffix], name) = (DRAFT_NAME, entry.file_name());
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        name.to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(suffix))
+            && age().is_some_and(|age| age > ABANDONED_AFTER)
+    };
+    let entries = locate(path).and_then(|(_, folder)| fs::read_dir(folder));
+    for entry in entries.into_iter().flatten().flatten().filter(is_abandoned) {
+        // Another process may have been quicker, or own the draft.
+        let _ = fs::remove_file(entry.path());
+    }
+}
+
+/// The file that a save replaces, so that a link keeps pointing at it, and its folder.
+fn locate(path: &Path) -> std::io::Result<(PathBuf, PathBuf)> {
+    let path = if path.exists() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
+    let folder = path.parent().unwrap_or(&path).to_owned();
+    Ok((path, folder))
 }

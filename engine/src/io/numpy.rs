@@ -30,12 +30,12 @@ const TYPES: [(&str, Stored); 12] = [
     ("u8", Stored::U64),
 ];
 
+const STRUCTURED: &str = "a structured array is not a tensor; save each field as an array";
+
 /// The tensor in the bytes of an `.npy` file.
 pub(super) fn read_array(file: &[u8]) -> Result<Tensor> {
     let (header, data) = split_header(file)?;
-    let npyz::DType::Plain(kind) = header.dtype() else {
-        bail!(Format, "a structured array is not a tensor; save each field as an array");
-    };
+    let npyz::DType::Plain(kind) = header.dtype() else { bail!(Format, "{STRUCTURED}") };
     let code = kind.to_string();
     let Some(&(_, stored)) = TYPES.iter().find(|(known, _)| *known == &code[1..]) else {
         let contents = match kind.type_char().to_str() {
@@ -77,8 +77,16 @@ fn split_header(mut file: &[u8]) -> Result<(NpyHeader, &[u8])> {
     let Some(text) = text.map(String::from_utf8_lossy) else {
         bail!(Format, "the header claims to be longer than the file");
     };
-    let sizes = text.rsplit("shape").take(1).flat_map(|end| end.split(|c: char| !c.is_numeric()));
-    let elements: f64 = sizes.map(|size| size.parse().map_or(1., |n: f64| n.max(1.))).product();
+    ensure!(!text.contains("[("), Format, "{STRUCTURED}");
+    // Its parser also takes twice as long for each level of brackets. Only a time's unit is in `[]`.
+    let is_flat = text.matches(['{', '(']).count() == 2 && text.matches('[').count() <= 1;
+    let is_plain = |c: char| c.is_ascii_digit() || c == ',' || c == ' ';
+    let sizes = text.split(['(', ')']).nth(1).filter(|sizes| sizes.chars().all(is_plain));
+    let Some(sizes) = sizes.filter(|_| is_flat) else {
+        bail!(Format, "the header is malformed: it must have one shape of whole numbers");
+    };
+    let size = |size: &str| size.trim().parse().map_or(1., |size: f64| size.max(1.));
+    let elements: f64 = sizes.split(',').map(size).product();
     ensure!(elements < i64::MAX as f64, Format, "the header claims too many elements to count");
 
     let header = NpyHeader::from_reader(&mut file)

@@ -26,6 +26,12 @@ pub(super) fn read(archive: &mut Archive, format: &str, prefix: &str) -> Result<
             let indices = Tensor::stack(&[array("row")?, array("col")?], 0)?;
             return Tensor::sparse_coo(&indices, &data, shape);
         }
+        // Of our layouts, only COO holds a vector.
+        ("csr", &[nnz]) if shape.len() == 1 => {
+            let is_one_row = array("indptr")?.to_vec::<i64>()? == [0, nnz as i64];
+            ensure!(is_one_row, Format, "the indptr of a vector must be [0, {nnz}]");
+            return Tensor::sparse_coo(&array("indices")?.unsqueeze(0)?, &data, shape);
+        }
         ("csr", [_]) => Layout::Csr,
         ("csc", [_]) => Layout::Csc,
         ("bsr", &[_, height, width]) if height * width > 0 => Layout::Bsr([height, width]),
@@ -50,7 +56,10 @@ pub(super) fn read(archive: &mut Archive, format: &str, prefix: &str) -> Result<
 /// The row (or column) of each entry, if the pointers are valid.
 fn lines_of(pointers: &Tensor, plain: &Tensor) -> Result<Option<Tensor>> {
     let (pointers, nnz) = (pointers.to_vec::<i64>()?, plain.numel()?);
-    if !pointers.is_sorted() || pointers[0] != 0 || pointers.last() != Some(&(nnz as i64)) {
+    if !pointers.is_sorted()
+        || pointers.first() != Some(&0)
+        || pointers.last() != Some(&(nnz as i64))
+    {
         return Ok(None);
     }
     let spans = pointers.windows(2).zip(0i64..);

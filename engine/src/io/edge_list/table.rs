@@ -53,7 +53,11 @@ impl<'a> Table<'a> {
             }
         }
         let separator = options.separator.unwrap_or_else(|| likeliest_separator(&body));
-        ensure!(separator.is_ascii(), Argument, "the separator must be ASCII, got {separator:?}");
+        ensure!(
+            separator.is_ascii() && !matches!(separator, '"' | '\r' | '\n'),
+            Argument,
+            "the separator must be ASCII, and no quote or line end, got {separator:?}"
+        );
         if separator == ' ' {
             body = body.replace(['\t', '\u{a0}'], " ");
         }

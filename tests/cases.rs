@@ -1,7 +1,9 @@
 //! Inputs that broke other sparse libraries, each on every layout that can hold it.
+//!
+//! Those about layers and optimizers are in `nn` and `optim`.
 
-use rushlight::sparse;
-use rushlight::{DType, Layout, LayoutOptions, Result, Tensor, memory};
+use rushlight::linalg::{self, TriangularOptions};
+use rushlight::{DType, Device, Layout, Result, Tensor, memory, sparse};
 
 use crate::common::{assert_fails, device, flat, in_own_process, tensor};
 
@@ -20,6 +22,23 @@ fn stored(x: &Tensor) -> Vec<f64> {
 
 fn ones(shape: &[usize]) -> Result<Tensor> {
     Tensor::ones(shape, DType::F64, device())
+}
+
+/// The matrix with these index arrays, or its transpose if `layout` compresses columns.
+fn compressed(
+    layout: Layout,
+    [pointers, plain]: [&[i64]; 2],
+    values: &Tensor,
+    [lines, width]: [usize; 2],
+) -> Result<Tensor> {
+    let (pointers, plain, blocks) =
+        (&tensor(pointers), &tensor(plain), &values.reshape((-1, 1, 1))?);
+    match layout {
+        Layout::Csr => Tensor::sparse_csr(pointers, plain, values, [lines, width]),
+        Layout::Csc => Tensor::sparse_csc(pointers, plain, values, [width, lines]),
+        Layout::Bsr(_) => Tensor::sparse_bsr(pointers, plain, blocks, [lines, width]),
+        _ => Tensor::sparse_bsc(pointers, plain, blocks, [width, lines]),
+    }
 }
 
 #[test]
@@ -54,11 +73,13 @@ fn gradients_of_sparse_products() -> Result<()> {
 
 #[test]
 fn the_values_that_built_a_tensor_get_its_gradient() -> Result<()> {
-    for build in [Tensor::sparse_csr, Tensor::sparse_csc] {
+    for layout in LAYOUTS {
         let values = ones(&[3])?.requires_grad_(true)?;
-        build(&tensor([0i64, 2, 2, 3]), &tensor([0i64, 1, 2]), &values, [3, 3])?
-            .sum_all()?
-            .backward()?;
+        let a = match layout {
+            Layout::Coo => Tensor::sparse_coo(&tensor([[0i64, 0, 2], [0, 1, 2]]), &values, [3, 3]),
+            _ => compressed(layout, [&[0, 2, 2, 3], &[0, 1, 2]], &values, [3, 3]),
+        };
+        a?.sum_all()?.backward()?;
         assert_eq!(flat(&values.grad().unwrap()), [1.; 3]);
     }
     Ok(())
@@ -118,7 +139,7 @@ fn huge_tensors_take_a_few_megabytes() -> Result<()> {
 #[test]
 fn a_million_steps_need_no_deep_stack() {
     let chain = |differentiate: bool| {
-        let x = Tensor::new(1e-300f64, rushlight::Device::Cpu)?.requires_grad_(true)?;
+        let x = Tensor::new(1e-300f64, Device::Cpu)?.requires_grad_(true)?;
         let mut y = x.clone();
         for _ in 0..1_000_000 {
             y = (&y + 0.002 * &y)?;
@@ -131,6 +152,34 @@ fn a_million_steps_need_no_deep_stack() {
         thread.spawn(move || [false, true].map(|it| chain(it).unwrap())).unwrap().join().unwrap();
     // 1.002 to the millionth power is about 1e868.
     assert_eq!(results, [None, Some(vec![f64::INFINITY])]);
+}
+
+/// Fewer steps, but still far more than a recursive walk could take on this stack.
+#[test]
+fn a_long_chain_of_sparse_steps_needs_no_deep_stack() {
+    let chains = || {
+        for (layout, differentiate) in LAYOUTS.into_iter().flat_map(|it| [(it, false), (it, true)])
+        {
+            let x = tracked(&Tensor::new([[1f64]], Device::Cpu)?, layout)?;
+            let y = (0..5000).try_fold(x.clone(), |y, _| &y + 0.002 * &y)?;
+            if differentiate {
+                y.backward()?;
+                approx::assert_relative_eq!(
+                    stored(&x.grad().unwrap())[0],
+                    1.002f64.powi(5000),
+                    max_relative = 1e-9
+                );
+            }
+        }
+        Ok::<_, rushlight::Error>(())
+    };
+    std::thread::Builder::new()
+        .stack_size(256 << 10)
+        .spawn(chains)
+        .unwrap()
+        .join()
+        .unwrap()
+        .unwrap();
 }
 
 #[test]
@@ -211,18 +260,25 @@ fn an_empty_matrix_gives_zeros_from_a_dirty_cache() -> Result<()> {
 
 #[test]
 fn impossible_index_arrays_are_refused() -> Result<()> {
-    let csr = |crow: &[i64], col: &[i64], shape: [usize; 2]| {
-        Tensor::sparse_csr(&tensor(crow), &tensor(col), &ones(&[col.len()])?, shape)
-    };
-    assert_fails(
-        csr(&[0, 1, 2, 3], &[0, 0, 0], [3, 0]),
-        &["col_indices[0] = 0", "out of range for size 0"],
-    );
-    assert_fails(csr(&[0, 5], &[1; 5], [1, 3]), &["col_indices[1] = 1", "repeated"]);
-    assert_fails(
-        csr(&[0, 3, 5], &[0, 1, 2, 0, 1, 2], [2, 3]),
-        &["crow_indices[2] = 5", "nnz, which is 6"],
-    );
+    for (&layout, (pointers, plain)) in
+        LAYOUTS[1..].iter().zip([("crow", "col"), ("ccol", "row")].into_iter().cycle())
+    {
+        let build = |indices: [&[i64]; 2], shape| {
+            compressed(layout, indices, &ones(&[indices[1].len()])?, shape)
+        };
+        assert_fails(
+            build([&[0, 1, 2, 3], &[0, 0, 0]], [3, 0]),
+            &[&format!("{plain}_indices[0] = 0"), "out of range for size 0"],
+        );
+        assert_fails(
+            build([&[0, 5], &[1; 5]], [1, 3]),
+            &[&format!("{plain}_indices[1] = 1"), "repeated"],
+        );
+        assert_fails(
+            build([&[0, 3, 5], &[0, 1, 2, 0, 1, 2]], [2, 3]),
+            &[&format!("{pointers}_indices[2] = 5"), "nnz, which is 6"],
+        );
+    }
     Ok(())
 }
 
@@ -287,11 +343,31 @@ fn an_empty_row_survives_division_by_its_sum() -> Result<()> {
 
 #[test]
 fn indices_have_no_grad_fn() -> Result<()> {
-    let a = tensor([[1f32, 2.], [3., 4.]])
-        .requires_grad_(true)?
-        .to_layout_with(Layout::Csr, LayoutOptions::new())?;
-    assert!(a.to_string().ends_with("grad_fn=<ToSparseCsrBackward0>)"));
-    assert_eq!(a.to_string().matches("grad_fn").count(), 1);
-    assert!(!a.crow_indices()?.to_string().contains("grad"));
+    let dense = tensor([[1f32, 2.], [3., 4.]]).requires_grad_(true)?;
+    assert!(dense.to_layout(Layout::Csr)?.to_string().ends_with("grad_fn=<ToSparseCsrBackward0>)"));
+    for layout in LAYOUTS {
+        let a = dense.to_layout(layout)?;
+        assert_eq!(a.to_string().matches("grad_fn").count(), 1);
+        let indices = a.crow_indices().or(a.ccol_indices()).or(a.indices())?;
+        assert!(!indices.to_string().contains("grad"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_transposed_triangle_is_solved_from_its_other_end() -> Result<()> {
+    let lower = [[1f64, 0., 0., 0.], [2., 1., 0., 0.], [0., 3., 1., 0.], [0., 4., 0., 1.]];
+    let (lower, b) = (Tensor::new(lower, Device::Cpu)?, Tensor::new([1f64; 4], Device::Cpu)?);
+    for layout in LAYOUTS.into_iter().chain([Layout::Bsr([2, 2]), Layout::Bsc([2, 2])]) {
+        let (lower, transpose) =
+            (lower.to_layout(layout)?, TriangularOptions::new().transpose(true));
+        for x in [
+            linalg::solve_triangular_with(&lower, &b, false, transpose)?,
+            linalg::solve_triangular_with(&lower, &b, false, transpose.unitriangular(true))?,
+            linalg::solve_triangular(&lower.t()?, &b, true)?,
+        ] {
+            assert_eq!(flat(&x), [13., -6., 1., 1.]);
+        }
+    }
     Ok(())
 }

@@ -22,6 +22,7 @@
 //! | Feature | Adds |
 //! | --- | --- |
 //! | `cuda` | NVIDIA GPUs, as [`Device::Cuda`] |
+//! | `mpi` | Several processes, in [`distributed`] |
 //! | `proptest` | `check::strategies`, for property tests |
 //!
 //! The promised API is what these pages show. Hidden items and the other `rushlight-` crates can

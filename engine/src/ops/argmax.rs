@@ -78,15 +78,14 @@ fn along_sparse(
     places: &Indices,
     fold: Fold,
 ) -> Result<Tensor> {
-    let as_rows =
-        |list: Tensor| list.view_as(&shape::resized(&vec![1; values.dim()], 0, list.shape()[0]));
+    let (rank, device) = (values.dim(), values.device());
     // In every layout, the entries of one line come in the order of their places.
     let mut gaps = try_filled(0i64, lines.bound())?;
     for (line, place) in lines.sources().iter().zip(places.iter()) {
         gaps[line] += i64::from(gaps[line] == place as i64);
     }
-    let first_gaps = as_rows(Tensor::from_vec(gaps, -1, values.device())?)?;
-    let places = as_rows(Tensor::constant(places.export(DType::I64, values.device())?))?;
+    let first_gaps = Tensor::from_vec(gaps, -1, device)?.as_column(rank)?;
+    let places = Tensor::constant(places.export(DType::I64, device)?).as_column(rank)?;
 
     let extremes = extreme(values, over, fold)?;
     let wins = values.eq(over.spread(&extremes)?)?.logical_or(&values.isnan()?)?;

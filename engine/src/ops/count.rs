@@ -4,7 +4,7 @@ use rushlight_dense::{IndexMap, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use crate::autograd::{call, op};
-use crate::{DType, Layout, Result, Tensor};
+use crate::{DType, Layout, Result, Tensor, sparse};
 
 /// The result of [`Tensor::unique_with_counts`].
 #[derive(Clone, Debug)]
@@ -23,24 +23,14 @@ impl Tensor {
     #[track_caller]
     pub fn nonzero(&self) -> Result<Self> {
         call("nonzero", || {
-            let pattern = match self.is_sparse() {
-                true => {
-                    crate::sparse::prune(
-                        &self.detach().converted(Layout::Coo, Some(0), false)?.build()?,
-                        0.,
-                    )?
-                    .expect_sparse()?
-                    .pattern
-                }
-                false => {
-                    Pattern::from_positions(&self.array()?.nonzero_positions()?, self.shape())?
-                }
+            let pattern = if self.is_sparse() {
+                let elements = self.detach().converted(Layout::Coo, Some(0), false)?.build()?;
+                sparse::prune(&elements, 0.)?.expect_sparse()?.pattern
+            } else {
+                Pattern::from_positions(&self.array()?.nonzero_positions()?, self.shape())?
             };
-            pattern
-                .export_coordinates(self.device())?
-                .transpose(0, 1)
-                .contiguous()
-                .map(Self::constant)
+            let coordinates = pattern.export_coordinates(self.device())?;
+            coordinates.transpose(0, 1).contiguous().map(Self::constant)
         })
     }
 

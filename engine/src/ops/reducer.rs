@@ -67,9 +67,8 @@ impl Reducer {
     /// For each result, the number of stored elements that go into it: as `F64`, or a number.
     pub(crate) fn stored(&self) -> Result<Tensor> {
         let Some(groups) = &self.groups else { return Ok(Tensor::number(self.per_row.into())) };
-        let shape = shape::resized(&vec![1; self.rank], 0, groups.bound());
-        let lengths = groups.groups()?.offsets.lengths(self.device)?.reshape(&shape)?;
-        Tensor::constant(lengths).to_dtype(DType::F64)?.mul(self.per_row)
+        let lengths = Tensor::constant(groups.groups()?.offsets.lengths(self.device)?);
+        lengths.as_column(self.rank)?.to_dtype(DType::F64)?.mul(self.per_row)
     }
 
     /// For each result of a sparse tensor, the number of unstored zeros that go into it.

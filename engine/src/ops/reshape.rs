@@ -109,6 +109,11 @@ impl Tensor {
         })
     }
 
+    /// A dense vector with sizes of 1 after it, to `rank` dimensions: one number for each row.
+    pub(crate) fn as_column(&self, rank: usize) -> Result<Self> {
+        self.view_as(&shape::resized(&vec![1; rank], 0, self.shape()[0]))
+    }
+
     /// The tensor in `shape`, whose dimensions from `split` on stand for the dense ones.
     fn reshape_split(&self, shape: &[usize], split: usize) -> Result<Self> {
         if !self.is_sparse() {

@@ -108,8 +108,7 @@ impl Tensor {
         }
         let order = Self::arange(0, map.targets(), DType::I64, self.device())?;
         let last = Self::constant(map.fold(&order.array()?, Fold::Max)?);
-        let is_written =
-            last.ge(0)?.view_as(&shape::resized(&vec![1; self.dim()], 0, map.bound()))?;
+        let is_written = last.ge(0)?.as_column(self.dim())?;
         is_written.where_cond(source.index_select(0, &last.clamp_min(0)?)?, self)
     }
 

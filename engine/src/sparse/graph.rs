@@ -1,11 +1,12 @@
 //! Adjacency matrices. The row is an edge's target and the column its source, so `a.matmul(&x)`
 //! gathers each node's incoming messages.
 
-use rushlight_dense::{Dims, ensure, shape};
+use rushlight_dense::ensure;
 
 use super::{Reduce, matrix_parts};
+use crate::args::shape_of;
 use crate::autograd::op;
-use crate::ops::{building_node, widened};
+use crate::ops::{Parts, building_node, widened};
 use crate::{DType, IntList, Layout, Pattern, Result, Tensor};
 
 /// The COO adjacency matrix, `[targets, sources]`, of PyG's `edge_index`: sources in its first row
@@ -30,7 +31,7 @@ pub fn from_edge_index(
     shape: impl IntList,
 ) -> Result<Tensor> {
     op("sparse::from_edge_index", building_node(Layout::Coo), edge_attr.as_slice(), || {
-        let (given, shape) = (edge_index.array()?, crate::args::shape_of(shape)?);
+        let (given, shape) = (edge_index.array()?, shape_of(shape)?);
         ensure!(
             given.rank() == 2 && given.shape()[0] == 2,
             Shape,
@@ -62,9 +63,8 @@ pub fn to_undirected(a: &Tensor, how: Reduce) -> Result<Tensor> {
         );
         let reverse = a.transpose(rank - 2, rank - 1)?.parts()?;
         let union = forward.pattern.union(&reverse.pattern)?;
-        let flags: Dims =
-            shape::resized(&vec![1; forward.values.dim()], 0, forward.pattern.entries());
-        let is_stored = Tensor::ones(flags, DType::Bool, a.device())?;
+        let is_stored = Tensor::ones([forward.pattern.entries()], DType::Bool, a.device())?
+            .as_column(forward.values.dim())?;
         let [has_forward, has_reverse] =
             union.transfers.each_ref().map(|transfer| is_stored.transfer(transfer));
         let has_both = has_forward?.mul(has_reverse?)?;
@@ -80,6 +80,6 @@ pub fn to_undirected(a: &Tensor, how: Reduce) -> Result<Tensor> {
             Reduce::Max => has_both.where_cond(forward.maximum(&reverse)?, &sum)?,
             Reduce::Min => has_both.where_cond(forward.minimum(&reverse)?, &sum)?,
         };
-        crate::ops::Parts { pattern: union.pattern, values }.build()
+        Parts { pattern: union.pattern, values }.build()
     })
 }

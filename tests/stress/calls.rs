@@ -189,7 +189,7 @@ calls! { CHECK = |x|
 
 calls! { IO = |x|
     reloaded(x, "a.mtx"); reloaded(x, "a.mtx.gz"); reloaded(x, "a.npy"); reloaded(x, "a.npz"); reloaded(x, "a.safetensors");
-    edge_list(x);
+    named(x, "a.npz"); named(x, "a.safetensors"); edge_list(x);
 }
 
 fn product(inputs: &[Tensor]) -> Result<Tensor> {
@@ -244,6 +244,15 @@ fn reloaded(x: &Arguments, name: &str) -> Result<Tensor> {
     let back = io::load(&path, CPU).expect("what was saved loads");
     assert_eq!(back.shape(), x.a.shape());
     Ok(back)
+}
+
+fn named(x: &Arguments, file: &str) -> Result<Vec<Tensor>> {
+    let folder = tempfile::tempdir()?;
+    let (path, name) = (folder.path().join(file), ["/", "\0"][usize::from(x.flag)]);
+    io::save_all(&path, [("a".into(), &x.a), (name.repeat(x.size.min(70_000)), &x.b)])?;
+    let back = io::load_all(&path, CPU).expect("what was saved loads");
+    assert_eq!(back.len(), 2);
+    Ok(back.into_values().collect())
 }
 
 fn edge_list(x: &Arguments) -> Result<Tensor> {

@@ -9,6 +9,7 @@ mod hostile;
 mod kill;
 mod mutate;
 mod threads;
+mod tight;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;

@@ -54,7 +54,20 @@ fn products_are_exact_at_every_width_and_simd_level() -> Result<()> {
                 .scope(|| {
                     assert_equal(&sparse::mm(&a, &x, Reduce::Sum)?, &product)?;
                     assert_equal(&sparse::mm(&a.transpose(0, 1)?, &y, Reduce::Sum)?, &adjoint)?;
-                    assert_equal(&sparse::sampled_dot(&a, &y, &x)?.values()?, &dots.values()?)
+                    assert_equal(&sparse::sampled_dot(&a, &y, &x)?.values()?, &dots.values()?)?;
+                    // Both gradients come from one pass over the transpose.
+                    let [a, x] = [&a, &x].map(|it| it.clone().requires_grad_(true).unwrap());
+                    sparse::mm(&a, &x, Reduce::Sum)?.mul(&y)?.sum_all()?.backward()?;
+                    assert_equal(&a.grad().unwrap().values()?, &dots.values()?)?;
+                    assert_equal(&x.grad().unwrap(), &adjoint)?;
+                    let y = y.clone().requires_grad_(true)?;
+                    a.zero_grad();
+                    sparse::mm(&a.transpose(0, 1)?, &y, Reduce::Sum)?
+                        .mul(x.detach())?
+                        .sum_all()?
+                        .backward()?;
+                    assert_equal(&a.grad().unwrap().values()?, &dots.values()?)?;
+                    assert_equal(&y.grad().unwrap(), &product)
                 })
                 .inspect_err(|_| eprintln!("{heads} heads of {width} on {}", level.name()))?;
         }
@@ -71,10 +84,20 @@ fn a_bias_and_bare_ones_count_once_in_a_cut_row() -> Result<()> {
 
 #[test]
 fn blocks_are_exact_at_every_width_and_simd_level() -> Result<()> {
-    let kept = Tensor::rand([9, 1, 5, 1], DType::F32, CPU)?.lt(0.4)?;
-    let dense = integers(&[9, 8, 5, 4], DType::F32)?.mul(kept)?.reshape([72, 20])?;
-    for (layout, width) in [Layout::Bsr([8, 4]), Layout::Bsc([4, 4])].into_iter().cycle().zip(1..70)
-    {
+    let layouts = [
+        Layout::Bsr([8, 4]),
+        Layout::Bsc([4, 4]),
+        Layout::Bsr([6, 2]),
+        Layout::Bsr([3, 5]),
+        Layout::Bsr([9, 1]),
+    ];
+    for (layout, width) in layouts.into_iter().cycle().zip((1..90).chain(255..265)) {
+        let (Layout::Bsr([rows, columns]) | Layout::Bsc([rows, columns])) = layout else {
+            unreachable!()
+        };
+        let kept = Tensor::rand([72 / rows, 1, 20 / columns, 1], DType::F32, CPU)?.lt(0.4)?;
+        let blocks = integers(&[72 / rows, rows, 20 / columns, columns], DType::F32)?;
+        let dense = blocks.mul(kept)?.reshape([72, 20])?;
         let (a, x, bias) = (
             dense.to_layout(layout)?,
             integers(&[20, width], DType::F32)?,
@@ -84,6 +107,89 @@ fn blocks_are_exact_at_every_width_and_simd_level() -> Result<()> {
         for level in Level::available() {
             assert_equal(&level.scope(|| bias.addmm(&a, &x))?, &product)?;
             assert_equal(&level.scope(|| a.t()?.matmul(&product))?, &dense.t()?.matmul(&product)?)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn panels_and_streamed_results_are_exact() -> Result<()> {
+    // Each column is read often enough for panels, and the tall results are written past the cache.
+    for (rows, width) in [(60, 300), (17_000, 256), (17_000, 260), (110_000, 40)] {
+        let dense = integers(&[rows, 12], DType::F32)?.relu()?;
+        let (a, x) = (dense.to_layout(Layout::Csr)?, integers(&[width, 12], DType::F32)?.t()?);
+        let bias = integers(&[width], DType::F32)?;
+        let product = bias.addmm(&a, &x)?;
+        assert!(product == bias.addmm(&dense, &x)?);
+        assert!(a.t()?.matmul(&product)? == dense.t()?.matmul(&product)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn transposing_the_layout_keeps_every_entry() -> Result<()> {
+    for [rows, columns] in [[700, 300], [3, 100_000], [5, 1 << 20]] {
+        let indices = [rows, columns].map(|size| Tensor::randint(0, size, [90_000], CPU).unwrap());
+        let values = integers(&[90_000], DType::F32)?;
+        let coo = Tensor::sparse_coo(&Tensor::stack(&indices, 0)?, &values, [rows, columns])?;
+        let csc = coo.to_layout(Layout::Csr)?.to_layout(Layout::Csc)?;
+        let flipped = Tensor::stack(&[&indices[1], &indices[0]], 0)?;
+        let expected =
+            Tensor::sparse_coo(&flipped, &values, [columns, rows])?.to_layout(Layout::Csr)?;
+        assert!(csc.ccol_indices()? == expected.crow_indices()?);
+        assert!(
+            csc.row_indices()? == expected.col_indices()? && csc.values()? == expected.values()?
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn sparse_products_are_exact_at_every_density() -> Result<()> {
+    // Rows of the result with a few terms, with fewer than its words of bits, and with more.
+    for (entries, columns) in [(2, 300), (8, 30_000), (30, 3000), (7, 1 << 19)] {
+        let random = |rows: i64, columns: i64| {
+            let count = rows as usize * entries;
+            let indices =
+                [rows, columns].map(|size| Tensor::randint(0, size, [count], CPU).unwrap());
+            let values = integers(&[count], DType::F64)?;
+            Tensor::sparse_coo(&Tensor::stack(&indices, 0)?, &values, [rows, columns])?
+                .to_layout(Layout::Csr)
+        };
+        let (a, b) = (random(50, 12_000)?, random(12_000, columns)?);
+        let (product, x) = (a.matmul(&b)?, integers(&[columns as usize, 2], DType::F64)?);
+        let (crow, col) = (product.crow_indices()?, product.col_indices()?);
+        let checked = Tensor::sparse_csr(&crow, &col, &product.values()?, product.shape())?;
+        assert_equal(&checked.matmul(&x)?, &a.matmul(&b.matmul(&x)?)?)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn relu_passes_its_gradient_where_the_input_is_above_zero_or_nan() -> Result<()> {
+    for (len, dtype) in [(5, DType::F32), (513, DType::F64), (70_001, DType::F32)] {
+        let x = integers(&[len], dtype)?;
+        let x = x.eq(4)?.where_cond(f64::NAN, &x)?.requires_grad_(true)?;
+        let (y, weights) = (x.relu()?, integers(&[len], dtype)?);
+        y.retain_grad()?;
+        y.mul(&weights)?.sum_all()?.backward()?;
+        assert_equal(&x.grad().unwrap(), &x.le(0)?.where_cond(0, &weights)?)?;
+        assert!(y.grad().unwrap() == weights && y.lt(0)?.sum_all()?.item::<i64>()? == 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn softmax_is_the_same_with_and_without_a_peak_to_subtract() -> Result<()> {
+    let pattern = pattern()?.coalesce()?;
+    for heads in [1, 3, 8] {
+        let values = integers(&[pattern.nnz(), heads], DType::F32)?.mul(8)?;
+        let softmax = |values: &Tensor| {
+            sparse::softmax(&Tensor::from_pattern(&pattern, values)?, 1)?.values()
+        };
+        let exact = softmax(&values.to_dtype(DType::F64)?.add(500)?)?.to_dtype(DType::F32)?;
+        for shift in [0, 1, -900] {
+            assert_close_with(&softmax(&values.add(shift)?)?, &exact, Tolerance::new(1e-5, 0.))?;
         }
     }
     Ok(())
@@ -128,14 +234,25 @@ fn large_conversions_and_sparse_products_keep_every_entry() -> Result<()> {
 
 #[test]
 fn dense_products_are_exact_across_tiles() -> Result<()> {
-    for [m, k, n] in [[300, 17, 530], [7, 40_000, 9], [5000, 3, 1], [1, 700, 300]] {
-        let (a, b) = (integers(&[k, m], DType::I64)?.t()?, integers(&[k, n], DType::I64)?);
-        let expected = a.unsqueeze(2)?.mul(&b)?.sum(1)?;
+    let shapes =
+        [[300, 17, 530], [7, 40_000, 9], [5000, 3, 1], [1, 700, 300], [13, 600, 70], [2, 1, 2]];
+    for [m, k, n] in shapes {
+        let (a, b) = (integers(&[m, k], DType::I64)?, integers(&[k, n], DType::I64)?);
+        let (product, bias) = (a.unsqueeze(2)?.mul(&b)?.sum(1)?, integers(&[n], DType::I64)?);
+        let in_both_orders =
+            |x: &Tensor| Ok::<_, rushlight::Error>([x.clone(), x.t()?.contiguous()?.t()?]);
         for dtype in [DType::I64, DType::F32, DType::F64] {
-            assert_equal(
-                &a.to_dtype(dtype)?.matmul(&b.to_dtype(dtype)?)?,
-                &expected.to_dtype(dtype)?,
-            )?;
+            let [a, b, bias, product] =
+                [&a, &b, &bias, &product].map(|x| x.to_dtype(dtype).unwrap());
+            for (a, level) in in_both_orders(&a)?
+                .iter()
+                .flat_map(|a| Level::available().into_iter().map(move |level| (a, level)))
+            {
+                for b in &in_both_orders(&b)? {
+                    assert!(level.scope(|| a.matmul(b))? == product);
+                    assert!(level.scope(|| bias.addmm(a, b))? == product.add(&bias)?);
+                }
+            }
         }
     }
     Ok(())

@@ -36,6 +36,8 @@ pub trait Number: Element + Pod + PartialOrd {
         b: Self::Vector<S>,
         c: Self::Vector<S>,
     ) -> Self::Vector<S>;
+    /// `a + b` in each lane.
+    fn add_lanes<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     /// The sum of the lanes.
     fn sum_lanes<S: Simd>(simd: S, vector: Self::Vector<S>) -> Self;
 
@@ -88,7 +90,7 @@ pub trait Real:
 }
 
 macro_rules! real {
-    ($type:ty, $vector:ident, $splat:ident, $mul_add:ident, $sum:ident, [$exp:path, $expm1:path, $ln:path, $tanh:path]) => {
+    ($type:ty, $vector:ident, $splat:ident, $mul_add:ident, $add:ident, $sum:ident, [$exp:path, $expm1:path, $ln:path, $tanh:path]) => {
         impl Number for $type {
             type Vector<S: Simd> = S::$vector;
 
@@ -123,6 +125,11 @@ macro_rules! real {
                 c: S::$vector,
             ) -> S::$vector {
                 simd.$mul_add(a, b, c)
+            }
+
+            #[inline(always)]
+            fn add_lanes<S: Simd>(simd: S, a: S::$vector, b: S::$vector) -> S::$vector {
+                simd.$add(a, b)
             }
 
             #[inline(always)]
@@ -170,6 +177,7 @@ real!(
     f32s,
     splat_f32s,
     mul_add_e_f32s,
+    add_f32s,
     reduce_sum_f32s,
     [math::exp, math::expm1, math::ln, math::tanh]
 );
@@ -178,6 +186,7 @@ real!(
     f64s,
     splat_f64s,
     mul_add_e_f64s,
+    add_f64s,
     reduce_sum_f64s,
     [f64::exp, f64::exp_m1, f64::ln, f64::tanh]
 );
@@ -212,6 +221,11 @@ impl Number for i64 {
     #[inline(always)]
     fn mul_add_lanes<S: Simd>(_: S, a: Self, b: Self, c: Self) -> Self {
         a.times(b).plus(c)
+    }
+
+    #[inline(always)]
+    fn add_lanes<S: Simd>(_: S, a: Self, b: Self) -> Self {
+        a.plus(b)
     }
 
     #[inline(always)]

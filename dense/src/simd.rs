@@ -166,3 +166,34 @@ pub fn prefetch<T>(address: *const T) {
     }
     let _ = address;
 }
+
+/// Stores `vector` past the caches, which saves reading the line that it overwrites. Call
+/// [`finish_streaming`] before anything reads it.
+///
+/// # Safety
+/// `address` is valid for the write, and a multiple of 16.
+#[inline(always)]
+pub unsafe fn stream<V: bytemuck::Pod>(address: *mut V, vector: V) {
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<V>().is_multiple_of(16) {
+        use std::arch::x86_64::{__m128, _mm_stream_ps};
+        for (nth, part) in bytemuck::bytes_of(&vector).chunks_exact(16).enumerate() {
+            let part = bytemuck::pod_read_unaligned::<__m128>(part);
+            // SAFETY: the caller's word.
+            unsafe { _mm_stream_ps(address.cast::<f32>().add(4 * nth), part) };
+        }
+        return;
+    }
+    // SAFETY: the caller's word.
+    unsafe { address.write_unaligned(vector) }
+}
+
+/// Makes this thread's [`stream`]ed stores visible in order, like ordinary ones.
+#[inline(always)]
+pub fn finish_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}

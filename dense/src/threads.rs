@@ -5,14 +5,18 @@
 //! The caller works through the tasks itself and pool threads join in when they wake. It never
 //! waits for a thread that has not started, and never runs unrelated rayon jobs. So small kernels
 //! don't pay for a wake-up, and callers may hold locks and rely on thread-local state.
+//!
+//! A pool thread that has helped stays a moment for the caller's next kernel, since waking it again
+//! would take as long as many kernels do.
 
 use std::any::Any;
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -24,13 +28,27 @@ pub const GRAIN: usize = 1 << 15;
 /// Polls of the last running tasks before the caller starts to yield its core between polls.
 const SPINS: usize = 2000;
 
+/// How long a helper waits for the next kernel. Longer bridges more serial work and burns more CPU.
+const LINGER: Duration = Duration::from_micros(200);
+
+/// After this long a helper goes back to the pool between kernels, so that other jobs get a turn.
+const SHIFT: Duration = Duration::from_millis(10);
+
 type Body<'a> = dyn Fn(usize) + Sync + 'a;
+
+/// The tasks that one thread starts with. It gets the same part of each kernel's data, which is
+/// then still in its cache. Aligned, so that claiming a task disturbs no other core.
+#[repr(align(128))]
+struct Share {
+    next: AtomicUsize,
+    end: usize,
+}
 
 struct Job {
     /// Dangles once all tasks are finished.
     body: *const Body<'static>,
-    tasks: usize,
-    claimed: AtomicUsize,
+    level: Level,
+    shares: Box<[Share]>,
     finished: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
@@ -41,22 +59,76 @@ unsafe impl Send for Job {}
 unsafe impl Sync for Job {}
 
 impl Job {
-    fn work(&self) {
+    /// Works through the share of this `seat`, and then through what is left of the others.
+    fn work(&self, seat: usize) {
+        let (before, after) = self.shares.split_at(seat % self.shares.len());
         let mut done = 0;
-        loop {
-            let task = self.claimed.fetch_add(1, Relaxed);
-            if task >= self.tasks {
-                break;
+        for share in after.iter().chain(before) {
+            while share.next.load(Relaxed) < share.end {
+                let task = share.next.fetch_add(1, Relaxed);
+                if task >= share.end {
+                    break;
+                }
+                // SAFETY: the caller of `share` stays in it until this claimed task is finished.
+                let body = unsafe { &*self.body };
+                if let Err(panic) = catch_unwind(AssertUnwindSafe(|| body(task))) {
+                    *self.panic.lock() = Some(panic);
+                }
+                done += 1;
             }
-            // SAFETY: the caller of `share` stays in it until this claimed task is finished.
-            let body = unsafe { &*self.body };
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| body(task))) {
-                *self.panic.lock() = Some(panic);
-            }
-            done += 1;
         }
         self.finished.fetch_add(done, Release);
     }
+}
+
+/// The pool threads that help one calling thread.
+#[derive(Default)]
+struct Crew {
+    latest: Mutex<Option<Arc<Job>>>,
+    /// Counts the jobs so far.
+    posted: AtomicUsize,
+    /// Helpers that are at work, waiting for it, or in the pool's queue.
+    hired: AtomicUsize,
+}
+
+impl Crew {
+    fn post(self: &Arc<Self>, job: Arc<Job>, helpers: usize) {
+        *self.latest.lock() = Some(job);
+        self.posted.fetch_add(1, SeqCst);
+        for seat in self.hired.fetch_max(helpers, SeqCst)..helpers {
+            let crew = self.clone();
+            rayon::spawn(move || crew.help(seat + 1));
+        }
+    }
+
+    fn help(&self, seat: usize) {
+        let start = Instant::now();
+        while start.elapsed() < SHIFT {
+            let seen = self.posted.load(SeqCst);
+            self.work_on_latest(seat);
+            let idle = Instant::now();
+            while self.posted.load(SeqCst) == seen && idle.elapsed() < LINGER {
+                std::thread::yield_now();
+            }
+            if self.posted.load(SeqCst) == seen {
+                break;
+            }
+        }
+        self.hired.fetch_sub(1, SeqCst);
+        // A job that was posted just now has counted on this thread.
+        self.work_on_latest(seat);
+    }
+
+    fn work_on_latest(&self, seat: usize) {
+        let latest = self.latest.lock().clone();
+        if let Some(job) = latest {
+            job.level.scope(|| job.work(seat));
+        }
+    }
+}
+
+thread_local! {
+    static CREW: Arc<Crew> = Arc::default();
 }
 
 fn share(tasks: usize, body: &Body<'_>) {
@@ -66,14 +138,13 @@ fn share(tasks: usize, body: &Body<'_>) {
     }
     // SAFETY: only the lifetime changes; see `Job::work`.
     let body = unsafe { std::mem::transmute::<*const Body<'_>, *const Body<'static>>(body) };
-    let (claimed, finished, panic) = Default::default();
-    let job = Arc::new(Job { body, tasks, claimed, finished, panic });
-    let level = Level::current();
-    for _ in 0..helpers {
-        let job = job.clone();
-        rayon::spawn(move || level.scope(|| job.work()));
-    }
-    job.work();
+    let bound = |seat: usize| seat * tasks / (helpers + 1);
+    let share = |seat: usize| Share { next: bound(seat).into(), end: bound(seat + 1) };
+    let (shares, (finished, panic)) = ((0..=helpers).map(share).collect(), Default::default());
+    let job = Arc::new(Job { body, level: Level::current(), shares, finished, panic });
+    // This fails only while the thread ends, and the job then runs without help.
+    let _ = CREW.try_with(|crew| crew.post(job.clone(), helpers));
+    job.work(0);
     let mut polls = 0;
     while job.finished.load(Acquire) < tasks {
         polls += 1;

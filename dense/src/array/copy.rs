@@ -2,15 +2,19 @@
 
 use bytemuck::Pod;
 
+use super::transpose::transpose;
 use super::{Array, walk};
 use crate::cuda::Launch;
 use crate::dtype::with_bits;
+use crate::simd::{CACHE_LINE, prefetch};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Device, Result, shape};
 
-/// The side of the squares in which a matrix is transposed. Both must stay in the L1 cache, also
-/// when a stride of a power of two maps their rows to the same sets.
-const TILE: usize = 16;
+/// The side of the squares in which a matrix is transposed. Both must stay in the L2 cache.
+const SQUARE: usize = 64;
+
+/// Short rows to fetch ahead of their copy, since the hardware does not see across the gaps.
+const AHEAD: usize = 12;
 
 impl Array {
     /// The array itself if it is contiguous, else a contiguous copy.
@@ -75,11 +79,14 @@ impl Array {
 
 fn write_rows<T: Pod + Send + Sync>(out: &mut [T], pitch: usize, source: &Array, width: usize) {
     let (memory, runs) = (source.memory::<T>(), walk::runs(&source.shape, &source.strides));
-    if let [(rows, 1), (columns, stride)] = runs[..]
-        && width == pitch
-        && stride > 1
-    {
-        return transpose(&mut out[..rows * columns], memory, columns, stride);
+    match runs[..] {
+        [(rows, 1), (columns, stride)] if width == pitch && stride > 1 => {
+            return write_transposed(&mut out[..rows * columns], memory, columns, stride);
+        }
+        [(rows, stride), (columns, 1)] if width == pitch => {
+            return close_gaps(&mut out[..rows * columns], memory, columns, stride);
+        }
+        _ => {}
     }
     let out = Disjoint::new(out);
     let places = walk::runs(&[source.numel() / width, width], &[pitch, 1]);
@@ -97,27 +104,32 @@ fn write_rows<T: Pod + Send + Sync>(out: &mut [T], pitch: usize, source: &Array,
     });
 }
 
-/// `out[row, column] = memory[row + column * stride]`
-fn transpose<T: Pod + Send + Sync>(out: &mut [T], memory: &[T], columns: usize, stride: usize) {
-    let rows_per_task = (GRAIN / columns).max(1).next_multiple_of(TILE);
-    threads::for_each_chunk(out, rows_per_task * columns, |start, out| {
-        for (tile_row, out) in out.chunks_mut(TILE * columns).enumerate() {
-            let (first_row, rows) = (start / columns + tile_row * TILE, out.len() / columns);
-            for first in (0..columns).step_by(TILE) {
-                let len = TILE.min(columns - first);
-                let mut tile = [[T::zeroed(); TILE]; TILE];
-                for (column, line) in tile[..len].iter_mut().enumerate() {
-                    let source = &memory[first_row + (first + column) * stride..];
-                    match source.first_chunk() {
-                        Some(whole) => *line = *whole,
-                        None => line[..rows].copy_from_slice(&source[..rows]),
-                    }
-                }
-                for (row, out) in out.chunks_exact_mut(columns).enumerate().take(TILE) {
-                    let out = out[first..first + len].iter_mut();
-                    out.zip(&tile).for_each(|(out, line)| *out = line[row]);
-                }
+/// `out[row, column] = memory[row * stride + column]`
+fn close_gaps<T: Pod + Send + Sync>(out: &mut [T], memory: &[T], columns: usize, stride: usize) {
+    let line = CACHE_LINE / size_of::<T>();
+    threads::for_each_chunk(out, (GRAIN / 2 / columns).max(1) * columns, |start, out| {
+        for (row, out) in (start / columns..).zip(out.chunks_exact_mut(columns)) {
+            for first in (0..columns.min(4 * line)).step_by(line) {
+                prefetch(memory.as_ptr().wrapping_add((row + AHEAD) * stride + first));
             }
+            out.copy_from_slice(&memory[row * stride..][..columns]);
+        }
+    });
+}
+
+/// `out[row, column] = memory[row + column * stride]`
+fn write_transposed<T: Pod + Send + Sync>(
+    out: &mut [T],
+    memory: &[T],
+    columns: usize,
+    stride: usize,
+) {
+    let rows_per_task = (GRAIN / 2 / columns).max(1).next_multiple_of(SQUARE);
+    threads::for_each_chunk(out, rows_per_task * columns, |start, out| {
+        for (first, out) in
+            (start / columns..).step_by(SQUARE).zip(out.chunks_mut(SQUARE * columns))
+        {
+            transpose((&memory[first..], stride), [columns, out.len() / columns], (out, columns));
         }
     });
 }

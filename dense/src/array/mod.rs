@@ -3,6 +3,7 @@
 mod candle;
 mod copy;
 mod transfer;
+pub(crate) mod transpose;
 mod view;
 pub(crate) mod walk;
 
@@ -19,12 +20,20 @@ use crate::{DType, Device, Element, Result, Scalar};
 
 /// A dense n-dimensional array. Clones and views share the buffer, which is written only while a
 /// single array holds it.
-#[derive(Clone)]
 pub struct Array {
     buffer: Arc<Buffer>,
     shape: Dims,
     strides: Dims,
     offset: usize,
+}
+
+// By hand, since a `SmallVec` clones its items one by one.
+impl Clone for Array {
+    #[inline]
+    fn clone(&self) -> Self {
+        let (shape, strides) = (Dims::from_slice(&self.shape), Dims::from_slice(&self.strides));
+        Self { buffer: self.buffer.clone(), shape, strides, offset: self.offset }
+    }
 }
 
 /// Equal stamps mean equal contents, so a stamp can key a cache without keeping the buffer alive.

@@ -1,12 +1,9 @@
-//! Groups entries by a key with few values, by counting. Other keys go to the radix sort.
+//! Groups entries by a key.
 
+use super::radix::{self, bits_below, mask};
 use super::{Groups, Indices, Ints, sort_order};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Offsets, Result};
-
-/// Counting writes to one place per key value at once. Beyond this many, those miss the cache and
-/// the radix sort is faster.
-const MAX_VALUES: usize = 1 << 19;
+use crate::{Array, DType, Device, Offsets, Result};
 
 /// Whether the entries are in the order of their keys; if `strictly`, also without equal ones.
 pub fn is_sorted(keys: &[&Indices], len: usize, strictly: bool) -> bool {
@@ -34,7 +31,10 @@ pub fn is_sorted(keys: &[&Indices], len: usize, strictly: bool) -> bool {
             }),
         }
     };
-    !(0..pairs.div_ceil(1024)).any(is_broken)
+    // Most lists that are out of order show it at once, and need no second thread.
+    let blocks = pairs.div_ceil(1024);
+    let parts = || threads::map_ranges(blocks, 4 * GRAIN / 1024, |mut part| part.any(is_broken));
+    !((0..blocks.min(8)).any(is_broken) || blocks > 8 && parts().contains(&true))
 }
 
 impl Groups {
@@ -51,10 +51,17 @@ impl Groups {
             let offsets = Offsets::of_sorted(major, count)?;
             return Ok((Self { offsets, members: None }, minor.map(|(list, _)| list.clone())));
         }
+        if minor.is_none()
+            && let Some((offsets, places)) = Offsets::placing(major, count)?
+        {
+            return Ok((Self { offsets, members: Some(places.inverse()?) }, None));
+        }
         let is_plain =
             |list: &&Indices| list.gpu().is_none() && matches!(list.ints(), Ints::Narrow(_));
-        if count <= MAX_VALUES && lists.iter().all(is_plain) {
-            return by_counting(major.narrow(), count, minor.map(|(list, _)| list));
+        if lists.iter().all(is_plain)
+            && let Some(grouped) = by_buckets(major.narrow(), count, minor)?
+        {
+            return Ok(grouped);
         }
         let members = sort_order(&keys, len)?;
         let minor = minor.map(|(list, _)| list.reordered(members.as_ref())).transpose()?;
@@ -62,63 +69,84 @@ impl Groups {
     }
 }
 
-fn by_counting(
+/// Groups in two steps, each of which stays in the cache and shares no line between threads: the
+/// entries are spread into buckets by the high bits of `major`, and each bucket is then counted out.
+///
+/// An item is the low bits of `major`, above `minor`, above the entry's number. Gives `None` if
+/// those don't fit in one word.
+fn by_buckets(
     major: &[i32],
     count: usize,
-    minor: Option<&Indices>,
-) -> Result<(Groups, Option<Indices>)> {
-    // A stable sort has one result however it is cut, so here the threads may decide.
+    minor: Option<(&Indices, usize)>,
+) -> Result<Option<(Groups, Option<Indices>)>> {
     let len = major.len();
-    let grain = len.div_ceil(rayon::current_num_threads()).max(GRAIN).max(2 * count);
-    let mut places = threads::map_ranges(len, grain, |range| {
-        let mut counts = vec![0i32; count];
-        major[range].iter().for_each(|&key| counts[key as usize] += 1);
-        counts
-    });
-    let mut total = 0;
-    let offsets = Offsets::from_lengths((0..count).map(|key| {
-        let start = total;
-        for part in &mut places {
-            (part[key], total) = (total, total + part[key]);
-        }
-        (total - start) as usize
-    }))?;
-
-    // An item is the minor key above the entry's number.
-    let mut items = crate::Array::empty(&[len], crate::DType::I64, crate::Device::Cpu)?;
-    let (out, keys) = (Disjoint::new(items.as_mut_slice::<u64>()), minor.map(Indices::narrow));
-    let places: Vec<_> = places.into_iter().map(parking_lot::Mutex::new).collect();
-    threads::for_each_range(len, grain, |range| {
-        let places = &mut places[range.start / grain].lock()[..];
-        for (entry, &key) in range.clone().zip(&major[range.clone()]) {
-            if let Some(&later) = major[..range.end].get(entry + 16) {
-                crate::simd::prefetch(
-                    out.as_mut_ptr().wrapping_add(places[later as usize] as usize),
-                );
-            }
-            let place = &mut places[key as usize];
-            // SAFETY: each part has its own stretch of each group.
-            unsafe {
-                out.set(
-                    *place as usize,
-                    keys.map_or(0, |keys| keys[entry] as u64) << 32 | entry as u64,
-                )
-            };
-            *place += 1;
-        }
-    });
-    if minor.is_some_and(|minor| !is_sorted(&[minor], len, false)) {
-        let groups = offsets.list().ints();
-        crate::Segments::Ragged(offsets.clone()).for_each_whole(16, |task| {
-            // SAFETY: groups don't overlap.
-            task.segments
-                .clone()
-                .for_each(|group| unsafe { out.part(groups.span(group)) }.sort_unstable());
-        });
+    let low_bits = bits_below(count).saturating_sub(radix::bucket_bits(len));
+    let minor_bits =
+        bits_below(len)..bits_below(len) + minor.map_or(0, |minor| bits_below(minor.1));
+    let (minor_shift, major_shift) = (minor_bits.start, minor_bits.end);
+    if major_shift + low_bits >= u64::BITS {
+        return Ok(None);
     }
+    let (minor, buckets) = (minor.map(|(list, _)| list), count.div_ceil(1 << low_bits));
+    let unsorted_bits = minor.filter(|minor| !is_sorted(&[minor], len, false)).map(|_| minor_bits);
+    let minor_keys = minor.map(Indices::narrow);
 
-    let items = items.as_slice::<u64>();
-    let half =
-        |shift: u32| Indices::from_fn(len, 0, |place| (items[place] >> shift) as u32 as usize);
-    Ok((Groups { offsets, members: Some(half(0)?) }, minor.map(|_| half(32)).transpose()?))
+    let mut items = Array::empty(&[len], DType::I64, Device::Cpu)?;
+    let starts = radix::spread(items.as_mut_slice(), buckets, move |entry| {
+        let (key, minor) = (major[entry] as u64, minor_keys.map_or(0, |keys| keys[entry] as u64));
+        let item = (key & mask(low_bits)) << major_shift | minor << minor_shift | entry as u64;
+        ((key >> low_bits) as usize, item)
+    });
+
+    Indices::check_len(count.saturating_add(1))?;
+    let list = |len: usize| Array::empty(&[len], DType::I32, Device::Cpu);
+    let mut lists = [list(count + 1)?, list(len)?, list(if minor.is_some() { len } else { 0 })?];
+    lists[0].as_mut_slice()[0] = 0;
+    let [bounds, members, minors] =
+        lists.each_mut().map(|list| Disjoint::new(list.as_mut_slice::<i32>()));
+    let items = Disjoint::new(items.as_mut_slice::<u64>());
+    threads::for_each_sized(buckets, 16 * len, |bucket| {
+        let (span, first) = (starts[bucket]..starts[bucket + 1], bucket << low_bits);
+        // SAFETY: buckets share no entry and no key.
+        let (items, ends, members, minors) = unsafe {
+            (
+                items.part(span.clone()),
+                bounds.part(first + 1..count.min(first + (1 << low_bits)) + 1),
+                members.part(span.clone()),
+                minors.part(if minor.is_some() { span.clone() } else { 0..0 }),
+            )
+        };
+        let mut spare = Vec::new();
+        let items = match unsorted_bits.clone() {
+            Some(bits) => {
+                spare.resize(items.len(), 0);
+                radix::sort_bucket(items, &mut spare, bits)
+            }
+            None => items,
+        };
+        ends.fill(0);
+        items.iter().for_each(|item| ends[(item >> major_shift) as usize] += 1);
+        let mut total = span.start as i32;
+        for end in &mut *ends {
+            (*end, total) = (total, total + *end);
+        }
+        // In order first, so that their lines are in the cache for the writes at random.
+        members.fill(0);
+        minors.fill(0);
+        let [entry_mask, key_mask] = [mask(minor_shift), mask(major_shift)];
+        for &item in items {
+            let end = &mut ends[(item >> major_shift) as usize];
+            let place = *end as usize - span.start;
+            *end += 1;
+            members[place] = (item & entry_mask) as i32;
+            if let Some(minor) = minors.get_mut(place) {
+                *minor = ((item & key_mask) >> minor_shift) as i32;
+            }
+        }
+    });
+    let [bounds, members, minors] = lists.map(Indices::from_array);
+    Ok(Some((
+        Groups { offsets: Offsets::new(bounds), members: Some(members) },
+        minor.map(|_| minors),
+    )))
 }

@@ -50,6 +50,14 @@ impl<'a> Ints<'a> {
         self.signed(position) as usize
     }
 
+    /// How many elements of a sorted list are below `value`.
+    pub fn rank_of(self, value: usize) -> usize {
+        match self {
+            Self::Narrow(list) => list.partition_point(|&element| (element as usize) < value),
+            Self::Wide(list) => list.partition_point(|&element| (element as usize) < value),
+        }
+    }
+
     /// The elements at `position` and after it, as a range.
     #[inline(always)]
     pub fn span(self, position: usize) -> Range<usize> {
@@ -163,6 +171,11 @@ impl Indices {
     /// The list that gives this one when picked by the permutation `order`.
     pub fn unpick(&self, order: &Self) -> Result<Self> {
         order.scatter_rows(&self.beside(order)?).map(Self::from_array)
+    }
+
+    /// The permutation that undoes this one.
+    pub fn inverse(&self) -> Result<Self> {
+        Self::from_fn(self.len(), self.len(), |position| position)?.unpick(self)
     }
 
     /// Row `i` of the result is row `self[i]` of `x`.

@@ -28,6 +28,8 @@ enum Kind {
     Partial,
     /// Partial, and no source is listed twice.
     Injective,
+    /// Every source is listed once.
+    Permutation,
 }
 
 /// The targets of each source, in their order.
@@ -57,6 +59,12 @@ impl IndexMap {
     /// A partial map that lists no source twice.
     pub fn injective(sources: Indices, bound: usize) -> Self {
         Self::of_kind(Kind::Injective, sources, bound)
+    }
+
+    /// A map that lists every source once.
+    pub fn permutation(sources: Indices) -> Self {
+        let bound = sources.len();
+        Self::of_kind(Kind::Permutation, sources, bound)
     }
 
     /// A map whose groups are known.
@@ -172,7 +180,9 @@ impl IndexMap {
     pub fn sum(&self, x: &Array, dim: usize) -> Result<Array> {
         assert_eq!(x.shape()[dim], self.targets());
         let x = x.transpose(0, dim);
-        let sums = if self.0.kind == Kind::Injective {
+        let sums = if self.0.kind == Kind::Permutation {
+            self.sources().scatter_rows(&x)?
+        } else if self.0.kind == Kind::Injective {
             let shape = shape::resized(x.shape(), 0, self.bound());
             let mut out = Array::zeros(&shape, x.dtype(), x.device())?;
             rows::scatter(&x, self.sources(), &mut out)?;

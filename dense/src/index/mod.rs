@@ -1,9 +1,11 @@
 //! Lists of positions, and moving an array's rows by them.
 
+mod counting;
 mod cuda;
 mod grouping;
 mod list;
 mod map;
+mod pairs;
 mod radix;
 mod residence;
 mod rows;
@@ -13,4 +15,5 @@ mod sort_cuda;
 pub use grouping::is_sorted;
 pub use list::{Indices, Ints, MAX_ENTRIES};
 pub use map::{Groups, IndexMap};
+pub use pairs::PairSums;
 pub use radix::sort_order;

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use super::Indices;
+use crate::simd::prefetch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Device, Result};
 
@@ -49,7 +50,12 @@ pub(super) fn bits_below(bound: usize) -> u32 {
     usize::BITS - bound.saturating_sub(1).leading_zeros()
 }
 
-fn mask(bits: u32) -> u64 {
+/// How many leading bits of their keys choose the bucket of `len` items.
+pub(super) fn bucket_bits(len: usize) -> u32 {
+    bits_below(len / BUCKET).min(DIGIT_BITS)
+}
+
+pub(super) fn mask(bits: u32) -> u64 {
     (1 << bits) - 1
 }
 
@@ -87,12 +93,13 @@ fn pack(
 /// The positions held in the low bits of `items`, in the order of their `key_bits`.
 fn sort_items(items: &mut [u64], key_bits: Range<u32>) -> Result<Indices> {
     let len = items.len();
-    let top_bits = bits_below(len / BUCKET).clamp(1, DIGIT_BITS).min(key_bits.len() as u32);
+    let top_bits = bucket_bits(len).max(1).min(key_bits.len() as u32);
     let shift = key_bits.end - top_bits;
-    let mut spread = Array::empty(&[len], DType::I64, Device::Cpu)?;
-    let bounds = spread_into_buckets(items, spread.as_mut_slice(), shift, 1 << top_bits);
+    let mut buckets = Array::empty(&[len], DType::I64, Device::Cpu)?;
+    let item = |position: usize| ((items[position] >> shift) as usize, items[position]);
+    let bounds = spread(buckets.as_mut_slice(), 1 << top_bits, item);
 
-    let (spread, spare) = (Disjoint::new(spread.as_mut_slice()), Disjoint::new(items));
+    let (spread, spare) = (Disjoint::new(buckets.as_mut_slice()), Disjoint::new(items));
     Indices::build(len, |order| {
         let order = Disjoint::new(order);
         threads::for_each_sized(1 << top_bits, len * 8, |bucket| {
@@ -108,13 +115,25 @@ fn sort_items(items: &mut [u64], key_bits: Range<u32>) -> Result<Indices> {
     })
 }
 
-/// Moves `items` to `out`, grouped by their bits from `shift` up. Returns the groups' bounds.
-fn spread_into_buckets(items: &[u64], out: &mut [u64], shift: u32, buckets: usize) -> Vec<usize> {
-    let grain = (4 * GRAIN).max(items.len() / 256);
-    let mut places = threads::map_ranges(items.len(), grain, |range| {
-        let mut counts = vec![0; buckets];
-        items[range].iter().for_each(|item| counts[(item >> shift) as usize] += 1);
-        counts
+/// Fills `out` with the items, grouped by their buckets. Returns the groups' bounds.
+///
+/// `item` gives the bucket and the item of each position.
+pub(super) fn spread(
+    out: &mut [u64],
+    buckets: usize,
+    item: impl Fn(usize) -> (usize, u64) + Sync + Copy,
+) -> Vec<usize> {
+    let len = out.len();
+    if buckets == 1 {
+        (0..).zip(out).for_each(|(position, out)| *out = item(position).1);
+        return vec![0, len];
+    }
+    let grain = GRAIN.max(len / 256).max(256 * buckets);
+    let mut places = threads::map_ranges(len, grain, |range| {
+        // Neighbours often share a bucket. With counters of their own they don't wait for each other.
+        let mut counts = vec![[0u32; 4]; buckets];
+        range.for_each(|position| counts[item(position).0][position % 4] += 1);
+        counts.iter().map(|counts| counts.iter().sum::<u32>() as usize).collect::<Vec<_>>()
     });
     let (mut bounds, mut total) = (vec![0], 0);
     for bucket in 0..buckets {
@@ -124,20 +143,22 @@ fn spread_into_buckets(items: &[u64], out: &mut [u64], shift: u32, buckets: usiz
         bounds.push(total);
     }
     let out = Disjoint::new(out);
-    threads::for_each_range(items.len(), grain, |range| {
-        let mut places = places[range.start / grain].clone();
-        for &item in &items[range] {
-            let place = &mut places[(item >> shift) as usize];
-            // SAFETY: each chunk has its own stretch of each bucket.
-            unsafe { out.set(*place, item) };
+    threads::for_each_range(len, grain, |range| {
+        let (mut places, item) = (places[range.start / grain].clone(), item);
+        let out = out.as_mut_ptr();
+        for (bucket, item) in range.map(item) {
+            let place = &mut places[bucket];
+            prefetch(out.wrapping_add(*place + 16));
+            // SAFETY: each chunk has its own stretch of each bucket, as long as it has counted.
+            unsafe { *out.add(*place) = item };
             *place += 1;
         }
     });
     bounds
 }
 
-/// Sorts `items` by `bits`. The result lies in `items` or in `spare`.
-fn sort_bucket<'a>(
+/// Sorts `items` by `bits`, or by all of theirs. The result lies in `items` or in `spare`.
+pub(super) fn sort_bucket<'a>(
     mut items: &'a mut [u64],
     mut spare: &'a mut [u64],
     bits: Range<u32>,

@@ -9,7 +9,7 @@ use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Device, Result, shape};
 
 /// Rows to fetch ahead of the copy. More hide more latency, until they evict each other.
-const AHEAD: usize = 8;
+const AHEAD: usize = 16;
 
 /// Slice `i` of the result along `dim` is slice `list[i]` of `x`, or zero for "no position".
 pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
@@ -47,9 +47,9 @@ fn gather_rows<T: Pod + Send + Sync>(
 
 #[inline(always)]
 fn gather_run<T: Pod>(x: &[T], width: usize, list: Ints<'_>, first: usize, out: &mut [T]) {
-    if width == 1 {
-        for (position, out) in (first..).zip(out) {
-            *out = x.get(list.at(position)).copied().unwrap_or(T::zeroed());
+    if let (1, Ints::Narrow(list)) = (width, list) {
+        for (out, &row) in out.iter_mut().zip(&list[first..]) {
+            *out = x.get(row as usize).copied().unwrap_or(T::zeroed());
         }
         return;
     }
@@ -75,16 +75,32 @@ pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> 
     with_bits!(x.dtype(), T => {
         let (rows, out) = (x.as_slice::<T>(), Disjoint::new(out.as_mut_slice::<T>()));
         threads::for_each_range(x.shape()[0], GRAIN / 2 / width, |range| {
+            if let (1, Ints::Narrow(list)) = (width, list) {
+                // SAFETY: no position is listed twice.
+                return unsafe { scatter_run(&rows[range.clone()], &list[range.start..], &out) };
+            }
             for (row, target) in range.map(|row| (row, list.at(row))) {
                 if target != Indices::NONE {
                     // SAFETY: no position is listed twice.
-                    match unsafe { out.part(target * width..(target + 1) * width) } {
-                        [single] => *single = rows[row],
-                        out => out.copy_from_slice(&rows[row * width..][..width]),
-                    }
+                    let out = unsafe { out.part(target * width..(target + 1) * width) };
+                    out.copy_from_slice(&rows[row * width..][..width]);
                 }
             }
         });
     });
     Ok(())
+}
+
+/// # Safety
+/// No other task writes the positions in `list`.
+#[inline(never)]
+unsafe fn scatter_run<T: Pod>(x: &[T], list: &[i32], out: &Disjoint<'_, T>) {
+    let last = list.len() - 1;
+    for (entry, (&x, &target)) in x.iter().zip(list).enumerate() {
+        prefetch(out.as_mut_ptr().wrapping_add(list[last.min(entry + 2 * AHEAD)] as usize));
+        if target >= 0 {
+            // SAFETY: the caller's word.
+            unsafe { out.set(target as usize, x) };
+        }
+    }
 }

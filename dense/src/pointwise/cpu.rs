@@ -33,17 +33,15 @@ pub(super) fn run<T: Convert>(
     operands: &[Operand<'_>],
 ) {
     let (len, dtype) = (out.numel(), out.dtype());
-    if len == 0 {
+    if len == 0 || len <= TINY && run_directly(out, reads_out, kernel, operands) {
         return;
     }
     let mut sources: SmallVec<[Source<'_, T>; MAX_OPERANDS]> = SmallVec::new();
     sources.extend(reads_out.then_some(Source::Output));
-    sources.extend(operands.iter().map(|operand| match *operand {
-        Operand::Scalar(scalar) => Source::Constant(T::from_scalar(scalar)),
-        Operand::Array(x) if x.dtype() == T::DTYPE && x.numel() == len && x.is_contiguous() => {
-            Source::Direct(&x.memory()[..len])
-        }
-        Operand::Array(x) => {
+    sources.extend(operands.iter().map(|operand| match (*operand, direct(operand, len)) {
+        (_, Some(elements)) => Source::Direct(elements),
+        (Operand::Scalar(scalar), _) => Source::Constant(T::from_scalar(scalar)),
+        (Operand::Array(x), _) => {
             Source::Strided(x, walk::runs(out.shape(), &x.strides_in(out.shape())))
         }
     }));
@@ -59,6 +57,36 @@ pub(super) fn run<T: Convert>(
         let range = start / size..(start + bytes.len()) / size;
         run_range(kernel, &sources, range, bytes, dtype, &mut scratch);
     });
+}
+
+/// The operand's `len` elements, if they are in the form that a kernel reads.
+#[inline]
+fn direct<'a, T: Convert>(operand: &Operand<'a>, len: usize) -> Option<&'a [T]> {
+    let Operand::Array(x) = operand else { return None };
+    (x.dtype() == T::DTYPE && x.numel() == len && x.is_contiguous()).then(|| &x.memory()[..len])
+}
+
+/// Computes a [`TINY`] result if nothing needs converting, since setting that up is most of the op.
+fn run_directly<T: Convert>(
+    out: &mut Array,
+    reads_out: bool,
+    kernel: Kernel<T>,
+    operands: &[Operand<'_>],
+) -> bool {
+    if out.dtype() != T::DTYPE {
+        return false;
+    }
+    let (out, mut old) = (out.as_mut_slice::<T>(), [T::ZERO; TINY]);
+    if reads_out {
+        old[..out.len()].copy_from_slice(out);
+    }
+    let (mut inputs, first) = ([&old[..]; MAX_OPERANDS], usize::from(reads_out));
+    for (input, operand) in inputs[first..].iter_mut().zip(operands) {
+        let Some(elements) = direct(operand, out.len()) else { return false };
+        *input = elements;
+    }
+    kernel(&inputs[..first + operands.len()], out);
+    true
 }
 
 /// Computes the elements in `range` into `out`, which holds just those, as `dtype`.
@@ -89,6 +117,9 @@ fn run_range<T: Convert>(
                 Source::Strided(array, runs) => {
                     let memory = with_bits!(array.dtype(), Bits => bytemuck::cast_slice(array.memory::<Bits>()));
                     T::load(memory, array.dtype(), runs, start, scratch);
+                }
+                Source::Output if dtype == T::DTYPE => {
+                    scratch.copy_from_slice(bytemuck::cast_slice(out))
                 }
                 Source::Output => T::load(out, dtype, &[(len, 1)], 0, scratch),
             }

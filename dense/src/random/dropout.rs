@@ -13,39 +13,50 @@ pub(super) const GROUP: usize = 8 * BLOCKS;
 
 impl Stream {
     /// Zeroes each element with probability `p`, to the nearest 1/65536, and scales up the rest.
-    pub fn dropout(self, x: &Array, p: f64) -> Result<Array> {
+    ///
+    /// `x` is changed in place if nothing else holds it.
+    pub fn dropout(self, x: Array, p: f64) -> Result<Array> {
         let threshold = (p * 65536.).round() as u32;
         let scale = if p < 1. { 1. / (1. - p) } else { 0. };
         if x.device() != Device::Cpu {
-            return super::cuda::dropout(self, x, threshold, scale);
+            return super::cuda::dropout(self, &x, threshold, scale);
         }
-        let source = x.packed(x.dtype().widened())?;
-        let mut out = Array::empty(x.shape(), source.dtype(), x.device())?;
-        with_real!(x.dtype(), T => {
-            let source = source.as_slice::<T>();
-            threads::for_each_chunk(out.as_mut_slice::<T>(), GRAIN / 2, |start, out| {
-                let (source, scale) = (&source[start..][..out.len()], T::of(scale));
-                let first = start / GROUP;
-                vectorized(#[inline(always)] || self.drop_groups(first, source, out, threshold, scale));
+        let (dtype, mut wide) = (x.dtype(), x.packed(x.dtype().widened())?.into_owned());
+        drop(x);
+        let (source, mut out) = match wide.is_writable() {
+            true => (None, wide),
+            false => (Some(&wide), Array::empty(wide.shape(), wide.dtype(), Device::Cpu)?),
+        };
+        with_real!(dtype, T => {
+            let source = source.map(Array::as_slice::<T>);
+            threads::for_each_chunk(out.as_mut_slice::<T>(), GRAIN / 4, |start, out| {
+                vectorized(#[inline(always)] || {
+                    for (first, out) in (start..).step_by(GROUP).zip(out.chunks_mut(GROUP)) {
+                        let factors = self.factors(first / GROUP, threshold, T::of(scale));
+                        let places = out.iter_mut().zip(&factors);
+                        match source {
+                            Some(x) => places.zip(&x[first..]).for_each(|((out, &by), &x)| *out = x * by),
+                            None => places.for_each(|(out, &by)| *out *= by),
+                        }
+                    }
+                });
             });
         });
-        out.to_dtype(x.dtype())
+        out.to_dtype(dtype)
     }
 
+    /// What each element of a group is multiplied by.
     #[inline(always)]
-    fn drop_groups<T: Real>(self, first: usize, x: &[T], out: &mut [T], threshold: u32, scale: T) {
-        for (group, (x, out)) in (first..).zip(x.chunks(GROUP).zip(out.chunks_mut(GROUP))) {
-            let mut draws = [0u32; GROUP];
-            for lane in 0..BLOCKS {
-                let block = self.block((group * BLOCKS + lane) as u64);
-                for (word, bits) in block.into_iter().enumerate() {
-                    draws[2 * word * BLOCKS + lane] = bits & 0xffff;
-                    draws[(2 * word + 1) * BLOCKS + lane] = bits >> 16;
-                }
-            }
-            for ((out, &x), &draw) in out.iter_mut().zip(x).zip(&draws) {
-                *out = x * if draw >= threshold { scale } else { T::ZERO };
+    fn factors<T: Real>(self, group: usize, threshold: u32, scale: T) -> [T; GROUP] {
+        let mut factors = [T::ZERO; GROUP];
+        let factor = |draw: u32| if draw >= threshold { scale } else { T::ZERO };
+        for lane in 0..BLOCKS {
+            let block = self.block((group * BLOCKS + lane) as u64);
+            for (word, bits) in block.into_iter().enumerate() {
+                factors[2 * word * BLOCKS + lane] = factor(bits & 0xffff);
+                factors[(2 * word + 1) * BLOCKS + lane] = factor(bits >> 16);
             }
         }
+        factors
     }
 }

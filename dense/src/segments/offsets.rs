@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::Segments;
 use super::tasks::{self, Task};
 use crate::pointwise::{self, formulas};
 use crate::threads::Disjoint;
@@ -15,7 +16,7 @@ use crate::{Array, DType, Device, Indices, MAX_ENTRIES, Result, threads};
 pub struct Offsets(Arc<(Indices, OnceLock<Vec<Task>>, OnceLock<usize>)>);
 
 impl Offsets {
-    fn new(bounds: Indices) -> Self {
+    pub(crate) fn new(bounds: Indices) -> Self {
         Self(Arc::new((bounds, OnceLock::new(), OnceLock::new())))
     }
 
@@ -52,11 +53,20 @@ impl Offsets {
     /// Like [`counting`](Self::counting), for sorted keys.
     pub(crate) fn of_sorted(keys: &Indices, count: usize) -> Result<Self> {
         let (len, keys) = (keys.len(), keys.ints());
-        // The last entry of each key writes its end. No branch or sum waits for the entry before.
         let bounds = Indices::build(count.saturating_add(1), |bounds| {
-            bounds.fill(0);
-            (0..len).for_each(|entry| bounds[keys.at(entry) + 1] = entry as i32 + 1);
-            (0..count).for_each(|key| bounds[key + 1] = bounds[key + 1].max(bounds[key]));
+            bounds[0] = 0;
+            let keys_per_task = (count / len.div_ceil(2 * threads::GRAIN).max(1)).max(1);
+            threads::for_each_chunk(&mut bounds[1..], keys_per_task, |first, ends| {
+                let entries = keys.rank_of(first)..keys.rank_of(first + ends.len());
+                let mut end_so_far = entries.start as i32;
+                ends.fill(0);
+                // The last entry of each key writes its end. No branch or sum waits for the one before.
+                entries.for_each(|entry| ends[keys.at(entry) - first] = entry as i32 + 1);
+                for end in ends {
+                    end_so_far = end_so_far.max(*end);
+                    *end = end_so_far;
+                }
+            });
         });
         bounds.map(Self::new)
     }
@@ -129,7 +139,23 @@ impl Offsets {
 
     /// The segment of each entry.
     pub fn segment_of_each_entry(&self) -> Result<Indices> {
-        self.build_list(|segment, entries| entries.fill(segment as i32))
+        // Whole windows are written, since a loop that ends with its segment is mispredicted.
+        const WINDOW: usize = 16;
+        let segments = Segments::Ragged(self.clone());
+        Indices::build(self.total(), |out| {
+            let out = Disjoint::new(out);
+            segments.for_each_task(1, |task| {
+                // SAFETY: each entry belongs to one task.
+                let out = unsafe { out.part(task.entries.clone()) };
+                for (segment, span) in task.segments.clone().zip(segments.spans(task)) {
+                    let rest = &mut out[span.start - task.entries.start..];
+                    match rest.first_chunk_mut::<WINDOW>().filter(|_| span.len() <= WINDOW) {
+                        Some(window) => *window = [segment as i32; WINDOW],
+                        None => rest[..span.len()].fill(segment as i32),
+                    }
+                }
+            });
+        })
     }
 }
 

@@ -64,7 +64,7 @@ impl Segments {
                 inputs.iter().map(|x| x.packed(T::DTYPE)).collect::<Result<_>>()?;
             let out = Disjoint::new(result.as_mut_slice::<T>());
             // An exponential costs several cheap steps.
-            self.for_each_whole(4 * width, |task| {
+            self.for_each_whole(16 * width, |task| {
                 let part = task.entries.start * width..task.entries.end * width;
                 let local = |row: usize| row * width - part.start;
                 let ranges = self.spans(task).map(|span| local(span.start)..local(span.end));
@@ -119,8 +119,22 @@ impl Spans<'_> {
     }
 }
 
+/// Whether the exponentials, their sums and their ratios all stay normal numbers, so that no peak
+/// needs to be found and subtracted.
+#[inline(always)]
+pub(super) fn is_moderate<T: Real>(x: &[T]) -> bool {
+    x.iter().fold(true, |all, &x| all & (x >= T::of(-32.)) & (x <= T::of(32.)))
+}
+
 #[inline(always)]
 fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) {
+    if kind == Softmax::Plain && is_moderate(x) {
+        for (out, x) in out.iter_mut().zip(x) {
+            *out = x.exponential();
+        }
+        let sums = spans.fold(out, T::ZERO, T::plus);
+        return spans.spread(&sums, x, out, |power, _, sum| power / sum);
+    }
     // A NaN that this maximum misses still reaches the whole segment through the sum.
     let peaks = spans.fold(x, T::LOWEST, |a, b| if a > b { a } else { b });
     spans.spread(&peaks, x, out, |_, x, peak| x - peak);
@@ -129,10 +143,7 @@ fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) {
     }
     let mut sums = spans.fold(out, T::ZERO, T::plus);
     if kind == Softmax::Plain {
-        for sum in &mut sums {
-            *sum = T::of(1.) / *sum;
-        }
-        return spans.spread(&sums, x, out, |power, _, scale| power * scale);
+        return spans.spread(&sums, x, out, |power, _, sum| power / sum);
     }
     for sum in &mut sums {
         *sum = sum.logarithm();

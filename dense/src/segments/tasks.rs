@@ -126,6 +126,18 @@ impl Segments {
         kernel: impl Fn(&Task, &mut [T]) + Sync,
         merge: impl Fn(T, T) -> T,
     ) -> Result<()> {
+        let width = out.len().checked_div(self.count()).unwrap_or(0);
+        self.reduce_columns_into(out, 0..width, kernel, merge)
+    }
+
+    /// [`reduce_into`](Self::reduce_into) for a `kernel` that writes only these `columns` of its rows.
+    pub fn reduce_columns_into<T: Number>(
+        &self,
+        out: &mut [T],
+        columns: Range<usize>,
+        kernel: impl Fn(&Task, &mut [T]) + Sync,
+        merge: impl Fn(T, T) -> T,
+    ) -> Result<()> {
         if out.is_empty() {
             return Ok(());
         }
@@ -152,7 +164,8 @@ impl Segments {
                 kept.iter_mut().zip(folded).for_each(|(a, b)| *a = merge(*a, *b));
                 rows = kept;
             }
-            out[run[0].segments.start * width..][..width].copy_from_slice(rows);
+            let out = &mut out[run[0].segments.start * width..];
+            out[columns.clone()].copy_from_slice(&rows[columns.clone()]);
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use pulp::{Simd, WithSimd};
 
 use super::Softmax;
 use super::fold::fold_run;
+use super::softmax::is_moderate;
 use crate::{Real, simd};
 
 /// Wider windows end fewer loops late and waste more lanes.
@@ -38,24 +39,35 @@ impl WithSimd for Kernel<'_> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { runs, x, out, kind } = self;
-        let mut source = [x, &[0.; WINDOW]].concat();
-        let (mut shifted, mut totals) = (vec![0.; source.len()], vec![0.; runs.len()]);
-        for run in runs {
-            // A NaN that this maximum misses still reaches the whole run through the sum.
-            let peak = fold::<S, true>(simd, &source, run);
-            map::<S, true>(simd, &source, run, peak, &mut shifted);
+        let mut shifted = vec![0.; x.len() + WINDOW];
+        let mut source = shifted.clone();
+        let needs_shift = kind == Softmax::Log || !is_moderate(x);
+        if needs_shift {
+            source[..x.len()].copy_from_slice(x);
+            for run in runs {
+                // A NaN that this maximum misses still reaches the whole run through the sum.
+                let peak = fold::<S, true>(simd, &source, run);
+                map::<S, true>(simd, &source, run, peak, &mut shifted);
+            }
         }
-        for (power, shifted) in source.iter_mut().zip(&shifted) {
-            *power = shifted.exponential();
-        }
-        for (run, total) in runs.iter().zip(&mut totals) {
-            *total = fold::<S, false>(simd, &source, run);
+        for (power, x) in source.iter_mut().zip(if needs_shift { &shifted } else { x }) {
+            *power = x.exponential();
         }
         if kind == Softmax::Plain {
-            for (run, total) in runs.iter().zip(totals) {
-                map::<S, false>(simd, &source, run, 1. / total, &mut shifted);
+            for run in runs {
+                map::<S, false>(
+                    simd,
+                    &source,
+                    run,
+                    fold::<S, false>(simd, &source, run),
+                    &mut shifted,
+                );
             }
             return out.copy_from_slice(&shifted[..x.len()]);
+        }
+        let mut totals = vec![0.; runs.len()];
+        for (run, total) in runs.iter().zip(&mut totals) {
+            *total = fold::<S, false>(simd, &source, run);
         }
         for total in &mut totals {
             *total = total.logarithm();
@@ -96,7 +108,7 @@ fn fold<S: Simd, const MAX: bool>(simd: S, padded: &[f32], run: &Range<usize>) -
     if MAX { simd.reduce_max_f32s(total) } else { simd.reduce_sum_f32s(total) }
 }
 
-/// Writes the run minus `operand` to `out`, or else the run times it.
+/// Writes the run minus `operand` to `out`, or else the run divided by it.
 #[inline(always)]
 fn map<S: Simd, const MINUS: bool>(
     simd: S,
@@ -109,7 +121,7 @@ fn map<S: Simd, const MINUS: bool>(
     while first < run.end {
         let out = S::as_mut_simd_f32s(&mut out[first..][..WINDOW]).0;
         for (out, &x) in out.iter_mut().zip(S::as_simd_f32s(&padded[first..][..WINDOW]).0) {
-            *out = if MINUS { simd.sub_f32s(x, operand) } else { simd.mul_f32s(x, operand) };
+            *out = if MINUS { simd.sub_f32s(x, operand) } else { simd.div_f32s(x, operand) };
         }
         first += WINDOW;
     }

@@ -89,13 +89,15 @@ impl Slot {
         if (gradient.dtype(), gradient.device()) != (self.dtype, self.device) {
             gradient = gradient.to_dtype(self.dtype)?.to_device(self.device)?;
         }
+        if self.pattern.is_none() && !gradient.is_sparse() {
+            return Ok(gradient);
+        }
         let given = gradient.as_sparse().map(|sparse| sparse.pattern);
         match (self.coalesced_pattern()?, given) {
-            (None, None) => Ok(gradient),
             (None, Some(given)) if keeps_rows && given.rank() == 1 && gradient.dim() > 1 => {
                 Ok(gradient)
             }
-            (None, Some(_)) => gradient.to_dense(),
+            (None, _) => gradient.to_dense(),
             (Some(pattern), Some(given)) if pattern.is(&given) => Ok(gradient),
             (Some(pattern), _) => {
                 let values = gradient.values_at(&pattern, &self.shape[pattern.rank()..])?;

@@ -27,7 +27,7 @@ pub use graph::Graph;
 pub use hooks::HookHandle;
 pub use outputs::Outputs;
 pub use profiler::{Phase, Profile, ProfileRow, profile};
-pub(crate) use record::{Output, Record, record_joint};
+pub(crate) use record::{Joint, Output, Record, record_joint};
 pub use rushlight_autograd::is_grad_enabled;
 use rushlight_autograd::with_grad_enabled;
 pub(crate) use scope::{call, op};

@@ -55,38 +55,63 @@ impl Save for Output {
     }
 }
 
-type Formula = Box<dyn Fn(&Tensor, &[Tensor]) -> Result<Tensor> + Send + Sync>;
+type Formula = Box<dyn Fn(Tensor, &[Tensor]) -> Result<Tensor> + Send + Sync>;
 
 /// What an input saved and its formula, if it needs a gradient.
 type Input = Option<(Vec<Saved>, Formula)>;
 
-struct PerInput(SmallVec<[Input; 2]>);
+/// Both first inputs' gradients at once, from the output's and from what each of them saved.
+type Shortcut = Box<dyn Fn(&Tensor, [&[Tensor]; 2]) -> Result<[Tensor; 2]> + Send + Sync>;
+
+#[derive(Default)]
+struct PerInput {
+    inputs: SmallVec<[Input; 2]>,
+    shortcut: Option<Shortcut>,
+}
+
+fn restore_all(saved: &[Saved], node: &Arc<Node>) -> SmallVec<[Tensor; 3]> {
+    if saved.is_empty() {
+        return SmallVec::new();
+    }
+    saved.iter().map(|saved| saved.restore(node)).collect()
+}
 
 impl Rule<Tensor> for PerInput {
     fn apply(
         &self,
         node: &Arc<Node>,
-        gradients: Gradients<Tensor>,
+        mut gradients: Gradients<Tensor>,
         needed: &[bool],
     ) -> Result<Gradients<Tensor>> {
         scope::backward_of(node, || {
-            let mut results = Gradients::new();
-            for (input, &needed) in self.0.iter().zip(needed) {
-                results.push(match (input, &gradients[0]) {
-                    (Some((saved, formula)), Some(gradient)) if needed => {
-                        let saved: SmallVec<[_; 3]> =
-                            saved.iter().map(|saved| saved.restore(node)).collect();
-                        Some(formula(gradient, &saved)?)
-                    }
-                    _ => None,
-                });
+            let (mut results, mut gradient) = (Gradients::new(), gradients[0].take());
+            if let (Some(shortcut), Some(gradient)) = (&self.shortcut, &gradient)
+                && let [Some((first, _)), Some((second, _)), ..] = &self.inputs[..]
+                && needed.starts_with(&[true; 2])
+                && !is_grad_enabled()
+            {
+                let saved = [restore_all(first, node), restore_all(second, node)];
+                results.extend(shortcut(gradient, [&saved[0], &saved[1]])?.map(Some));
+            }
+            for nth in results.len()..self.inputs.len() {
+                let Some((saved, formula)) = self.inputs[nth].as_ref().filter(|_| needed[nth])
+                else {
+                    results.push(None);
+                    continue;
+                };
+                // The last formula gets the only handle, so that it may write in place.
+                let is_last = !needed[nth + 1..].contains(&true);
+                let gradient = if is_last { gradient.take() } else { gradient.clone() };
+                let saved = restore_all(saved, node);
+                results.push(gradient.map(|gradient| formula(gradient, &saved)).transpose()?);
             }
             Ok(results)
         })
     }
 
     fn saved_bytes(&self) -> usize {
-        self.0.iter().flatten().flat_map(|(saved, _)| saved).map(Saved::bytes).sum()
+        let saved = self.inputs.iter().flatten().flat_map(|(saved, _)| saved);
+        saved.map(Saved::bytes).sum()
     }
 }
 
@@ -112,18 +137,29 @@ impl Record {
     pub(crate) fn new(data: impl Into<Data>) -> Self {
         let data = data.into();
         let records = is_grad_enabled() && data.dtype().is_float();
-        Self { data, records, edges: Edges::new(), rule: PerInput(SmallVec::new()) }
+        Self { data, records, edges: Edges::new(), rule: PerInput::default() }
     }
 
     /// Adds the next input. Nothing is saved unless it needs a gradient.
     pub(crate) fn input<'a, const N: usize>(
-        mut self,
+        self,
         input: impl Into<Option<&'a Tensor>>,
         saves: [&dyn Save; N],
         formula: impl Fn(&Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
+        self.input_in_place(input, saves, move |gradient, saved| formula(&gradient, saved))
+    }
+
+    /// [`input`](Self::input) with a formula that takes the gradient over, and so can reuse its
+    /// buffer if nothing else holds that.
+    pub(crate) fn input_in_place<'a, const N: usize>(
+        mut self,
+        input: impl Into<Option<&'a Tensor>>,
+        saves: [&dyn Save; N],
+        formula: impl Fn(Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
         let edge = input.into().filter(|_| self.records).and_then(Tensor::edge);
-        self.rule.0.push(edge.is_some().then(|| {
+        self.rule.inputs.push(edge.is_some().then(|| {
             let saved = saves.iter().map(|value| value.save(&self.data)).collect();
             let formula: Formula = Box::new(move |gradient, saved| {
                 formula(gradient, saved.try_into().expect("as many as were saved"))
@@ -131,6 +167,16 @@ impl Record {
             (saved, formula)
         }));
         self.edges.push(edge);
+        self
+    }
+
+    /// Adds a faster way to the gradients of the first two inputs, for a pass that needs both and
+    /// is not recorded. It gets what each of them saved.
+    pub(crate) fn both_at_once(
+        mut self,
+        formula: impl Fn(&Tensor, [&[Tensor]; 2]) -> Result<[Tensor; 2]> + Send + Sync + 'static,
+    ) -> Self {
+        self.rule.shortcut = self.records.then(|| Box::new(formula) as Shortcut);
         self
     }
 
@@ -157,9 +203,9 @@ fn new_node(
 /// `inputs` as its own.
 pub(super) fn record_face(result: &Tensor, edge: Edge, inputs: &[&Tensor]) -> Tensor {
     let slots = smallvec![edge.slot().clone()];
-    let pass_on: Formula = Box::new(|gradient, _| Ok(gradient.clone()));
-    let node =
-        new_node(smallvec![Some(edge)], slots, PerInput(smallvec![Some((Vec::new(), pass_on))]));
+    let pass_on: Formula = Box::new(|gradient, _| Ok(gradient));
+    let rule = PerInput { inputs: smallvec![Some((Vec::new(), pass_on))], shortcut: None };
+    let node = new_node(smallvec![Some(edge)], slots, rule);
     let node = node.showing(inputs.iter().map(|input| input.edge()).collect());
     Tensor::with_edge(result.data().into_owned(), Some(Edge { node: Arc::new(node), output: 0 }))
 }

@@ -2,26 +2,16 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use rushlight_dense::Array;
 use rushlight_dense::pointwise::formulas;
 
 use super::elementwise::{compute, fused, on_any_layout};
 use super::unary::Slope::{OfInput, OfOutput};
 use super::unary::unary_ops;
-use crate::autograd::{Record, op};
+use crate::autograd::{Record, is_grad_enabled, op};
 use crate::{Result, Tensor};
 
 unary_ops! {
-    /// `max(x, 0)`
-    ///
-    /// ```
-    /// # use rushlight::{Device, Tensor};
-    /// let x = Tensor::new([-1f32, 2.], Device::Cpu)?;
-    /// assert_eq!(x.relu()?.to_vec::<f32>()?, [0., 2.]);
-    /// # Ok::<(), rushlight::Error>(())
-    /// ```
-    relu: "ReluBackward0", RELU, OfOutput(|grad, y| {
-        fused(&formulas::RELU_GRAD, &[grad, y], || y.le(0)?.where_cond(0, grad))
-    });
     /// `1 / (1 + exp(-x))`. Dense only.
     sigmoid: "SigmoidBackward0", SIGMOID, OfOutput(|grad, y| {
         fused(&formulas::SIGMOID_GRAD, &[grad, y], || (grad * y)? * (1 - y))
@@ -44,6 +34,42 @@ unary_ops! {
 }
 
 impl Tensor {
+    /// `max(x, 0)`
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let x = Tensor::new([-1f32, 2.], Device::Cpu)?;
+    /// assert_eq!(x.relu()?.to_vec::<f32>()?, [0., 2.]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn relu(&self) -> Result<Self> {
+        let is_recorded = self.requires_grad() && is_grad_enabled();
+        if !(is_recorded && !self.is_sparse() && self.array()?.can_rectify()) {
+            let slope = OfOutput(|grad, y| {
+                fused(&formulas::RELU_GRAD, &[grad, y], || y.le(0)?.where_cond(0, grad))
+            });
+            return self.unary("relu", "ReluBackward0", &formulas::RELU, slope);
+        }
+        op("relu", "ReluBackward0", &[self], || {
+            let [result, gate] = self.array()?.rectify()?;
+            self.behind(result, &Self::constant(gate))
+        })
+    }
+
+    /// Records `result` as having this tensor's gradient only where `gate` is open.
+    fn behind(&self, result: Array, gate: &Self) -> Result<Self> {
+        let rule = |grad: Self, [gate]: &[Self; 1]| {
+            if !grad.requires_grad() {
+                return grad.into_array()?.gated(&gate.array()?).map(Self::constant);
+            }
+            op("threshold_backward", "ThresholdBackwardBackward0", &[&grad], || {
+                grad.behind(grad.array()?.gated(&gate.array()?)?, gate)
+            })
+        };
+        Record::new(result).input_in_place(self, [gate], rule).finish()
+    }
+
     /// `log(sigmoid(x))`, without underflow. Dense only.
     #[track_caller]
     pub fn logsigmoid(&self) -> Result<Self> {

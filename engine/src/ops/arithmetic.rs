@@ -103,8 +103,8 @@ impl Tensor {
 
 fn add_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::ADD, &[a, b])?)
-        .input(a, [], |grad, []| Ok(grad.clone()))
-        .input(b, [], |grad, []| Ok(grad.clone()))
+        .input_in_place(a, [], |grad, []| Ok(grad))
+        .input_in_place(b, [], |grad, []| Ok(grad))
         .finish()
 }
 

@@ -41,8 +41,11 @@ impl Tensor {
             if self.is_sparse() {
                 return self.parts()?.map(|values| values.dropped(p, stream))?.build();
             }
-            Record::new(stream.dropout(&self.array()?, p)?)
-                .input(self, [], move |grad, []| grad.dropped(p, stream))
+            Record::new(stream.dropout(self.array()?, p)?)
+                .input_in_place(self, [], move |grad, []| match grad.requires_grad() {
+                    true => grad.dropped(p, stream),
+                    false => stream.dropout(grad.into_array()?, p).map(Self::constant),
+                })
                 .finish()
         })
     }

@@ -42,7 +42,8 @@ pub(crate) fn compute_as(
     inner: DType,
     dtype: DType,
 ) -> Result<Array> {
-    let data: SmallVec<[_; 4]> = operands.iter().map(|operand| operand.data()).collect();
+    let mut data: SmallVec<[_; 4]> = SmallVec::new();
+    operands.iter().for_each(|operand| data.push(operand.data()));
     let mut inputs: SmallVec<[Operand<'_>; 4]> = SmallVec::new();
     for (data, operand) in data.iter().zip(operands) {
         inputs.push(match &**data {

@@ -24,7 +24,15 @@ pub(crate) fn spmm(
             bias.map(Tensor::array).transpose()?.as_ref(),
         )?;
         let (forward, transposed) = (matrix.clone(), matrix.t());
+        let both = {
+            let transposed = transposed.clone();
+            move |grad: &Tensor, [x, values]: [&[Tensor]; 2]| {
+                let (x, values) = (x[0].array()?, values[0].array()?);
+                Ok(transposed.sddmm_and_spmm(&x, &grad.array()?, &values)?.map(Tensor::constant))
+            }
+        };
         let record = Record::new(result)
+            .both_at_once(both)
             .input(values, [x], move |grad, [x]| sddmm(&forward, grad, x))
             .input(x, [values], move |grad, [values]| spmm(&transposed, values, grad, None));
         let Some(bias) = bias else { return record.finish() };

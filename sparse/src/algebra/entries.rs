@@ -1,8 +1,8 @@
 //! A pattern taken apart into a plain list of entries, and put together again in any layout.
 
 use rushlight_dense::{
-    DType, Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, shape, sort_order,
-    threads,
+    DType, Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, is_sorted, shape,
+    sort_order, threads,
 };
 
 use super::{Plan, Transfer};
@@ -114,6 +114,17 @@ impl Entries {
 
         let keys = self.storage_keys(layout, all_lines, [lines, bound])?;
         let keys: Vec<_> = keys.iter().map(|(list, size)| (list, *size)).collect();
+        // To transpose, values can go straight to their places; sorting would need the inverse.
+        if (batches, cell_len) == (1, 1)
+            && self.sources.is_none()
+            && is_sorted(&[keys[1].0], self.len, false)
+            && !is_sorted(&[keys[0].0], self.len, false)
+            && let Some((offsets, places)) = Offsets::placing(keys[0].0, all_lines)?
+        {
+            let storage = Storage::Compressed { offsets, plain: keys[1].0.unpick(&places)?, nnz };
+            let transfer = Transfer::Sum(IndexMap::permutation(places));
+            return Ok(Some(Plan { transfer, ..self.plan(layout, storage, None)? }));
+        }
         let (offsets, plain, order) = if cell_len == 1 {
             let (groups, plain) = Groups::by(keys[0].0, all_lines, Some(keys[1]))?;
             (groups.offsets, plain.expect("a minor key was given"), groups.members)

@@ -57,7 +57,7 @@ impl Pattern {
             Transfer::Sum(map) => map,
             Transfer::Gather(order) => self.view("coalescing", &[], || {
                 let offsets = Offsets::from_fn(self.entries(), |entry| entry)?;
-                let places = offsets.list().slice(0..self.entries()).unpick(order.sources())?;
+                let places = order.sources().inverse()?;
                 Ok(IndexMap::grouped(
                     places,
                     Groups { offsets, members: Some(order.sources().clone()) },

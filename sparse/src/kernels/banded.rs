@@ -1,45 +1,52 @@
-//! Sparse times dense for blocks.
+//! Sparse times dense for blocks, whether the layout names them or not.
 //!
-//! The rows of a block have the same columns. Four of them at a time share each vector that is
-//! loaded from the dense operand, so the arithmetic and not the cache sets the pace.
+//! The rows of a block have the same columns, and so do the unknowns of a finite element's node.
+//! Such a *band* of rows shares each vector that is loaded from the dense operand, so the
+//! arithmetic and not the cache sets the pace.
+
+use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 use rushlight_dense::threads::{self, GRAIN};
 use rushlight_dense::{Indices, Number, Offsets, simd};
 
-/// Rows that are computed together. With three vectors each, they fill 12 of 16 registers.
-const HEIGHT: usize = 4;
-
 /// Longer rows need to be cut, which only the general kernel does.
 const MAX_ROW: usize = 1 << 14;
 
-/// Whether each [`HEIGHT`] rows, from the first on, have the same columns.
-pub(super) fn has_bands(offsets: &Offsets, columns: &Indices) -> bool {
+/// How many rows at a time, from the first on, have the same columns, if a kernel takes as many.
+pub(super) fn band_height(offsets: &Offsets, columns: &Indices) -> Option<usize> {
     let row = |row: usize| &columns.narrow()[offsets.span(row)];
-    let fits =
-        |index: usize| row(index).len() <= MAX_ROW && row(index) == row(index / HEIGHT * HEIGHT);
-    offsets.count().is_multiple_of(HEIGHT) && (0..offsets.count()).all(fits)
+    [4, 6, 3].into_iter().find(|&height| {
+        let fits = |index: usize| {
+            row(index).len() <= MAX_ROW && row(index) == row(index / height * height)
+        };
+        offsets.count().is_multiple_of(height) && (0..offsets.count()).all(fits)
+    })
 }
 
-/// The operands of a product whose matrix [has bands](has_bands), with one value per entry.
+/// The operands of a product whose matrix has bands of this `height`, with one value per entry.
 pub(super) struct Banded<'a, T> {
+    pub(super) height: usize,
     pub(super) bounds: &'a [i32],
     pub(super) columns: &'a [i32],
     pub(super) values: &'a [T],
     pub(super) x: &'a [T],
     pub(super) bias: Option<&'a [T]>,
-    pub(super) width: usize,
+    /// The columns of the result that `x` and `bias` are for.
+    pub(super) panel: Range<usize>,
+    pub(super) pitch: usize,
 }
 
 impl<T: Number> Banded<'_, T> {
     pub(super) fn run(&self, out: &mut [T]) {
-        let work_per_band = (self.columns.len() * HEIGHT / self.bounds.len() + HEIGHT) * self.width;
-        let bands = (16 * GRAIN / work_per_band).next_multiple_of(8).max(8);
-        threads::for_each_chunk(out, bands * HEIGHT * self.width, |start, out| {
-            simd::dispatch(
-                self.width * size_of::<T>(),
-                Kernel { operands: self, first_row: start / self.width, out },
-            );
+        let work_per_row = (self.columns.len() / self.bounds.len() + 4) * self.panel.len();
+        let rows = (8 * GRAIN / work_per_row).max(1).next_multiple_of(4 * self.height);
+        threads::for_each_chunk(out, rows * self.pitch, |start, out| {
+            let kernel = Kernel { operands: self, first_row: start / self.pitch, out };
+            match const { T::DTYPE.is_float() } {
+                true => simd::dispatch(self.panel.len() * size_of::<T>(), kernel),
+                false => kernel.with_simd(pulp::Scalar),
+            }
         });
     }
 }
@@ -53,15 +60,21 @@ struct Kernel<'a, T> {
 impl<T: Number> WithSimd for Kernel<'_, T> {
     type Output = ();
 
+    /// A tile's sums and operands must leave one of 16 registers free, or the compiler spills some.
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
-        let (lanes, width) = (T::lanes::<S>(), self.operands.width);
+        let (lanes, width) = (T::lanes::<S>(), self.operands.panel.len());
         let mut done = 0;
         while done < width {
-            done += match (width - done) / lanes {
-                0 | 1 => self.tile::<S, 1>(simd, done.min(width - lanes)),
-                2 | 4 => self.tile::<S, 2>(simd, done),
-                _ => self.tile::<S, 3>(simd, done),
+            let last = done.min(width - lanes);
+            done += match (self.operands.height, (width - done) / lanes) {
+                (6, 0 | 1) => self.tile::<S, 6, 1>(simd, last),
+                (6, _) => self.tile::<S, 6, 2>(simd, done),
+                (4, 0 | 1) => self.tile::<S, 4, 1>(simd, last),
+                (4, _) => self.tile::<S, 4, 2>(simd, done),
+                (_, 0 | 1) => self.tile::<S, 3, 1>(simd, last),
+                (_, 2 | 4) => self.tile::<S, 3, 2>(simd, done),
+                _ => self.tile::<S, 3, 3>(simd, done),
             };
         }
     }
@@ -70,20 +83,27 @@ impl<T: Number> WithSimd for Kernel<'_, T> {
 impl<T: Number> Kernel<'_, T> {
     /// Computes `N` vectors of each row, from column `place` on. Returns how many columns that is.
     #[inline(always)]
-    fn tile<S: Simd, const N: usize>(&mut self, simd: S, place: usize) -> usize {
-        let Banded { bounds, columns, values, x, bias, width } = *self.operands;
-        let len = N * T::lanes::<S>();
+    fn tile<S: Simd, const HEIGHT: usize, const N: usize>(
+        &mut self,
+        simd: S,
+        place: usize,
+    ) -> usize {
+        let Banded { bounds, columns, values, x, bias, ref panel, pitch, .. } = *self.operands;
+        let (len, width) = (N * T::lanes::<S>(), panel.len());
         assert!(place + len <= width);
         let load = |from: *const T| {
             // SAFETY: callers point at `place` in a row of `width` elements.
             unsafe { from.cast::<[T::Vector<S>; N]>().read_unaligned() }
         };
-        let start = bias.map_or([T::ZERO.splat(simd); N], |bias| load(bias[place..width].as_ptr()));
-        for (band, out) in self.out.chunks_exact_mut(HEIGHT * width).enumerate() {
+        for (band, out) in self.out.chunks_exact_mut(HEIGHT * pitch).enumerate() {
             let row = self.first_row + band * HEIGHT;
             let columns = &columns[bounds[row] as usize..bounds[row + 1] as usize];
             let weights = values[bounds[row] as usize..][..HEIGHT * columns.len()].as_ptr();
-            let mut sums = [start; HEIGHT];
+            let start = bias.map(|bias| load(bias[place..width].as_ptr()));
+            let mut sums = [start.unwrap_or([T::ZERO.splat(simd); N]); HEIGHT];
+            for row in 0..HEIGHT {
+                simd::prefetch(out[row * pitch + panel.start + place + len - 1..].as_ptr());
+            }
             for (entry, &column) in columns.iter().enumerate() {
                 // SAFETY: columns are below the rows of `x` (see `Rows`).
                 let vectors = load(unsafe { x.as_ptr().add(column as usize * width + place) });
@@ -95,8 +115,10 @@ impl<T: Number> Kernel<'_, T> {
                     }
                 }
             }
-            for (row, sums) in sums.iter().enumerate() {
-                out[row * width + place..][..len].copy_from_slice(bytemuck::cast_slice(sums));
+            for (row, sums) in sums.into_iter().enumerate() {
+                let out = out[row * pitch + panel.start + place..][..len].as_mut_ptr();
+                // SAFETY: the slice holds `N` vectors.
+                unsafe { out.cast::<[T::Vector<S>; N]>().write_unaligned(sums) };
             }
         }
         len

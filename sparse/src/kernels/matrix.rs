@@ -1,9 +1,16 @@
 //! A pattern as kernels see it: compressed rows with 32-bit indices.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rushlight_dense::{Array, DType, Groups, IndexMap, Indices, Offsets, Result, Segments, Stamp};
+use rushlight_dense::simd::{CACHE_LINE, prefetch};
+use rushlight_dense::{
+    Array, DType, Device, Groups, IndexMap, Indices, Offsets, Result, Segments, Stamp,
+};
+
+use super::AHEAD;
+use super::banded::band_height;
 
 /// Entries with a row and a column each. Its rows and those of its transpose are built on first
 /// use and shared by all clones.
@@ -26,8 +33,10 @@ pub(super) struct Rows {
     pub(super) columns: Indices,
     /// The entry at each place, unless that is the place's own number.
     pub(super) order: Option<Indices>,
-    /// Whether neighbouring rows share their columns, as those of blocks do.
-    pub(super) has_bands: bool,
+    /// The place of each entry: the inverse of `order`.
+    places: OnceLock<Indices>,
+    /// How many neighbouring rows share their columns, as those of blocks do.
+    pub(super) band_height: Option<usize>,
     /// Whether most columns follow the one before, as in finite-element matrices.
     has_runs: bool,
     /// The last values that were brought into this order. A fixed graph has the same ones each step.
@@ -83,23 +92,25 @@ impl Matrix {
         {
             (offsets, columns) = (other.offsets.clone(), other.columns.clone());
         }
-        let is_on_host = [offsets.list(), &columns]
-            .iter()
-            .all(|list| list.home() == rushlight_dense::Device::Cpu);
-        let has_bands = is_on_host && super::banded::has_bands(&offsets, &columns);
-        let has_runs = is_on_host && {
-            let follows = columns.narrow().windows(2).filter(|pair| pair[1] - pair[0] == 1);
-            follows.count() > columns.len() / 4 * 3
-        };
+        let is_on_host = [offsets.list(), &columns].iter().all(|list| list.home() == Device::Cpu);
+        let band_height = is_on_host.then(|| band_height(&offsets, &columns)).flatten();
+        let has_runs = is_on_host && has_runs(columns.narrow());
         Ok(slot.get_or_init(|| Rows {
             has_runs,
             offsets,
             columns,
             order,
-            has_bands,
+            places: OnceLock::new(),
+            band_height,
             sorted_values: Mutex::new(None),
         }))
     }
+}
+
+/// Whether most columns follow the one before, judged by a sample.
+fn has_runs(columns: &[i32]) -> bool {
+    let sample = columns.windows(2).step_by((columns.len() / 4096) | 1);
+    sample.clone().filter(|pair| pair[1] - pair[0] == 1).count() > sample.len() / 4 * 3
 }
 
 impl Rows {
@@ -108,6 +119,26 @@ impl Rows {
     pub(super) fn needs_prefetch(&self, x: &Array) -> bool {
         const CACHED_BYTES: usize = 512 << 10;
         !self.has_runs && x.stored_bytes() > CACHED_BYTES
+    }
+
+    /// The columns of the dense operand `x`, `[rows, heads, width]`, to take at a time.
+    ///
+    /// A narrow copy of some columns stays in a cache that the whole would not, and its rows don't
+    /// crowd into a few cache sets. That pays if each row is read often.
+    pub(super) fn panels(&self, x: &Array) -> impl Iterator<Item = Range<usize>> {
+        const MIN_READS: usize = 16;
+        const CACHED_BYTES: usize = 4 << 20;
+        let &[rows, heads, width] = x.shape() else { panic!("x is [rows, heads, width]") };
+        let size = x.dtype().widened().size_in_bytes();
+        let fits_wide = self.band_height.is_none() && rows * 4 * CACHE_LINE <= CACHED_BYTES;
+        let panel = if fits_wide { 4 * CACHE_LINE } else { 2 * CACHE_LINE } / size;
+        let is_reused = self.columns.len() >= MIN_READS * rows;
+        let step = if is_reused && heads == 1 && width >= 4 * panel { panel } else { width };
+        (0..width).step_by(step).map(move |start| start..width.min(start + step))
+    }
+
+    pub(super) fn lookup(&self) -> Lookup<'_> {
+        Lookup { bounds: self.offsets.bounds(), columns: self.columns.narrow() }
     }
 
     pub(super) fn segments(&self) -> Segments {
@@ -141,9 +172,47 @@ impl Rows {
 
     /// Brings values from the order of the rows back into that of the entries.
     pub(super) fn unsort_values(&self, sorted: Array) -> Result<Array> {
-        match &self.order {
-            Some(order) => order.scatter_rows(&sorted),
-            None => Ok(sorted),
+        let Some(order) = &self.order else { return Ok(sorted) };
+        if sorted.device() != Device::Cpu {
+            return order.scatter_rows(&sorted);
+        }
+        // Reading at random beats writing at random, where threads fight over cache lines.
+        let places = match self.places.get() {
+            Some(places) => places,
+            None => {
+                let places = order.inverse()?;
+                self.places.get_or_init(|| places)
+            }
+        };
+        places.gather_rows(&sorted)
+    }
+}
+
+/// Compressed rows that a kernel visits in the order of a list.
+#[derive(Clone, Copy)]
+pub(super) struct Lookup<'a> {
+    bounds: &'a [i32],
+    columns: &'a [i32],
+}
+
+impl<'a> Lookup<'a> {
+    #[inline(always)]
+    pub(super) fn row(self, row: i32) -> &'a [i32] {
+        &self.columns[self.bounds[row as usize] as usize..self.bounds[row as usize + 1] as usize]
+    }
+
+    /// Starts to load rows that `list` names a little after `position`: first where they start,
+    /// and later the first lines of their columns and `values`.
+    #[inline(always)]
+    pub(super) fn fetch_ahead<T>(self, list: &[i32], position: usize, values: &[T]) {
+        let Some(&far) = list.get(position + AHEAD) else { return };
+        prefetch(self.bounds.as_ptr().wrapping_add(far as usize));
+        let start = self.bounds[list[position + AHEAD / 2] as usize] as usize;
+        for first in [start, start + CACHE_LINE / 4] {
+            prefetch(self.columns.as_ptr().wrapping_add(first));
+            if size_of::<T>() > 0 {
+                prefetch(values.as_ptr().wrapping_add(first));
+            }
         }
     }
 }

@@ -4,6 +4,7 @@ mod banded;
 mod cuda;
 mod extreme;
 mod matrix;
+mod output;
 mod product;
 mod sddmm;
 mod spgemm;

@@ -1,145 +1,234 @@
 //! A dense product, computed only at a pattern's entries.
+//!
+//! A *tile* of the left operand's row stays in registers while the right operand's rows go by. The
+//! gradient of a sparse product needs the weighted sum of those same rows, so it can come along.
+
+use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
 use rushlight_dense::threads::Disjoint;
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
+use super::output::Output;
 use super::{AHEAD, Matrix};
-
-/// The most of a row to prefetch. On longer rows the hardware takes over.
-const PREFETCH_BYTES: usize = 8 * CACHE_LINE;
 
 impl Matrix {
     /// `out[e, h] = sum of a[i, h, :] * b[j, h, :]` for each entry `e` at `(i, j)`.
     ///
     /// The operands have one dtype and device.
     pub fn sddmm(&self, a: &Array, b: &Array) -> Result<Array> {
-        let &[height, heads, head_width] = a.shape() else { panic!("a is [rows, heads, width]") };
-        assert!(height == self.height() && b.shape() == [self.width(), heads, head_width]);
-        let (shape, dtype) = ([self.entries(), heads], a.dtype().widened());
-        if self.entries() * heads * head_width == 0 {
-            return Array::zeros(&shape, a.dtype(), a.device());
+        if self.entries() == 0 || a.numel() == 0 {
+            return Array::zeros(&[self.entries(), a.shape()[1]], a.dtype(), a.device());
         }
         if a.device() != Device::Cpu {
             return super::cuda::sddmm(self, a, b);
         }
+        self.dots(a, b, None)
+    }
 
-        let rows = self.rows()?;
-        let mut result = Array::empty(&shape, dtype, a.device())?;
-        let (left, right) = (a.packed(dtype)?, b.packed(dtype)?);
-        let prefetches = rows.needs_prefetch(&right);
+    /// [`sddmm(a, b)`](Self::sddmm) and [`spmm(values, b)`](Self::spmm), which read the same rows.
+    pub fn sddmm_and_spmm(&self, a: &Array, b: &Array, values: &Array) -> Result<[Array; 2]> {
+        if self.entries() == 0 || a.numel() == 0 || a.device() != Device::Cpu {
+            return Ok([self.sddmm(a, b)?, self.spmm(values, b, None)?]);
+        }
+        assert!(values.shape() == [self.entries(), a.shape()[1]]);
+        let mut sums = Array::empty(a.shape(), a.dtype().widened(), a.device())?;
+        Ok([self.dots(a, b, Some((values, &mut sums)))?, sums.to_dtype(a.dtype())?])
+    }
+
+    fn dots(&self, a: &Array, b: &Array, weighted: Option<(&Array, &mut Array)>) -> Result<Array> {
+        let &[height, heads, head_width] = a.shape() else { panic!("a is [rows, heads, width]") };
+        assert!(height == self.height() && b.shape() == [self.width(), heads, head_width]);
+        let (rows, dtype) = (self.rows()?, a.dtype().widened());
+        let mut result = Array::empty(&[self.entries(), heads], dtype, a.device())?;
+        let (values, sums) = weighted.unzip();
+        let values = values.map(|values| rows.weights(values, dtype)).transpose()?;
+        let (left, right, width) = (a.packed(dtype)?, b.packed(dtype)?, heads * head_width);
         with_number!(dtype, T => {
-            let out = Disjoint::new(result.as_mut_slice::<T>());
-            rows.segments().for_each_task(heads * head_width, |task| {
-                let kernel = Kernel::<T> {
-                    bounds: rows.offsets.bounds(),
-                    columns: rows.columns.narrow(),
-                    a: left.as_slice(),
-                    b: right.as_slice(),
-                    heads,
-                    head_width,
-                    prefetches,
-                    task,
-                    // SAFETY: each entry belongs to one task.
-                    out: unsafe { out.part(task.entries.start * heads..task.entries.end * heads) },
-                };
-                simd::dispatch(head_width * size_of::<T>(), kernel);
-            });
+            let operands = Operands::<T> {
+                bounds: rows.offsets.bounds(),
+                columns: rows.columns.narrow(),
+                a: left.as_slice(),
+                b: right.as_slice(),
+                values: values.as_ref().map_or((&[], 0), |(all, step)| (all.as_slice(), *step)),
+                heads,
+                head_width,
+                prefetches: rows.needs_prefetch(&right),
+            };
+            let dots = Disjoint::new(result.as_mut_slice::<T>());
+            let run = |task: &Task, sums: Option<Output<'_, T>>| {
+                let span = task.entries.start * heads..task.entries.end * heads;
+                // SAFETY: each entry belongs to one task.
+                Kernel { operands, task, dots: unsafe { dots.part(span) }, sums }.run();
+            };
+            match sums {
+                None => rows.segments().for_each_task(width, |task| run(task, None)),
+                Some(sums) => rows.segments().reduce_into(
+                    sums.as_mut_slice(),
+                    |task, out| run(task, Some(Output::new(out, [height, width], 0..width))),
+                    T::plus,
+                )?,
+            }
         });
         rows.unsort_values(result.to_dtype(a.dtype())?)
     }
 }
 
-struct Kernel<'a, T> {
+#[derive(Clone, Copy)]
+struct Operands<'a, T> {
     bounds: &'a [i32],
     columns: &'a [i32],
     a: &'a [T],
     b: &'a [T],
+    /// The weights of the sums, and the step from one entry's to the next one's.
+    values: (&'a [T], usize),
     heads: usize,
     head_width: usize,
     prefetches: bool,
-    task: &'a Task,
-    out: &'a mut [T],
 }
 
-impl<T: Number> WithSimd for Kernel<'_, T> {
-    type Output = ();
+struct Kernel<'a, T> {
+    operands: Operands<'a, T>,
+    task: &'a Task,
+    dots: &'a mut [T],
+    sums: Option<Output<'a, T>>,
+}
+
+/// A kernel on these columns of each head. It gives the first one that it left out.
+struct Columns<'k, 'a, T>(&'k mut Kernel<'a, T>, Range<usize>);
+
+impl<T: Number> Kernel<'_, T> {
+    /// Takes whole vectors while there are any, then narrower ones, then single numbers.
+    fn run(mut self) {
+        self.dots.fill(T::ZERO);
+        let (mut done, width) = (0, self.operands.head_width);
+        while done < width {
+            let columns = Columns(&mut self, done..width);
+            done = match const { T::DTYPE.is_float() } {
+                true => simd::dispatch((width - done) * size_of::<T>(), columns),
+                false => columns.with_simd(pulp::Scalar),
+            };
+        }
+    }
+}
+
+impl<T: Number> WithSimd for Columns<'_, '_, T> {
+    type Output = usize;
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let lanes = T::lanes::<S>();
-        match (self.head_width / lanes, self.head_width % lanes) {
-            (1, 0) => self.run::<S, 1>(simd),
-            (2, 0) => self.run::<S, 2>(simd),
-            (4, 0) => self.run::<S, 4>(simd),
-            (8, 0) => self.run::<S, 8>(simd),
-            _ => self.run::<S, 0>(simd),
+    fn with_simd<S: Simd>(self, simd: S) -> usize {
+        let Self(kernel, columns) = self;
+        let vectors = columns.len() / T::lanes::<S>();
+        match kernel.sums.is_some() {
+            true => kernel.tiles::<S, true>(simd, columns.start, vectors),
+            false => kernel.tiles::<S, false>(simd, columns.start, vectors),
         }
+        columns.start + vectors * T::lanes::<S>()
     }
 }
 
 impl<T: Number> Kernel<'_, T> {
-    /// `VECTORS` is a head's width in vectors, so that its loop unrolls, or 0 for any width.
+    /// Covers this many `vectors` of each head, from column `first` on.
     #[inline(always)]
-    fn run<S: Simd, const VECTORS: usize>(self, simd: S) {
-        let Self { bounds, columns, a, b, heads, task, out, .. } = self;
-        let head_width = if VECTORS == 0 { self.head_width } else { VECTORS * T::lanes::<S>() };
-        let width = heads * head_width;
-        let prefetched = match self.prefetches {
-            true => PREFETCH_BYTES.min(width * size_of::<T>()),
-            false => 0,
-        };
-        let mut entry = task.entries.start;
-        let mut out = out.as_mut_ptr();
-        for row in task.segments.clone() {
-            let left = a[row * width..][..width].as_ptr();
-            let end = task.entries.end.min(bounds[row + 1] as usize);
-            // SAFETY: entries are below the length of `columns`, and columns below the rows of `b`
-            // (see `Rows`). `out` has a place for each head of each of the task's entries.
-            unsafe {
-                let row_of =
-                    |entry: usize| b.as_ptr().add(*columns.get_unchecked(entry) as usize * width);
-                while entry < end {
-                    let ahead = row_of((entry + AHEAD).min(columns.len() - 1)).cast::<u8>();
-                    let mut offset = 0;
-                    while offset < prefetched {
-                        prefetch(ahead.add(offset));
-                        offset += CACHE_LINE;
-                    }
-                    let right = row_of(entry);
-                    for start in (0..heads).map(|head| head * head_width) {
-                        *out = dot(simd, left.add(start), right.add(start), head_width);
-                        out = out.add(1);
-                    }
-                    entry += 1;
-                }
+    fn tiles<S: Simd, const SUMS: bool>(&mut self, simd: S, first: usize, vectors: usize) {
+        let (heads, mut head) = (self.operands.heads, 0);
+        while vectors == 1 && heads - head >= 4 {
+            head += match heads - head {
+                8.. => self.tile::<S, 8, true, SUMS>(simd, head, first),
+                _ => self.tile::<S, 4, true, SUMS>(simd, head, first),
+            };
+        }
+        for head in head..heads {
+            let mut done = 0;
+            while done < vectors {
+                let column = first + done * T::lanes::<S>();
+                done += match vectors - done {
+                    1 => self.tile::<S, 1, false, SUMS>(simd, head, column),
+                    2 | 3 => self.tile::<S, 2, false, SUMS>(simd, head, column),
+                    5 => self.tile::<S, 5, false, SUMS>(simd, head, column),
+                    4..8 => self.tile::<S, 4, false, SUMS>(simd, head, column),
+                    _ => self.tile::<S, 8, false, SUMS>(simd, head, column),
+                };
             }
         }
     }
-}
 
-/// # Safety
-/// `a` and `b` point to `len` elements each.
-#[inline(always)]
-unsafe fn dot<S: Simd, T: Number>(simd: S, a: *const T, b: *const T, len: usize) -> T {
-    let lanes = T::lanes::<S>();
-    // SAFETY: the caller's word; no read goes past `len`.
-    unsafe {
-        let load = |from: *const T, at: usize| from.add(at).cast::<T::Vector<S>>().read_unaligned();
-        let (mut even, mut odd, mut at) = (T::ZERO.splat(simd), T::ZERO.splat(simd), 0);
-        while at + 2 * lanes <= len {
-            even = T::mul_add_lanes(simd, load(a, at), load(b, at), even);
-            odd = T::mul_add_lanes(simd, load(a, at + lanes), load(b, at + lanes), odd);
-            at += 2 * lanes;
+    /// Covers `N` vectors from this `column` of this `head` on: with `HEADS` one in each of `N`
+    /// heads, else all in that one. Returns `N`.
+    #[inline(always)]
+    fn tile<S: Simd, const N: usize, const HEADS: bool, const SUMS: bool>(
+        &mut self,
+        simd: S,
+        head: usize,
+        column: usize,
+    ) -> usize {
+        let Operands { bounds, columns, a, b, heads, head_width, prefetches, .. } = self.operands;
+        let ((values, value_step), task) = (self.operands.values, self.task);
+        let (lanes, width, zero) = (T::lanes::<S>(), heads * head_width, T::ZERO.splat(simd));
+        let (first, step) = (head * head_width + column, if HEADS { head_width } else { lanes });
+        assert!(first + (N - 1) * step + lanes <= width);
+        let straddles = !((width | first) * size_of::<T>()).is_multiple_of(CACHE_LINE);
+        let places = std::array::from_fn(|v| first + v * step);
+        let mut writer = self.sums.as_mut().filter(|_| SUMS).map(|sums| sums.tile(places));
+
+        let (mut entry, last_entry) = (task.entries.start, columns.len() - 1);
+        let mut dots = self.dots.as_mut_ptr().wrapping_add(head);
+        let (b, values) = (b[first..].as_ptr(), values.as_ptr().wrapping_add(head));
+        for row in task.segments.clone() {
+            let end = task.entries.end.min(bounds[row + 1] as usize);
+            // SAFETY: entries are below the length of `columns` and the rows of `values`, and
+            // columns below the rows of `b` (see `Rows`). The tile lies within a row, by the
+            // assertion. `dots` has a place for each head of each of the task's entries.
+            unsafe {
+                let load = |row: *const T, v: usize| {
+                    row.add(v * step).cast::<T::Vector<S>>().read_unaligned()
+                };
+                let row_of = |entry: usize| b.add(*columns.get_unchecked(entry) as usize * width);
+                let own = a[row * width..][..width].as_ptr().add(first);
+                let left: [T::Vector<S>; N] = std::array::from_fn(|v| load(own, v));
+                let mut sums = [zero; N];
+                while entry < end {
+                    if prefetches {
+                        let ahead = row_of(last_entry.min(entry + AHEAD));
+                        for v in (0..N).step_by((CACHE_LINE / size_of_val(&zero)).max(1)) {
+                            prefetch(ahead.add(v * step));
+                        }
+                        if straddles {
+                            prefetch(ahead.add((N - 1) * step + lanes - 1));
+                        }
+                    }
+                    let (right, weights) = (row_of(entry), values.wrapping_add(entry * value_step));
+                    let emit = |nth: usize, products| {
+                        *dots.add(nth) = T::sum_lanes(simd, products).plus(*dots.add(nth));
+                    };
+                    let mut products = [zero; 2];
+                    for v in 0..N {
+                        let vector = load(right, v);
+                        // The sums need the registers, so the row is then read from the L1 cache.
+                        let factor = if SUMS { load(own, v) } else { left[v] };
+                        if SUMS {
+                            let weight = (*weights.add(if HEADS { v } else { 0 })).splat(simd);
+                            sums[v] = T::mul_add_lanes(simd, weight, vector, sums[v]);
+                        }
+                        match HEADS {
+                            true => emit(v, T::mul_add_lanes(simd, factor, vector, zero)),
+                            false => {
+                                products[v % 2] =
+                                    T::mul_add_lanes(simd, factor, vector, products[v % 2])
+                            }
+                        }
+                    }
+                    if !HEADS {
+                        emit(0, T::add_lanes(simd, products[0], products[1]));
+                    }
+                    (entry, dots) = (entry + 1, dots.wrapping_add(heads));
+                }
+                if let Some(writer) = &mut writer {
+                    writer.push(sums);
+                }
+            }
         }
-        if len >= 2 * lanes {
-            even = T::mul_add_lanes(simd, T::from_scalar(1.into()).splat(simd), odd, even);
-        }
-        if at + lanes <= len {
-            even = T::mul_add_lanes(simd, load(a, at), load(b, at), even);
-            at += lanes;
-        }
-        (at..len).fold(T::sum_lanes(simd, even), |sum, at| sum.plus((*a.add(at)).times(*b.add(at))))
+        N
     }
 }

@@ -70,22 +70,26 @@ fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array))
         let scratch = Scratch::new(T::ZERO, b.0.width());
         let values = Disjoint::new(result.as_mut_slice::<T>());
         let (a, b) = (Operand::<T>::new(a_rows, &a_values), Operand::new(b_rows, &b_values));
-        out_rows.segments().for_each_whole(cost, |task| scratch.with(|dense| {
+        let out_bounds = out_rows.offsets.list().ints();
+        let (out_columns, b_rows) = (out_rows.columns.narrow(), b_rows.lookup());
+        out_rows.segments().for_each_whole(8 * cost, |task| scratch.with(|dense| {
             for row in task.segments.clone() {
-                let span = out_rows.offsets.span(row);
+                let span = out_bounds.span(row);
                 // SAFETY: each row belongs to one task.
                 let values = unsafe { values.part(span.clone()) };
-                let places = values.iter_mut().zip(&out_rows.columns.narrow()[span]);
+                let places = values.iter_mut().zip(&out_columns[span.clone()]);
                 match method {
                     Method::Accumulate => {
-                        for (k, weight) in a.row(row) {
+                        for (entry, (k, weight)) in (a.bounds[row] as usize..).zip(a.row(row)) {
+                            b_rows.fetch_ahead(a.columns, entry, b.values);
                             b.row(k).for_each(|(j, x)| dense[j] = dense[j].plus(weight.times(x)));
                         }
                         places.for_each(|(out, &j)| *out = std::mem::take(&mut dense[j as usize]));
                     }
                     Method::Dots => {
                         a.row(row).for_each(|(j, x)| dense[j] = x);
-                        for (out, &k) in places {
+                        for (entry, (out, &k)) in span.zip(places) {
+                            b_rows.fetch_ahead(out_columns, entry, b.values);
                             *out = b.row(k as usize).fold(T::ZERO, |sum, (j, x)| sum.plus(dense[j].times(x)));
                         }
                     }

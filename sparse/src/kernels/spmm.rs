@@ -8,6 +8,7 @@ use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
 use super::banded::Banded;
+use super::output::Output;
 use super::{AHEAD, Matrix};
 
 /// Vectors in a tile: enough independent sums to keep two FMA units busy, within 16 registers.
@@ -33,27 +34,36 @@ impl Matrix {
 
         let rows = self.rows()?;
         let (values, value_step) = rows.weights(values, dtype)?;
-        let (packed, bias) = (x.packed(dtype)?, bias.map(|bias| bias.packed(dtype)).transpose()?);
-        with_number!(dtype, T => {
-            let operands = Operands::<T> {
-                bounds: rows.offsets.bounds(),
-                columns: rows.columns.narrow(),
-                values: values.as_slice(),
-                value_step,
-                x: packed.as_slice(),
-                bias: bias.as_ref().map(|bias| &bias.as_slice()[..heads * head_width]),
-                heads,
-                head_width,
-                prefetches: rows.needs_prefetch(&packed),
-            };
-            if rows.has_bands && value_step == 1 {
-                let Operands { bounds, columns, values, x, bias, .. } = operands;
-                Banded { bounds, columns, values, x, bias, width: head_width }.run(out.as_mut_slice());
-            } else {
-                let kernel = |task: &Task, out: &mut [T]| operands.run(task, out);
-                rows.segments().reduce_into(out.as_mut_slice(), kernel, T::plus)?;
-            }
-        });
+        let bias = bias.map(|bias| bias.packed(dtype)).transpose()?;
+        let shape @ [_, pitch] = [self.height(), heads * head_width];
+        for panel in rows.panels(x) {
+            let part = x.narrow(2, panel.start, panel.len());
+            let part = part.packed(dtype)?;
+            let columns = panel.start..panel.start + heads * panel.len();
+            with_number!(dtype, T => {
+                let operands = Operands::<T> {
+                    bounds: rows.offsets.bounds(),
+                    columns: rows.columns.narrow(),
+                    values: values.as_slice(),
+                    value_step,
+                    x: part.as_slice(),
+                    bias: bias.as_ref().map(|bias| &bias.as_slice()[columns.clone()]),
+                    heads,
+                    head_width: panel.len(),
+                    prefetches: rows.needs_prefetch(&part),
+                };
+                let out = out.as_mut_slice();
+                if let Some(height) = rows.band_height.filter(|_| value_step == 1) {
+                    let Operands { bounds, columns, values, x, bias, .. } = operands;
+                    Banded { height, bounds, columns, values, x, bias, panel, pitch }.run(out);
+                } else {
+                    let kernel = |task: &Task, out: &mut [T]| {
+                        operands.run(task, Output::new(out, shape, columns.clone()));
+                    };
+                    rows.segments().reduce_columns_into(out, columns.clone(), kernel, T::plus)?;
+                }
+            });
+        }
         out.to_dtype(x.dtype())
     }
 }
@@ -73,7 +83,7 @@ struct Operands<'a, T> {
 }
 
 impl<T: Number> Operands<'_, T> {
-    fn run(mut self, task: &Task, out: &mut [T]) {
+    fn run(mut self, task: &Task, out: Output<'_, T>) {
         // Only the first piece of a long row starts from the bias.
         if task.entries.start != self.bounds[task.segments.start] as usize {
             self.bias = None;
@@ -90,7 +100,7 @@ impl<T: Number> Operands<'_, T> {
 struct Kernel<'a, T> {
     operands: Operands<'a, T>,
     task: &'a Task,
-    out: &'a mut [T],
+    out: Output<'a, T>,
 }
 
 impl<T: Number> WithSimd for Kernel<'_, T> {
@@ -161,12 +171,14 @@ impl<T: Number> Kernel<'_, T> {
 
         let mut entry = self.task.entries.start;
         let ends = &bounds[self.task.segments.start + 1..=self.task.segments.end];
-        for (&end, out) in ends.iter().zip(self.out.chunks_exact_mut(width)) {
+        let mut writer = self.out.tile(place);
+        for &end in ends {
             let end = self.task.entries.end.min(end as usize);
-            let mut sums = start;
+            // A narrow tile takes turns between two sums, so as not to wait for the entry before.
+            let (mut sums, mut others) = (start, [T::ZERO.splat(simd); N]);
             // SAFETY: entries are below the offsets' total, which is the length of `columns` and
             // the rows of `values`. Columns are below the rows of `x` (see `Rows`), and each place
-            // leaves a whole vector within a row of `x` and of `out`.
+            // leaves a whole vector within a row of `x`. The output has the task's rows.
             unsafe {
                 let row_of =
                     |entry: usize| x.as_ptr().add(*columns.get_unchecked(entry) as usize * width);
@@ -186,11 +198,15 @@ impl<T: Number> Kernel<'_, T> {
                         let vector = row.add(place[v]).cast::<T::Vector<S>>().read_unaligned();
                         sums[v] = T::mul_add_lanes(simd, weight, vector, sums[v]);
                     }
+                    if N <= 2 {
+                        (sums, others) = (others, sums);
+                    }
                     entry += 1;
                 }
-                for v in 0..N {
-                    out.as_mut_ptr().add(place[v]).cast::<T::Vector<S>>().write_unaligned(sums[v]);
+                if N <= 2 {
+                    sums = std::array::from_fn(|v| T::add_lanes(simd, sums[v], others[v]));
                 }
+                writer.push(sums);
             }
         }
         N

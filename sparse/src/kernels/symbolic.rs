@@ -1,106 +1,163 @@
 //! The columns that each row of a product of sparse matrices reaches.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use rushlight_dense::{Indices, Offsets, Result, memory, threads};
+use rushlight_dense::{Array, DType, Device, Indices, Offsets, Result, memory, simd, threads};
 
 use super::Matrix;
+use super::matrix::Lookup;
 use super::spgemm::Scratch;
+
+/// Up to this many terms are sorted by counting the smaller ones, in a few vectors.
+const FEW: usize = 32;
 
 /// The compressed rows of `left * right`.
 pub(super) fn multiply_patterns(left: &Matrix, right: &Matrix) -> Result<(Offsets, Indices)> {
-    let (a, b) = (left.rows()?, right.rows()?);
-    let (inner, columns, bounds) =
-        (a.columns.narrow(), b.columns.narrow(), b.offsets.list().ints());
+    let (a, b) = (left.rows()?, right.rows()?.lookup());
+    let (inner, bounds) = (a.columns.narrow(), a.offsets.list().ints());
     let words = right.width().div_ceil(64);
     let scratch = Scratch::new(0u64, words + words.div_ceil(64));
 
-    // For each task, its first row, the lengths of its rows, and their columns.
+    // For each task, its first row and its rows' columns.
     let parts = Mutex::new(Ok(Vec::new()));
-    let total = AtomicUsize::new(0);
-    a.segments().for_each_whole(4 * (right.entries() / right.height().max(1) + 1), |task| {
-        let (mut lengths, mut found) = (Vec::with_capacity(task.segments.len()), Vec::new());
-        let filled: Result<()> = scratch.with(|scratch| {
+    let mut lengths = memory::try_filled(0, left.height())?;
+    let (all_lengths, total) = (threads::Disjoint::new(&mut lengths), AtomicUsize::new(0));
+    a.segments().for_each_whole(8 * (right.entries() / right.height().max(1) + 1), |task| {
+        let count_terms = |row| inner[bounds.span(row)].iter().map(|&k| b.row(k).len()).sum();
+        let terms: Vec<usize> = task.segments.clone().map(count_terms).collect();
+        let found = scratch.with(|scratch| {
+            Indices::check_len(total.load(Relaxed))?;
+            let room = terms.iter().map(|&terms| terms.min(right.width())).sum::<usize>();
+            let mut found = Array::empty(&[room + FEW], DType::I32, Device::Cpu)?;
             let (bits, summary) = scratch.split_at_mut(words);
-            task.segments.clone().try_for_each(|row| {
-                let reached =
-                    inner[a.offsets.span(row)].iter().map(|&k| &columns[bounds.span(k as usize)]);
-                let (terms, start) =
-                    (reached.clone().map(<[i32]>::len).sum::<usize>(), found.len());
-                Indices::check_len(total.load(Relaxed) + start)?;
-                memory::try_reserve(&mut found, terms.min(right.width()))?;
-                merge(reached, terms, bits, summary, &mut found);
-                lengths.push(found.len() - start);
-                Ok(())
-            })
+            let mut merger = Merger { inner, right: b, bits, summary };
+            let (out, mut len) = (found.as_mut_slice(), 0);
+            simd::vectorized(
+                #[inline(always)]
+                || {
+                    for (row, &terms) in task.segments.clone().zip(&terms) {
+                        let added = merger.merge(bounds.span(row), terms, &mut out[len..]);
+                        // SAFETY: each row belongs to one task.
+                        unsafe { all_lengths.set(row, added as u32) };
+                        len += added;
+                    }
+                },
+            );
+            total.fetch_add(len, Relaxed);
+            // Many terms may have met, and then the room is worth giving back.
+            let found = found.narrow(0, 0, len);
+            if len < room / 2 { found.copy() } else { Ok(found) }
         });
-        total.fetch_add(found.len(), Relaxed);
-        match (filled, &mut *parts.lock()) {
-            (Ok(()), Ok(parts)) => parts.push((task.segments.start, lengths, found)),
+        match (found, &mut *parts.lock()) {
+            (Ok(found), Ok(parts)) => parts.push((task.segments.start, found)),
             (Err(error), parts) => *parts = Err(error),
-            (Ok(()), Err(_)) => {}
+            (Ok(_), Err(_)) => {}
         }
     });
 
-    let mut parts = parts.into_inner()?;
-    parts.sort_unstable_by_key(|(first_row, ..)| *first_row);
-    let lengths: Vec<usize> = parts.iter().flat_map(|(_, lengths, _)| lengths).copied().collect();
-    let offsets = Offsets::from_lengths(lengths.into_iter())?;
+    let parts = parts.into_inner()?;
+    let offsets = Offsets::from_lengths(lengths.into_iter().map(|len| len as usize))?;
     let plain = Indices::build(offsets.total(), |plain| {
         let plain = threads::Disjoint::new(plain);
         threads::for_each_sized(parts.len(), offsets.total(), |part| {
-            let (first_row, _, found) = &parts[part];
+            let (first_row, found) = &parts[part];
             let start = offsets.span(*first_row).start;
             // SAFETY: the parts hold different rows.
-            unsafe { plain.part(start..start + found.len()) }.copy_from_slice(found);
+            unsafe { plain.part(start..start + found.numel()) }.copy_from_slice(found.as_slice());
         });
     })?;
     Ok((offsets, plain))
 }
 
-/// Appends the distinct columns of `lists`, which hold `terms` in all, in rising order.
+/// Merges rows of the `right` operand.
 ///
 /// `bits` has a bit for each column and `summary` one for each word of those. Reading them out in
 /// order takes the place of a sort, and leaves them zero again.
-fn merge<'a>(
-    lists: impl Iterator<Item = &'a [i32]>,
-    terms: usize,
-    bits: &mut [u64],
-    summary: &mut [u64],
-    out: &mut Vec<i32>,
-) {
-    // So few that even the summary takes longer to read.
-    if terms * 4 < summary.len() {
-        let start = out.len();
-        for &column in lists.flatten() {
-            let (word, bit) = (&mut bits[column as usize / 64], 1 << (column % 64));
-            if std::mem::replace(word, *word | bit) & bit == 0 {
-                out.push(column);
+struct Merger<'a> {
+    /// The row that each entry of the left operand calls for.
+    inner: &'a [i32],
+    right: Lookup<'a>,
+    bits: &'a mut [u64],
+    summary: &'a mut [u64],
+}
+
+impl Merger<'_> {
+    /// Writes the distinct columns that these `entries` reach by this many `terms`, in rising
+    /// order, and counts them. `out` has [`FEW`] places to spare.
+    #[inline(always)]
+    fn merge(&mut self, entries: Range<usize>, terms: usize, out: &mut [i32]) -> usize {
+        let Self { inner, right, bits, summary } = self;
+        let lists = entries.map(|entry| {
+            right.fetch_ahead::<()>(inner, entry, &[]);
+            right.row(inner[entry])
+        });
+        let mut len = 0;
+        // So few that even the summary takes longer to read.
+        if terms <= FEW.max(summary.len() / 4) {
+            for list in lists {
+                for &column in list {
+                    let (word, bit) = (&mut bits[column as usize / 64], 1 << (column % 64));
+                    out[len] = column;
+                    len += usize::from(std::mem::replace(word, *word | bit) & bit == 0);
+                }
+            }
+            out[..len].iter().for_each(|&column| bits[column as usize / 64] = 0);
+            sort_distinct(out, len);
+            return len;
+        }
+        // So many that most words are reached anyway.
+        let is_crowded = terms > bits.len();
+        for list in lists {
+            for column in list.iter().map(|&column| column as usize) {
+                bits[column / 64] |= 1 << (column % 64);
+                if !is_crowded {
+                    summary[column / 4096] |= 1 << (column / 64 % 64);
+                }
             }
         }
-        out[start..].sort_unstable();
-        return out[start..].iter().for_each(|&column| bits[column as usize / 64] = 0);
-    }
-    for list in lists {
-        for column in list.iter().map(|&column| column as usize) {
-            bits[column / 64] |= 1 << (column % 64);
-            summary[column / 4096] |= 1 << (column / 64 % 64);
+        for (high, (words, bits)) in summary.iter_mut().zip(bits.chunks_mut(64)).enumerate() {
+            let mut reached = match is_crowded {
+                true => {
+                    (0..).zip(&*bits).fold(0, |all, (low, &word)| all | u64::from(word != 0) << low)
+                }
+                false => std::mem::take(words),
+            };
+            while reached != 0 {
+                let low = reached.trailing_zeros() as usize;
+                reached &= reached - 1;
+                let word = std::mem::take(&mut bits[low]);
+                len += write_bits(word, (high * 64 + low) as i32 * 64, &mut out[len..]);
+            }
         }
-    }
-    for (high, words) in summary.iter_mut().enumerate() {
-        for word in set_bits(std::mem::take(words)).map(|low| high * 64 + low) {
-            set_bits(std::mem::take(&mut bits[word]))
-                .for_each(|bit| out.push((word * 64 + bit) as i32));
-        }
+        len
     }
 }
 
+/// Writes `base` plus the position of each set bit, and counts them. It writes four at a time,
+/// since a loop that ends with the bits is mispredicted.
 #[inline(always)]
-fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lowest = (word != 0).then(|| word.trailing_zeros() as usize);
-        word &= word.wrapping_sub(1);
-        lowest
-    })
+fn write_bits(mut word: u64, base: i32, out: &mut [i32]) -> usize {
+    let count = word.count_ones() as usize;
+    for first in (0..count).step_by(4) {
+        for out in &mut out[first..first + 4] {
+            *out = base.wrapping_add(word.trailing_zeros() as i32);
+            word &= word.wrapping_sub(1);
+        }
+    }
+    count
+}
+
+/// Sorts the first `len` numbers, no two of which are equal.
+#[inline(always)]
+fn sort_distinct(numbers: &mut [i32], len: usize) {
+    if len > FEW {
+        return numbers[..len].sort_unstable();
+    }
+    let (copy, mut ranks) = (*numbers.first_chunk::<FEW>().expect("places to spare"), [0u32; FEW]);
+    for &other in &copy[..len] {
+        ranks.iter_mut().zip(copy).for_each(|(rank, own)| *rank += u32::from(other < own));
+    }
+    (0..len).for_each(|at| numbers[ranks[at] as usize] = copy[at]);
 }

@@ -176,7 +176,10 @@ impl Pattern {
             let (axis, cell) = (dim - batch_dim, self.layout().cell());
             let cells = if axis == self.layout().axes()[0] {
                 let lines = size / cell[axis];
-                offsets.build_list(|line, cells| cells.fill((line % lines) as i32))?
+                match offsets.count() == lines {
+                    true => offsets.segment_of_each_entry()?,
+                    false => offsets.build_list(|line, cells| cells.fill((line % lines) as i32))?,
+                }
             } else {
                 plain.clone()
             };

@@ -3,6 +3,7 @@
 use rushlight_dense::{bail, ensure};
 
 use super::heads::{Heads, attention_options, attention_weights, edge_features, edges_of};
+use super::scores::{leaky_sums, sums_of_ends};
 use super::{count_targets, own_rows};
 use crate::autograd::call;
 use crate::nn::options::options;
@@ -160,12 +161,13 @@ fn scores(
         pattern = pattern.union(&pattern.main_diagonal()?)?.pattern;
     }
 
-    let of_sources = of_nodes.narrow(1, 0, count)?.gather_by(&pattern.positions_in(&[1])?, 0)?;
-    let mut sums = of_sources.add(of_targets.gather_by(&pattern.positions_in(&[0])?, 0)?)?;
-    if let Some(of_edges) = of_edges {
-        sums = sums.add(of_edges)?;
-    }
-    Parts { pattern, values: sums.leaky_relu(options.negative_slope)? }.build()
+    let ends = [pattern.positions_in(&[0])?, pattern.positions_in(&[1])?];
+    let (tables, slope) = ([&of_targets, &of_nodes.narrow(1, 0, count)?], options.negative_slope);
+    let values = match of_edges {
+        Some(of_edges) => sums_of_ends(&ends, tables)?.add(of_edges)?.leaky_relu(slope)?,
+        None => leaky_sums(ends, tables, slope)?,
+    };
+    Parts { pattern, values }.build()
 }
 
 /// [`gat_conv`] with the parameters `lin.weight`, `att_src`, `att_dst` and `bias` of PyG's

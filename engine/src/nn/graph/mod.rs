@@ -6,6 +6,7 @@ mod gcn;
 mod gin;
 mod heads;
 mod sage;
+mod scores;
 mod transformer;
 
 use rushlight_dense::{bail, ensure};

@@ -1,0 +1,78 @@
+//! Where a product's kernel writes its rows.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use rushlight_dense::simd::{self, CACHE_LINE};
+
+/// A larger result is written past the caches: it would only push the dense operand out of them.
+const STREAMED_BYTES: usize = 16 << 20;
+
+/// Some columns of a task's rows of the result.
+pub(super) struct Output<'a, T> {
+    rows: &'a mut [T],
+    pitch: usize,
+    columns: Range<usize>,
+    is_large: bool,
+}
+
+impl<'a, T> Output<'a, T> {
+    /// `rows` are part of a result of this `[height, pitch]`.
+    pub(super) fn new(
+        rows: &'a mut [T],
+        [height, pitch]: [usize; 2],
+        columns: Range<usize>,
+    ) -> Self {
+        assert!(columns.end <= pitch && rows.len().is_multiple_of(pitch));
+        Self { rows, pitch, columns, is_large: height * pitch * size_of::<T>() > STREAMED_BYTES }
+    }
+
+    /// A writer of the `N` vectors at these `places` among the columns, which rise.
+    #[inline(always)]
+    pub(super) fn tile<V: Pod, const N: usize>(&mut self, places: [usize; N]) -> Writer<V, N> {
+        let size = size_of::<T>();
+        let span = (places[N - 1] - places[0]) * size + size_of::<V>();
+        assert!(places[0] * size + span <= self.columns.len() * size);
+        let first = self.rows.as_mut_ptr().wrapping_add(self.columns.start).cast::<u8>();
+        let (start, pitch) = (first.addr() + places[0] * size, self.pitch * size);
+        // Streaming a part of a line is slow, unless the next row supplies the rest at once.
+        let unit = if span == pitch { 16 } else { CACHE_LINE };
+        let is_dense = span == N * size_of::<V>();
+        let streams = self.is_large && is_dense && (start | span | pitch).is_multiple_of(unit);
+        Writer { next: first.cast(), pitch, offsets: places.map(|place| place * size), streams }
+    }
+}
+
+/// Writes a tile of each row in turn.
+pub(super) struct Writer<V, const N: usize> {
+    next: *mut V,
+    pitch: usize,
+    offsets: [usize; N],
+    streams: bool,
+}
+
+impl<V: Pod, const N: usize> Writer<V, N> {
+    /// # Safety
+    /// The [`Output`] has another row.
+    #[inline(always)]
+    pub(super) unsafe fn push(&mut self, vectors: [V; N]) {
+        // SAFETY: `Output::tile` has checked the places within a row, and their alignment.
+        unsafe {
+            if self.streams {
+                (0..N).for_each(|v| simd::stream(self.next.byte_add(self.offsets[v]), vectors[v]));
+            } else {
+                (0..N)
+                    .for_each(|v| self.next.byte_add(self.offsets[v]).write_unaligned(vectors[v]));
+            }
+        }
+        self.next = self.next.wrapping_byte_add(self.pitch);
+    }
+}
+
+impl<T> Drop for Output<'_, T> {
+    fn drop(&mut self) {
+        if self.is_large {
+            simd::finish_streaming();
+        }
+    }
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use rushlight::check::{Tolerance, assert_close_with};
 use rushlight::{DType, Device, Result, Tensor};
 use serde::Deserialize;
 
@@ -18,17 +19,28 @@ pub type Inputs = BTreeMap<String, Tensor>;
 /// Does the work once.
 pub type Step = Box<dyn FnMut() -> Result<Tensor>>;
 
-pub struct Case {
-    pub work: &'static str,
-    pub input: String,
-    /// The peers' function for this work.
-    pub peer: &'static str,
+/// What comes before the timed work.
+pub type Prepare = fn(&Inputs) -> Result<Step>;
+
+/// The bytes that must move and the floating-point operations that must run.
+pub type Cost = fn(&Inputs) -> [f64; 2];
+
+#[derive(Clone)]
+pub struct Work {
+    pub name: &'static str,
+    /// The Python peers' function for this work, if they take part.
+    pub peer: Option<&'static str>,
+    /// A peer that runs in this process, and its name.
+    pub rival: Option<(&'static str, Prepare)>,
     pub mode: Mode,
+    pub prepare: Prepare,
+    pub cost: Option<Cost>,
+}
+
+pub struct Case {
+    pub work: Work,
+    pub input: String,
     pub inputs: Box<dyn Fn() -> Result<Inputs>>,
-    /// What comes before the timed work.
-    pub prepare: fn(&Inputs) -> Result<Step>,
-    /// The bytes that must move and the floating-point operations that must run, where known.
-    pub cost: Option<fn(&Inputs) -> [f64; 2]>,
 }
 
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
@@ -56,7 +68,39 @@ pub fn named<const N: usize>(inputs: [(&str, Tensor); N]) -> Inputs {
     inputs.into_iter().map(|(name, tensor)| (name.to_owned(), tensor)).collect()
 }
 
-impl Case {
+impl Work {
+    pub fn new(name: &'static str, peer: &'static str, mode: Mode, prepare: Prepare) -> Self {
+        Self { name, peer: Some(peer), rival: None, mode, prepare, cost: None }
+    }
+
+    pub fn costing(self, cost: Cost) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    pub fn on(
+        &self,
+        input: impl Into<String>,
+        inputs: impl Fn() -> Result<Inputs> + 'static,
+    ) -> Case {
+        Case { work: self.clone(), input: input.into(), inputs: Box::new(inputs) }
+    }
+
+    /// The timing of the rival, whose result must be `expected`.
+    pub fn measure_rival(
+        &self,
+        inputs: &Inputs,
+        device: Device,
+        expected: &Tensor,
+    ) -> Result<Option<Timing>> {
+        let Some((name, prepare)) = self.rival.filter(|_| device == Device::Cpu) else {
+            return Ok(None);
+        };
+        let (timing, result) = Self { prepare, ..self.clone() }.measure(inputs, device)?;
+        let scale = expected.abs()?.amax_all()?.item::<f64>()?;
+        assert_close_with(&result, expected, Tolerance::new(1e-3, 1e-4 * scale))?;
+        Ok(Some(Timing { name: name.into(), ..timing }))
+    }
+
     /// The timing, and the result that the peers must give too.
     pub fn measure(&self, inputs: &Inputs, device: Device) -> Result<(Timing, Tensor)> {
         let moved =

@@ -38,7 +38,6 @@ pub fn workloads(folder: Option<&Path>) -> Vec<Rc<Workload>> {
         Some((name, source(folder.map(|folder| folder.join(file)).filter(|path| path.exists())?)))
     };
     let sources = [
-        Some(("arxiv-sized", Source::Generated(169_343, 2_500_000, 128))),
         Some(("dense-ish", Source::Generated(20_000, 3_400_000, 1))),
         real("Cora", Source::Graph, "graphs/planetoid_cora.npz"),
         real("Coauthor Physics", Source::Graph, "graphs/coauthor_phy.npz"),
@@ -51,10 +50,17 @@ pub fn workloads(folder: Option<&Path>) -> Vec<Rc<Workload>> {
         real("Gowalla", Source::Matrix, "gowalla/train.npz"),
     ];
     let workload = |(name, source)| Rc::new(Workload { name, source, data: OnceCell::new() });
-    sources.into_iter().flatten().map(workload).collect()
+    let others = sources.into_iter().flatten().map(workload);
+    [Workload::arxiv("arxiv-sized", 1)].into_iter().chain(others).collect()
 }
 
 impl Workload {
+    /// The arxiv-sized graph with `times` as many nodes and entries.
+    pub fn arxiv(name: &'static str, times: usize) -> Rc<Self> {
+        let source = Source::Generated(169_343 * times, 2_500_000 * times, 128);
+        Rc::new(Self { name, source, data: OnceCell::new() })
+    }
+
     pub fn data(&self) -> Result<&Data> {
         if let Some(data) = self.data.get() {
             return Ok(data);

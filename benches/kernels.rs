@@ -5,103 +5,68 @@ use std::rc::Rc;
 use rushlight::autograd::{self, BackwardOptions};
 use rushlight::{DType, Device, Layout, Result, Tensor, nn, sparse};
 
-use crate::case::{Case, Inputs, Mode, Step, named};
+use crate::case::{Case, Inputs, Mode, Step, Work, named};
 use crate::inputs::{Workload, csr, csr_arrays, normal};
+use crate::rivals;
 
 /// Sparse times sparse takes as many rows on the left as stay within this many multiplications.
 const PRODUCT_TERMS: i64 = 20_000_000;
 
+pub fn spmm_work() -> Work {
+    Work::new("SpMM", "spmm", Mode::Steady, spmm).costing(product_cost::<1>)
+}
+
+/// The conversions, and what makes their inputs.
+pub fn conversions() -> [(Work, Make); 2] {
+    let to_csr = Work::new("Shuffled COO to CSR", "coo_to_csr", Mode::Fresh, coo_to_csr);
+    let to_csc = Work::new("CSR to CSC", "csr_to_csc", Mode::Fresh, csr_to_csc);
+    [
+        (to_csr.costing(entry_cost::<20>), shuffled),
+        (to_csc.costing(entry_cost::<16>), Workload::arrays),
+    ]
+}
+
+pub type Make = fn(&Workload) -> Result<Inputs>;
+
 pub fn cases(workloads: &[Rc<Workload>]) -> Vec<Case> {
-    type Kind = (
-        &'static str,
-        &'static str,
-        Mode,
-        fn(&Inputs) -> Result<Step>,
-        Option<fn(&Inputs) -> [f64; 2]>,
-    );
-    type Make = fn(&Workload, usize) -> Result<Inputs>;
-    let kinds: [(Kind, Make, &[usize]); 7] = [
-        (
-            ("SpMM", "spmm", Mode::Steady, spmm, Some(product_cost::<1>)),
-            with_columns,
-            &[16, 40, 64, 128, 256],
-        ),
-        (
-            (
-                "SpMM with backward",
-                "spmm_backward",
-                Mode::Steady,
-                spmm_backward,
-                Some(product_cost::<3>),
-            ),
-            with_dense,
-            &[64],
-        ),
-        (("SDDMM", "sddmm", Mode::Steady, sddmm, Some(product_cost::<1>)), with_dense, &[64]),
-        (
-            ("Row softmax", "softmax", Mode::Steady, softmax, Some(entry_cost::<8>)),
-            |it, _| it.arrays(),
-            &[0],
-        ),
-        (
-            ("Shuffled COO to CSR", "coo_to_csr", Mode::Fresh, coo_to_csr, Some(entry_cost::<20>)),
-            shuffled,
-            &[0],
-        ),
-        (
-            ("CSR to CSC", "csr_to_csc", Mode::Fresh, csr_to_csc, Some(entry_cost::<16>)),
-            |it, _| it.arrays(),
-            &[0],
-        ),
-        (("Sparse x sparse", "spgemm", Mode::Fresh, spgemm, None), factors, &[0]),
-    ];
+    let steady = |name, peer, prepare| Work::new(name, peer, Mode::Steady, prepare);
     let mut cases = Vec::new();
-    for ((work, peer, mode, prepare, cost), make, widths) in kinds {
-        for (workload, &width) in workloads
-            .iter()
-            .flat_map(|workload| widths.iter().map(move |width| (workload.clone(), width)))
-        {
-            let input = if width == 0 {
-                workload.name.into()
-            } else {
-                format!("{}, width {width}", workload.name)
-            };
-            cases.push(Case {
-                work,
-                input,
-                peer,
-                mode,
-                inputs: Box::new(move || make(&workload, width)),
-                prepare,
-                cost,
-            });
+    for workload in workloads {
+        for width in [16, 40, 64, 128, 256] {
+            let (input, workload) = (format!("{}, width {width}", workload.name), workload.clone());
+            cases.push(spmm_work().on(input, move || with_columns(&workload, width)));
         }
     }
-    let (mode, cost) = (Mode::Steady, Some(product_cost::<1> as fn(&Inputs) -> _));
-    let input = "2048 x 2048, 90% sparse, width 256".into();
-    cases.push(Case {
-        work: "BSR x dense",
-        input,
-        peer: "bsr",
-        mode,
-        inputs: Box::new(blocks),
-        prepare: bsr,
-        cost,
-    });
-    for workload in workloads.iter().filter(|workload| workload.name == "pruned 90%") {
-        let workload = workload.clone();
-        let (input, cost) =
-            ("pruned 90%, batch 256".into(), Some(product_cost::<3> as fn(&Inputs) -> _));
-        let inputs = Box::new(move || layer(&workload));
-        cases.push(Case {
-            work: "Pruned layer with backward",
-            input,
-            peer: "pruned",
-            mode,
-            inputs,
-            prepare: pruned,
-            cost,
-        });
+
+    let with_backward = steady("SpMM with backward", "spmm_backward", spmm_backward);
+    let products: [(Work, Make); 3] = [
+        (with_backward.costing(product_cost::<3>), with_dense),
+        (steady("SDDMM", "sddmm", sddmm).costing(product_cost::<1>), with_dense),
+        (steady("Row softmax", "softmax", softmax).costing(entry_cost::<8>), Workload::arrays),
+    ];
+    let spgemm = (Work::new("Sparse x sparse", "spgemm", Mode::Fresh, spgemm), factors as Make);
+    for (work, make) in products.into_iter().chain(conversions()).chain([spgemm]) {
+        for workload in workloads {
+            let workload = workload.clone();
+            cases.push(work.on(workload.name, move || make(&workload)));
+        }
+    }
+
+    let beside_dense = |work: &Work, name, dense| {
+        [
+            work.clone(),
+            Work { name, peer: None, rival: Some(("rushlight, dense", dense)), ..work.clone() },
+        ]
+    };
+    let bsr = steady("BSR x dense", "bsr", bsr).costing(product_cost::<1>);
+    for work in beside_dense(&bsr, "BSR x dense, beside dense", rivals::dense_product) {
+        cases.push(work.on("2048 x 2048, 90% sparse, width 256", blocks));
+    }
+    let pruned = steady("Pruned layer", "pruned", pruned).costing(product_cost::<3>);
+    for work in beside_dense(&pruned, "Pruned layer, beside dense", rivals::dense_layer) {
+        for workload in workloads.iter().filter(|it| it.name == "pruned 90%").cloned() {
+            cases.push(work.on("pruned 90%, batch 256", move || layer(&workload)));
+        }
     }
     cases
 }
@@ -114,7 +79,8 @@ fn count(inputs: &Inputs, name: &str) -> f64 {
 fn product_cost<const PASSES: usize>(inputs: &Inputs) -> [f64; 2] {
     let shape = inputs["a.shape"].to_vec::<f64>().expect("a dense tensor");
     let (entries, width) = (count(inputs, "a.values"), count(inputs, "x") / shape[1]);
-    let bytes = 8. * entries + 4. * width * (shape[0] + shape[1]);
+    let size = inputs["x"].dtype().size_in_bytes() as f64;
+    let bytes = (4. + size) * entries + size * width * (shape[0] + shape[1]);
     [bytes, 2. * entries * width].map(|cost| PASSES as f64 * cost)
 }
 
@@ -123,13 +89,14 @@ fn entry_cost<const BYTES: usize>(inputs: &Inputs) -> [f64; 2] {
 }
 
 /// The matrix, with a dense row `x` for each of its columns.
-fn with_columns(workload: &Workload, width: usize) -> Result<Inputs> {
+pub fn with_columns(workload: &Workload, width: usize) -> Result<Inputs> {
     let x = normal([workload.data()?.matrix.shape()[1], width])?;
     Ok(workload.arrays()?.into_iter().chain(named([("x", x)])).collect())
 }
 
-/// That, and a dense row `y` for each of its rows.
-fn with_dense(workload: &Workload, width: usize) -> Result<Inputs> {
+/// That, and a dense row `y` for each of its rows, both of width 64.
+fn with_dense(workload: &Workload) -> Result<Inputs> {
+    let width = 64;
     let y = normal([workload.data()?.matrix.shape()[0], width])?;
     Ok(with_columns(workload, width)?.into_iter().chain(named([("y", y)])).collect())
 }
@@ -166,7 +133,7 @@ fn softmax(inputs: &Inputs) -> Result<Step> {
     Ok(Box::new(move || sparse::softmax(&a, 1)))
 }
 
-fn shuffled(workload: &Workload, _: usize) -> Result<Inputs> {
+fn shuffled(workload: &Workload) -> Result<Inputs> {
     let mut inputs = workload.arrays()?;
     let a = csr(&inputs, "a")?;
     let order = Tensor::randperm(a.nnz()?, Device::Cpu)?;
@@ -192,7 +159,7 @@ fn csr_to_csc(inputs: &Inputs) -> Result<Step> {
 }
 
 /// The first rows of the matrix, and its transpose.
-fn factors(workload: &Workload, _: usize) -> Result<Inputs> {
+fn factors(workload: &Workload) -> Result<Inputs> {
     let a = csr(&workload.arrays()?, "a")?;
     let terms = Tensor::ones_on(&a.pattern()?, DType::I64)?.matmul(&a.pattern()?.col_counts()?)?;
     let rows = terms.cumsum(0)?.le(PRODUCT_TERMS)?.sum_all()?.item::<i64>()?;

@@ -48,6 +48,10 @@ fn status_bytes(key: &str) -> f64 {
     1024. * kibibytes.unwrap_or(f64::NAN)
 }
 
+pub fn resident_bytes() -> f64 {
+    status_bytes("VmRSS:")
+}
+
 impl PeakMemory {
     pub fn start() -> Self {
         memory::empty_cache();
@@ -58,7 +62,7 @@ impl PeakMemory {
             libc::malloc_trim(0);
         }
         let is_reset = std::fs::write("/proc/self/clear_refs", "5").is_ok();
-        Self(if is_reset { status_bytes("VmRSS:") } else { f64::NAN })
+        Self(if is_reset { resident_bytes() } else { f64::NAN })
     }
 
     pub fn growth(&self) -> f64 {

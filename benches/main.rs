@@ -4,8 +4,11 @@ mod case;
 mod inputs;
 mod kernels;
 mod machine;
+mod off_path;
 mod peer;
 mod report;
+mod rivals;
+mod scale;
 mod training;
 
 use std::path::PathBuf;
@@ -27,6 +30,9 @@ struct Arguments {
     /// A folder of real inputs, beside the generated ones.
     #[arg(long, env = "RUSHLIGHT_DATA")]
     data: Option<PathBuf>,
+    /// Times rushlight alone on a graph ten times as large, which takes 12 GB.
+    #[arg(long)]
+    scale: bool,
     /// Where both sides run.
     #[arg(long, default_value = "cpu")]
     device: Device,
@@ -48,20 +54,29 @@ fn main() -> Result<()> {
     }
     let workloads = inputs::workloads(arguments.data.as_deref());
     let is_wanted = |case: &Case| {
-        let title = format!("{}: {}", case.work, case.input);
+        let title = format!("{}: {}", case.work.name, case.input);
         arguments.filters.is_empty()
             || arguments.filters.iter().any(|filter| title.contains(filter))
     };
 
     let mut table = report::Table::start(machine::Limits::measure()?);
-    for case in
-        kernels::cases(&workloads).into_iter().chain(training::cases(&workloads)).filter(is_wanted)
-    {
+    let cases = match arguments.scale {
+        true => scale::cases(),
+        false => {
+            let groups = [kernels::cases, off_path::cases, training::cases];
+            groups.into_iter().flat_map(|cases| cases(&workloads)).collect()
+        }
+    };
+    for case in cases.into_iter().filter(is_wanted) {
         rushlight::manual_seed(0);
-        let inputs = (case.inputs)()?;
-        let (ours, expected) = case.measure(&inputs, arguments.device)?;
-        let theirs = peer::measure(&mut peers, &case, &inputs, &expected)?;
+        let (work, inputs) = (&case.work, (case.inputs)()?);
+        let (ours, expected) = work.measure(&inputs, arguments.device)?;
+        let mut theirs = peer::measure(&mut peers, work, &inputs, &expected)?;
+        theirs.extend(work.measure_rival(&inputs, arguments.device, &expected)?);
         table.add(&case, &inputs, &ours, &theirs);
+    }
+    if arguments.scale {
+        return scale::print_memory_over_time();
     }
     table.finish();
     Ok(())

@@ -6,7 +6,7 @@ use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use rushlight::{Device, Error, ErrorKind, Result, Tensor, io};
 
-use crate::case::{Case, Inputs, Timing};
+use crate::case::{Inputs, Timing, Work};
 
 /// These halve some of the peers' times, by keeping freed memory and asking for huge pages.
 const TUNED_ALLOCATOR: [(&str, &str); 3] = [
@@ -59,14 +59,12 @@ impl Drop for Peer {
 /// The timing of every way in which a peer does the work. Each must give `expected`.
 pub fn measure(
     peers: &mut [Peer],
-    case: &Case,
+    work: &Work,
     inputs: &Inputs,
     expected: &Tensor,
 ) -> Result<Vec<Timing>> {
     let mut timings: Vec<Timing> = Vec::new();
-    if peers.is_empty() {
-        return Ok(timings);
-    }
+    let Some(name) = work.peer.filter(|_| !peers.is_empty()) else { return Ok(timings) };
     let folder = tempfile::tempdir()?;
     let file = folder.path().join("case.safetensors");
     io::save_all(
@@ -76,7 +74,7 @@ pub fn measure(
     for peer in peers {
         let best = timings.iter().map(|timing| timing.seconds).fold(f64::MAX, f64::min);
         let request =
-            serde_json::json!({ "work": case.peer, "mode": case.mode, "file": file, "best": best });
+            serde_json::json!({ "work": name, "mode": work.mode, "file": file, "best": best });
         writeln!(peer.requests, "{request}")?;
         timings.extend(peer.reply()?);
     }

@@ -44,9 +44,9 @@ impl Table {
             [ours.peak_bytes, leanest].map(|bytes| rounded((bytes + input_bytes as f64) / 1e6));
         let [time, first, their_time] =
             [ours.seconds, ours.first_seconds, seconds].map(|seconds| rounded(seconds * 1e3));
-        let floor = case.cost.map_or(f64::NAN, |cost| self.limits.floor(cost(inputs)));
+        let floor = case.work.cost.map_or(f64::NAN, |cost| self.limits.floor(cost(inputs)));
         let [ratio, gap] = [seconds / ours.seconds, ours.seconds / floor].map(rounded);
-        let Case { work, input, .. } = case;
+        let (work, input) = (case.work.name, &case.input);
         println!(
             "| {work} | {input} | {time} | {first} | {name} | {their_time} | {ratio} | {our_memory} | {their_memory} | {gap} |"
         );

@@ -7,26 +7,29 @@ use rushlight::optim::{Adam, Optimizer};
 use rushlight::sparse::{self, Reduce};
 use rushlight::{DType, Device, Layout, Result, Tensor};
 
-use crate::case::{Case, Inputs, Mode, Step, named};
+use crate::case::{Case, Inputs, Mode, Step, Work, named};
 use crate::inputs::{Workload, csr, csr_arrays, normal};
+use crate::rivals;
 
 const CPU: Device = Device::Cpu;
 const HEADS: usize = 8;
+pub const RATE: f64 = 0.01;
+pub const DECAY: f64 = 5e-4;
 
 /// Gives the loss. Its parameters are in the store that it was built with.
 type Model = Box<dyn Fn() -> Result<Tensor>>;
 type Build = fn(&ParamStore, &Inputs) -> Result<Model>;
 
+pub fn gcn_work() -> Work {
+    Work::new("GCN epoch", "gcn", Mode::Training, |inputs| train(inputs, gcn))
+}
+
+pub fn gcn_inputs(graph: &Workload, hidden: &[i64]) -> Result<Inputs> {
+    with_weights(nodes(graph, hidden, 0.5)?, gcn)
+}
+
 pub fn cases(workloads: &[Rc<Workload>]) -> Vec<Case> {
-    let case = |work,
-                peer,
-                input: String,
-                inputs: Box<dyn Fn() -> Result<Inputs>>,
-                build: Build,
-                prepare| {
-        let inputs = Box::new(move || with_weights(inputs()?, build));
-        Case { work, input, peer, mode: Mode::Training, inputs, prepare, cost: None }
-    };
+    let training = |name, peer, prepare| Work::new(name, peer, Mode::Training, prepare);
     let find = |name: &str| workloads.iter().find(|workload| workload.name == name).cloned();
     let graphs: [(_, &[i64]); 3] =
         [("Cora", &[16]), ("Coauthor Physics", &[64]), ("arxiv-sized", &[256, 256])];
@@ -35,51 +38,25 @@ pub fn cases(workloads: &[Rc<Workload>]) -> Vec<Case> {
     let mut cases = Vec::new();
     for (graph, hidden) in graphs() {
         let input = format!("{}, hidden {hidden:?}", graph.name);
-        cases.push(case(
-            "GCN epoch",
-            "gcn",
-            input,
-            Box::new(move || nodes(&graph, hidden, 0.5)),
-            gcn,
-            |it| train(it, gcn),
-        ));
+        cases.push(gcn_work().on(input, move || gcn_inputs(&graph, hidden)));
     }
+    let work = training("GAT epoch", "gat", |inputs| train(inputs, gat));
     for (graph, _) in graphs() {
-        let input = graph.name.into();
-        cases.push(case(
-            "GAT epoch",
-            "gat",
-            input,
-            Box::new(move || nodes(&graph, &[8], 0.6)),
-            gat,
-            |it| train(it, gat),
-        ));
+        cases.push(work.on(graph.name, move || with_weights(nodes(&graph, &[8], 0.6)?, gat)));
     }
     if let Some(ratings) = find("Gowalla") {
-        let inputs = Box::new(move || triples(&ratings));
-        cases.push(case("LightGCN step", "lightgcn", "Gowalla".into(), inputs, lightgcn, |it| {
-            train(it, lightgcn)
-        }));
+        let work = training("LightGCN step", "lightgcn", |inputs| train(inputs, lightgcn));
+        cases.push(work.on("Gowalla", move || with_weights(triples(&ratings)?, lightgcn)));
     }
-    let images =
-        || Ok(named([("x", normal([256, 784])?), ("labels", Tensor::randint(0, 10, [256], CPU)?)]));
-    cases.push(case(
-        "Dense MLP step",
-        "mlp",
-        "784-1024-1024-10, batch 256".into(),
-        Box::new(images),
-        mlp,
-        |it| train(it, mlp),
-    ));
-    cases.push(Case {
-        work: "1,000 adds with backward",
-        input: "4 elements".into(),
-        peer: "adds",
-        mode: Mode::Steady,
-        inputs: Box::new(|| Ok(named([("x", normal([4])?)]))),
-        prepare: adds,
-        cost: None,
-    });
+    let beside_candle = |work, prepare| Work { rival: Some(("candle", prepare)), ..work };
+    let work = training("Dense MLP step", "mlp", |inputs| train(inputs, mlp));
+    cases.push(beside_candle(work, rivals::candle_mlp).on("784-1024-1024-10, batch 256", || {
+        let labels = Tensor::randint(0, 10, [256], CPU)?;
+        with_weights(named([("x", normal([256, 784])?), ("labels", labels)]), mlp)
+    }));
+    let work = Work::new("1,000 adds with backward", "adds", Mode::Steady, adds);
+    let work = beside_candle(work, rivals::candle_adds);
+    cases.push(work.on("4 elements", || Ok(named([("x", normal([4])?)]))));
     cases
 }
 
@@ -100,7 +77,7 @@ fn train(inputs: &Inputs, build: Build) -> Result<Step> {
         Some((name.strip_prefix("weights.")?.to_owned(), weight.clone()))
     });
     store.load_state_dict(&weights.collect())?;
-    let mut optimizer = Adam::new(store.parameters(), 0.01).weight_decay(5e-4);
+    let mut optimizer = Adam::new(store.parameters(), RATE).weight_decay(DECAY);
     Ok(Box::new(move || {
         let loss = model()?;
         optimizer.backward_step(&loss)?;

@@ -1,6 +1,7 @@
 """The peers' ways to do each case of kernels.rs. Each prepares, and returns the step to time."""
 
 from functools import partial
+from typing import Any
 
 import scipy.sparse
 import torch
@@ -14,6 +15,7 @@ from common import (
     Step,
     csr,
     each_product,
+    reducing_product,
     scipy_csr,
 )
 
@@ -33,6 +35,25 @@ def spmm_torch_sparse(inputs: Inputs) -> Step:
     size = tuple(inputs["a.shape"].tolist())
     a = SparseTensor(rowptr=crow, col=col, value=inputs["a.values"], sparse_sizes=size)
     return partial(a.matmul, inputs["x"])
+
+
+def spmm_transposed(product: Product, inputs: Inputs) -> Step:
+    a, x = csr(inputs), inputs["x"].T.contiguous().T
+    return lambda: product(a, x.contiguous())
+
+
+def new_pattern(product: Product, inputs: Inputs) -> Step:
+    x = inputs["x"].detach().requires_grad_()
+    return lambda: torch.autograd.grad(product(csr(inputs), x), x, inputs["y"])[0]
+
+
+def new_pattern_scipy(inputs: Inputs) -> Step:
+    def step() -> Any:
+        a = scipy_csr(inputs)
+        a @ inputs["x"].numpy()
+        return a.T @ inputs["y"].numpy()
+
+    return step
 
 
 def with_backward(product: Product, as_layer: bool, inputs: Inputs) -> Step:
@@ -101,6 +122,10 @@ def bsr(inputs: Inputs) -> Step:
 
 WAYS: dict[str, dict[str, Prepare]] = {
     "spmm": each_product(spmm) | {"SciPy": spmm_scipy},
+    # Neither MKL nor SciPy takes 16-bit numbers.
+    "spmm_half": {"PyTorch sparse.mm": partial(spmm, reducing_product)},
+    "spmm_transposed": each_product(spmm_transposed),
+    "new_pattern": each_product(new_pattern) | {"SciPy": new_pattern_scipy},
     "spmm_backward": each_product(with_backward, False),
     "sddmm": {"PyTorch": sddmm},
     "softmax": {"PyTorch segment_reduce": softmax_segments, "PyTorch sparse.softmax": softmax_coo},

@@ -56,8 +56,10 @@ def measure(prepare: Prepare, inputs: Inputs, mode: str, best: float) -> dict[st
         step()
         result = step()
     expected = inputs["expected"].cpu()
-    tolerance = 1e-4 * expected.abs().max().item()
-    torch.testing.assert_close(comparable(result), expected, rtol=1e-3, atol=tolerance)
+    # A 16-bit result is only as exact as its last bit.
+    last_bit = torch.finfo(expected.dtype).eps
+    rtol, atol = max(1e-3, last_bit), max(1e-4, last_bit) * expected.abs().max().item()
+    torch.testing.assert_close(comparable(result), expected, rtol=rtol, atol=atol)
     seconds = statistics.median(times[1:])
     return {"first_seconds": times[0], "seconds": seconds, "peak_bytes": peak_bytes}
 

@@ -114,8 +114,12 @@ fn with_backward(inputs: &Inputs, forward: fn(&Tensor, &Tensor) -> Result<Tensor
     Ok(Box::new(move || {
         // As after an optimizer's step, the values are new and only the pattern is known.
         a.set_data(&values.mul(1)?)?;
-        Ok(autograd::grad_with(&[forward(&a, &x)?], &[&a, &x], BackwardOptions::new().seed(&seed))?
-            .remove(0))
+        Ok(autograd::grad_with(
+            &[forward(&a, &x)?],
+            &[&a, &x],
+            BackwardOptions::new().gradient(&seed),
+        )?
+        .remove(0))
     }))
 }
 

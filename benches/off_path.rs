@@ -86,6 +86,6 @@ fn new_pattern(inputs: &Inputs) -> Result<Step> {
     let (inputs, x) = (inputs.clone(), inputs["x"].clone().requires_grad_(true)?);
     Ok(Box::new(move || {
         let (product, options) = (csr(&inputs, "a")?.matmul(&x)?, BackwardOptions::new());
-        Ok(autograd::grad_with(&[product], &[&x], options.seed(&inputs["y"]))?.remove(0))
+        Ok(autograd::grad_with(&[product], &[&x], options.gradient(&inputs["y"]))?.remove(0))
     }))
 }

@@ -19,7 +19,7 @@ pub fn dense_layer(inputs: &Inputs) -> Result<Step> {
     let weight = mask.to_dense()?.requires_grad_(true)?;
     let x = inputs["x"].clone().requires_grad_(true)?;
     Ok(Box::new(move || {
-        let (y, options) = (nn::linear(&x, &weight, None)?, BackwardOptions::new().seed(&seed));
+        let (y, options) = (nn::linear(&x, &weight, None)?, BackwardOptions::new().gradient(&seed));
         autograd::grad_with(&[y], &[&weight, &x], options)?[0].sparse_mask(&mask)
     }))
 }

@@ -24,9 +24,9 @@ fn gradients_add_up_over_paths_and_passes() -> Result<()> {
 #[test]
 fn a_gradient_that_a_user_holds_never_changes() -> Result<()> {
     let (x, seed) = (leaf([1., 2.]), tensor([1f64, 10.]));
-    x.add(&x)?.backward_with(BackwardOptions::new().seed(&seed))?;
+    x.add(&x)?.backward_with(BackwardOptions::new().gradient(&seed))?;
     let first = x.grad().unwrap();
-    x.add(0)?.backward_with(BackwardOptions::new().seed(&seed))?;
+    x.add(0)?.backward_with(BackwardOptions::new().gradient(&seed))?;
     assert_eq!([&seed, &first, &x.grad().unwrap()].map(flat), [[1., 10.], [2., 20.], [3., 30.]]);
     Ok(())
 }
@@ -35,7 +35,7 @@ fn a_gradient_that_a_user_holds_never_changes() -> Result<()> {
 fn a_seed_is_needed_and_checked() {
     let y = leaf([1., 2.]).exp().unwrap();
     assert_fails(y.backward(), &["backward", "[2]", "seed"]);
-    assert_fails(y.backward_with(BackwardOptions::new().seed(&tensor([1f64]))), &["shape [2]"]);
+    assert_fails(y.backward_with(BackwardOptions::new().gradient(&tensor([1f64]))), &["shape [2]"]);
     assert_fails(y.detach().sum_all().unwrap().backward(), &["does not require a gradient"]);
     assert_fails(tensor([1i64]).requires_grad_(true), &["floating-point", "i64"]);
 }

@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Format,
     /// The operating system refused to read or write.
     Io,
+    /// Another rank of a distributed job failed.
+    Distributed,
 }
 
 /// Names the op that failed, the shapes or the entry at fault, and the way out.

@@ -29,7 +29,7 @@ fn is_off_outside_and_passes_finite_gradients() -> Result<()> {
 #[test]
 fn sees_seeds_hooks_and_overflow() -> Result<()> {
     let x = leaf([1f32]);
-    let seeded = BackwardOptions::new().seed(&tensor([f32::NAN]));
+    let seeded = BackwardOptions::new().gradient(&tensor([f32::NAN]));
     assert_fails(detect_anomaly(|| x.exp()?.backward_with(seeded)), &["received NaN", "seed"]);
     let twice = x.mul(3e38)?.add(x.mul(3e38)?)?;
     assert_fails(detect_anomaly(|| twice.backward()), &["AccumulateGrad", "received inf"]);

@@ -118,7 +118,7 @@ fn check_sparse(op: &Op, form: Form, layout: Layout) -> Result<()> {
 
 /// The gradients of a weighted sum of `result`.
 pub fn gradients(result: &Tensor, operands: &Operands) -> Result<Vec<Tensor>> {
-    let options = BackwardOptions::new().seed(&weights(result.shape())?).allow_unused(true);
+    let options = BackwardOptions::new().gradient(&weights(result.shape())?).allow_unused(true);
     autograd::grad_with(&[result], &operands.tensors(), options)
 }
 

@@ -201,7 +201,7 @@ fn iterative(x: &Arguments) -> IterativeOptions {
 }
 
 fn backward(x: &Arguments) -> BackwardOptions {
-    BackwardOptions::new().seed(&x.b).create_graph(x.flag).retain_graph(x.dim > 0)
+    BackwardOptions::new().gradient(&x.b).create_graph(x.flag).retain_graph(x.dim > 0)
 }
 
 fn checking(x: &Arguments) -> GradcheckOptions {

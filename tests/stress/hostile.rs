@@ -21,7 +21,7 @@ const SEARCH: usize = 50_000;
 /// Takes the first and second derivatives of `result`.
 fn differentiate(result: &Tensor, x: &Arguments) -> Result<()> {
     let seed = result.detach();
-    result.backward_with(BackwardOptions::new().seed(&seed).create_graph(x.flag))?;
+    result.backward_with(BackwardOptions::new().gradient(&seed).create_graph(x.flag))?;
     for leaf in [&x.a, &x.b, &x.c] {
         let Some(grad) = leaf.grad() else { continue };
         assert_eq!((grad.shape(), grad.dtype()), (leaf.shape(), leaf.dtype()));

@@ -31,6 +31,7 @@ pub(crate) struct Gpu {
 /// The GPUs in use. They stay open until the process ends.
 static OPEN: RwLock<Vec<&'static Gpu>> = RwLock::new(Vec::new());
 
+#[doc(hidden)]
 impl From<DriverError> for Error {
     fn from(cause: DriverError) -> Self {
         match cause.0 {
@@ -42,6 +43,7 @@ impl From<DriverError> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<cublas::result::CublasError> for Error {
     fn from(cause: cublas::result::CublasError) -> Self {
         error!(Device, "cuBLAS failed: {cause}")

@@ -25,7 +25,7 @@ impl BackwardOptions {
 
     /// The gradient of the next output, in its shape. Give one for each output, unless all have a
     /// single element.
-    pub fn seed(mut self, gradient: &Tensor) -> Self {
+    pub fn gradient(mut self, gradient: &Tensor) -> Self {
         self.seeds.push(gradient.clone());
         self
     }
@@ -51,7 +51,11 @@ impl BackwardOptions {
         pass: impl FnOnce(Vec<(Edge, Tensor)>, bool) -> Result<R>,
     ) -> Result<R> {
         let (seeds, count) = (self.seeds.len(), outputs.len());
-        ensure!(seeds == 0 || seeds == count, Argument, "got {seeds} seeds for {count} outputs");
+        ensure!(
+            seeds == 0 || seeds == count,
+            Argument,
+            "got {seeds} gradients for {count} outputs"
+        );
         let roots =
             outputs.iter().enumerate().map(|(index, output)| root(output, self.seeds.get(index)));
         let mut roots = roots.collect::<Result<Vec<_>>>()?;
@@ -76,14 +80,14 @@ fn root(output: &Tensor, seed: Option<&Tensor>) -> Result<(Edge, Tensor)> {
         ensure!(
             output.shape().iter().all(|&size| size == 1),
             Autograd,
-            "an output of shape {:?} needs a gradient from `BackwardOptions::seed`; or reduce it \
+            "an output of shape {:?} needs a gradient from `BackwardOptions::gradient`; or reduce it \
              to one element first",
             output.shape()
         );
         let seed = edge.slot().filled(1.)?;
         return Ok((edge, seed));
     };
-    edge.slot().check_shape("the seed", seed)?;
+    edge.slot().check_shape("the gradient", seed)?;
     output.device().expect_same(seed.device())?;
     // Only an embedding's rule may send a sparse gradient to a dense tensor.
     let seed = if output.is_sparse() { seed.clone() } else { seed.to_dense()? };
@@ -98,7 +102,7 @@ impl Tensor {
         self.backward_with(BackwardOptions::new())
     }
 
-    /// [`backward`](Self::backward) with a seed, or keeping or recording the graph.
+    /// [`backward`](Self::backward) with the output's gradient, or keeping or recording the graph.
     #[track_caller]
     pub fn backward_with(&self, options: BackwardOptions) -> Result<()> {
         call("backward", || options.run(&[self], rushlight_autograd::backward))
@@ -121,7 +125,7 @@ pub fn grad(outputs: &[impl AsRef<Tensor>], inputs: &[impl AsRef<Tensor>]) -> Re
     grad_with(outputs, inputs, BackwardOptions::new())
 }
 
-/// [`grad`] with seeds, or keeping or recording the graph.
+/// [`grad`] with the outputs' gradients, or keeping or recording the graph.
 #[track_caller]
 pub fn grad_with(
     outputs: &[impl AsRef<Tensor>],

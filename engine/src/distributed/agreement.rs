@@ -81,7 +81,7 @@ fn compare(claims: &[Claim]) -> Result<()> {
         );
         let facts = match facts {
             Ok(facts) => facts,
-            Err(failure) => bail!(Io, "rank {rank} failed: {failure}"),
+            Err(failure) => bail!(Distributed, "rank {rank} failed: {failure}"),
         };
         let expected = *expected.get_or_insert(facts);
         for place in 0..expected.len().max(facts.len()) {

@@ -64,7 +64,7 @@ pub fn cases(workloads: &[Rc<Workload>]) -> Vec<Case> {
     }
     let pruned = steady("Pruned layer", "pruned", pruned).costing(product_cost::<3>);
     for work in beside_dense(&pruned, "Pruned layer, beside dense", rivals::dense_layer) {
-        for workload in workloads.iter().filter(|it| it.name == "pruned 90%").cloned() {
+        if let Some(workload) = workloads.iter().find(|it| it.name == "pruned 90%").cloned() {
             cases.push(work.on("pruned 90%, batch 256", move || layer(&workload)));
         }
     }

@@ -12,12 +12,19 @@ mod scale;
 mod training;
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 use rushlight::{Device, Result};
 
 use case::Case;
 use peer::Peer;
+use report::Round;
+
+/// Work with few cases has no mean to even out a noisy machine. So each is measured this often, or
+/// for this long, and the round with the median ratio counts.
+const ROUNDS: usize = 5;
+const PATIENCE: Duration = Duration::from_secs(25);
 
 /// Times rushlight beside PyTorch, SciPy and PyG, after checking that their results agree.
 #[derive(Parser)]
@@ -67,13 +74,19 @@ fn main() -> Result<()> {
             groups.into_iter().flat_map(|cases| cases(&workloads)).collect()
         }
     };
-    for case in cases.into_iter().filter(is_wanted) {
+    for case in cases.iter().filter(|case| is_wanted(case)) {
         rushlight::manual_seed(0);
-        let (work, inputs) = (&case.work, (case.inputs)()?);
-        let (ours, expected) = work.measure(&inputs, arguments.device)?;
-        let mut theirs = peer::measure(&mut peers, work, &inputs, &expected)?;
-        theirs.extend(work.measure_rival(&inputs, arguments.device, &expected)?);
-        table.add(&case, &inputs, &ours, &theirs);
+        let (work, inputs, start) = (&case.work, (case.inputs)()?, Instant::now());
+        let is_rare = cases.iter().filter(|other| other.work.name == work.name).count() <= 3;
+        let mut rounds = Vec::new();
+        while rounds.is_empty() || is_rare && rounds.len() < ROUNDS && start.elapsed() < PATIENCE {
+            let (ours, expected) = work.measure(&inputs, arguments.device)?;
+            let mut theirs = peer::measure(&mut peers, work, &inputs, &expected)?;
+            theirs.extend(work.measure_rival(&inputs, arguments.device, &expected)?);
+            rounds.push(Round { ours, theirs });
+        }
+        rounds.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
+        table.add(case, &inputs, &rounds[(rounds.len() - 1) / 2]);
     }
     if arguments.scale {
         return scale::print_memory_over_time();

@@ -3,6 +3,24 @@
 use crate::case::{Case, Inputs, Timing};
 use crate::machine::Limits;
 
+/// One turn of each side.
+pub struct Round {
+    pub ours: Timing,
+    pub theirs: Vec<Timing>,
+}
+
+impl Round {
+    fn fastest(&self) -> (&str, f64) {
+        let fastest = self.theirs.iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        fastest.map_or(("-", f64::NAN), |peer| (&peer.name, peer.seconds))
+    }
+
+    /// The fastest peer's time over ours.
+    pub fn ratio(&self) -> f64 {
+        self.fastest().1 / self.ours.seconds
+    }
+}
+
 pub struct Table {
     limits: Limits,
     /// Each case's work, and the fastest peer's time over ours.
@@ -32,9 +50,8 @@ impl Table {
         Self { limits, ratios: Vec::new() }
     }
 
-    pub fn add(&mut self, case: &Case, inputs: &Inputs, ours: &Timing, theirs: &[Timing]) {
-        let fastest = theirs.iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        let (name, seconds) = fastest.map_or(("-", f64::NAN), |peer| (&peer.name, peer.seconds));
+    pub fn add(&mut self, case: &Case, inputs: &Inputs, round: &Round) {
+        let (Round { ours, theirs }, (name, seconds)) = (round, round.fastest());
         let input_bytes: usize = inputs
             .values()
             .map(|x| x.shape().iter().product::<usize>() * x.dtype().size_in_bytes())
@@ -45,12 +62,12 @@ impl Table {
         let [time, first, their_time] =
             [ours.seconds, ours.first_seconds, seconds].map(|seconds| rounded(seconds * 1e3));
         let floor = case.work.cost.map_or(f64::NAN, |cost| self.limits.floor(cost(inputs)));
-        let [ratio, gap] = [seconds / ours.seconds, ours.seconds / floor].map(rounded);
+        let [ratio, gap] = [round.ratio(), ours.seconds / floor].map(rounded);
         let (work, input) = (case.work.name, &case.input);
         println!(
             "| {work} | {input} | {time} | {first} | {name} | {their_time} | {ratio} | {our_memory} | {their_memory} | {gap} |"
         );
-        self.ratios.push((work, seconds / ours.seconds));
+        self.ratios.push((work, round.ratio()));
     }
 
     pub fn finish(self) {

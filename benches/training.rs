@@ -55,8 +55,10 @@ pub fn cases(workloads: &[Rc<Workload>]) -> Vec<Case> {
         with_weights(named([("x", normal([256, 784])?), ("labels", labels)]), mlp)
     }));
     let work = Work::new("1,000 adds with backward", "adds", Mode::Steady, adds);
-    let work = beside_candle(work, rivals::candle_adds);
-    cases.push(work.on("4 elements", || Ok(named([("x", normal([4])?)]))));
+    let alone = Work { name: "1,000 adds, beside PyTorch", ..work.clone() };
+    for work in [beside_candle(work, rivals::candle_adds), alone] {
+        cases.push(work.on("4 elements", || Ok(named([("x", normal([4])?)]))));
+    }
     cases
 }
 

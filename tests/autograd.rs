@@ -34,7 +34,7 @@ fn a_gradient_that_a_user_holds_never_changes() -> Result<()> {
 #[test]
 fn a_seed_is_needed_and_checked() {
     let y = leaf([1., 2.]).exp().unwrap();
-    assert_fails(y.backward(), &["backward", "[2]", "seed"]);
+    assert_fails(y.backward(), &["backward", "[2]", "BackwardOptions::gradient"]);
     assert_fails(y.backward_with(BackwardOptions::new().gradient(&tensor([1f64]))), &["shape [2]"]);
     assert_fails(y.detach().sum_all().unwrap().backward(), &["does not require a gradient"]);
     assert_fails(tensor([1i64]).requires_grad_(true), &["floating-point", "i64"]);

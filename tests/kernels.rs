@@ -270,6 +270,7 @@ fn exercise() -> Result<Vec<Tensor>> {
         a.matmul(&a.t()?)?.values()?,
         a.sum(1)?,
         x.t()?.matmul(&x)?,
+        x.narrow(0, 0, 500)?.matmul(&x.narrow(0, 500, 450)?.t()?)?,
         x.tanh()?.exp()?.log()?.sigmoid()?.dropout(0.3, true)?.log_softmax(1)?,
         x.to_dtype(DType::BF16)?.sum(0)?.to_dtype(DType::F32)?,
         x.sum_all()?,
@@ -334,6 +335,7 @@ fn large_copies_keep_every_element() -> Result<()> {
     let x = Tensor::arange(0, 333 * 257, DType::I32, CPU)?.reshape([333, 257])?;
     let transposed: Vec<i32> = (0..333 * 257).map(|at| at % 333 * 257 + at / 333).collect();
     assert_eq!(x.t()?.to_vec::<i32>()?, transposed);
+    assert_eq!(x.t()?.add(x.t()?)?.sub(x.t()?)?.to_vec::<i32>()?, transposed);
     assert_equal(&Tensor::cat(&x.split_with_sizes(&[1, 200, 0, 56], 1)?, 1)?, &x)?;
     assert_equal(&x.flip([0, 1])?.add(&x)?, &x.full_like(333 * 257 - 1)?)
 }

@@ -1,6 +1,6 @@
 //! Runs a kernel's tasks on the calling thread and on rayon's pool.
 //!
-//! Tasks are cut by the data, never by the number of threads, so results don't depend on it.
+//! Sums are cut by the data, never by the number of threads, so results don't depend on it.
 //!
 //! The caller works through the tasks itself and pool threads join in when they wake. It never
 //! waits for a thread that has not started, and never runs unrelated rayon jobs. So small kernels
@@ -214,6 +214,7 @@ pub fn position(len: usize, test: impl Fn(usize) -> bool + Sync) -> Option<usize
 }
 
 /// A slice whose parts several tasks write at once.
+#[derive(Clone, Copy)]
 pub struct Disjoint<'a, T> {
     start: *mut T,
     len: usize,

@@ -30,7 +30,10 @@ fn is_off_outside_and_passes_finite_gradients() -> Result<()> {
 fn sees_seeds_hooks_and_overflow() -> Result<()> {
     let x = leaf([1f32]);
     let seeded = BackwardOptions::new().gradient(&tensor([f32::NAN]));
-    assert_fails(detect_anomaly(|| x.exp()?.backward_with(seeded)), &["received NaN", "seed"]);
+    assert_fails(
+        detect_anomaly(|| x.exp()?.backward_with(seeded)),
+        &["received NaN", "the given gradient"],
+    );
     let twice = x.mul(3e38)?.add(x.mul(3e38)?)?;
     assert_fails(detect_anomaly(|| twice.backward()), &["AccumulateGrad", "received inf"]);
     let half = tensor([1f32]).to_dtype(DType::F16)?.requires_grad_(true)?;

@@ -239,3 +239,21 @@ fn bad_graphs_are_named() -> Result<()> {
     assert_fails(nn::global_pool(&x, &tensor([0i64; 4]), usize::MAX, Reduce::Max), &["limit"]);
     Ok(())
 }
+
+#[test]
+fn attention_has_first_and_second_gradients_for_any_number_of_heads() -> Result<()> {
+    rushlight::manual_seed(0);
+    let random = |shape: &[usize]| Tensor::randn(shape, DType::F64, device());
+    for (heads, layout) in [(1, Layout::Csr), (3, Layout::Csc), (8, Layout::Coo)] {
+        let adjacency = random(&[5, 5])?.relu()?.to_layout(layout)?;
+        let (lin, vectors) = (random(&[2 * heads, 3])?, random(&[1, heads, 2])?);
+        let attend = |inputs: &[Tensor]| {
+            nn::gat_conv(&inputs[0], &adjacency, &nn::GatWeights::new(&lin, &inputs[1], &vectors))
+        };
+        let inputs = [random(&[5, 3])?, random(&[1, heads, 2])?];
+        let inputs = inputs.map(|input| input.requires_grad_(true).unwrap());
+        rushlight::check::gradcheck(attend, &inputs)?;
+        rushlight::check::gradgradcheck(attend, &inputs)?;
+    }
+    Ok(())
+}

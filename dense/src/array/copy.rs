@@ -22,6 +22,14 @@ impl Array {
         if self.is_contiguous() { Ok(self.clone()) } else { self.copy() }
     }
 
+    /// Whether this is a CPU matrix in column-major order that does not fit the L1 cache.
+    #[inline]
+    pub(crate) fn is_large_transpose(&self) -> bool {
+        self.numel() >= 2 * SQUARE * SQUARE
+            && self.device() == Device::Cpu
+            && matches!(walk::runs(&self.shape, &self.strides)[..], [(_, 1), (_, 2..)])
+    }
+
     /// A contiguous, writable copy.
     pub fn copy(&self) -> Result<Self> {
         let mut out = Self::empty(&self.shape, self.dtype(), self.device())?;

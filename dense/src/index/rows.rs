@@ -77,7 +77,7 @@ pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> 
         threads::for_each_range(x.shape()[0], GRAIN / 2 / width, |range| {
             if let (1, Ints::Narrow(list)) = (width, list) {
                 // SAFETY: no position is listed twice.
-                return unsafe { scatter_run(&rows[range.clone()], &list[range.start..], &out) };
+                return unsafe { scatter_run(&rows[range.clone()], &list[range.start..], out) };
             }
             for (row, target) in range.map(|row| (row, list.at(row))) {
                 if target != Indices::NONE {
@@ -94,7 +94,7 @@ pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> 
 /// # Safety
 /// No other task writes the positions in `list`.
 #[inline(never)]
-unsafe fn scatter_run<T: Pod>(x: &[T], list: &[i32], out: &Disjoint<'_, T>) {
+unsafe fn scatter_run<T: Pod>(x: &[T], list: &[i32], out: Disjoint<'_, T>) {
     let last = list.len() - 1;
     for (entry, (&x, &target)) in x.iter().zip(list).enumerate() {
         prefetch(out.as_mut_ptr().wrapping_add(list[last.min(entry + 2 * AHEAD)] as usize));

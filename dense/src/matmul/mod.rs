@@ -13,7 +13,7 @@ use crate::{Array, Device, Fold, Number, Result, Segments, cuda, shape, with_num
 /// Multiply-adds per task. Fewer balance better; more pack the operands less often.
 const TASK_WORK: usize = 1 << 19;
 
-/// The smallest tile of a large result. A smaller one spends its time packing.
+/// The tile of a large result. A smaller one spends more time packing, and serves more threads.
 const TILE: [usize; 2] = [256, 256];
 
 /// Tiles grow taller while a result has more than this many, which keep 64 threads busy.
@@ -70,9 +70,21 @@ fn prepare(x: &Array) -> Result<Array> {
 fn multiply<T: Number>(a: &Array, b: &Array, bias: Option<&[T]>, piece: usize, out: &mut [T]) {
     let [m, k] = [a.shape()[a.rank() - 2], a.shape()[a.rank() - 1]];
     let n = b.shape()[b.rank() - 1];
-    let columns = n.div_ceil(n.div_ceil(TILE[1])).next_multiple_of(64).min(n);
+    let (layers, is_vector) = (k.div_ceil(piece) * (a.numel() / (m * k)), m.min(n) == 1);
+    let mut columns = n.div_ceil(n.div_ceil(TILE[1])).next_multiple_of(64).min(n);
     let tall = (m / MANY_TILES).clamp(TILE[0], 4 * TILE[0]);
-    let rows = (TASK_WORK / (columns * piece)).max(tall).next_multiple_of(ROWS).min(m);
+    let mut rows = (TASK_WORK / (columns * piece)).max(tall).next_multiple_of(ROWS).min(m);
+    // An element's sum is the same in any tile of a matrix, so here the threads may decide.
+    while !is_vector
+        && rows * columns * piece > 4 * TASK_WORK
+        && layers * m.div_ceil(rows) * n.div_ceil(columns) < 4 * rayon::current_num_threads()
+    {
+        match rows > 2 * columns || columns <= 64 {
+            true if rows <= 8 * ROWS => break,
+            true => rows = (rows / 2).next_multiple_of(ROWS),
+            false => columns = (columns / 2).next_multiple_of(64),
+        }
+    }
     let grid = [k.div_ceil(piece), a.numel() / (m * k), m.div_ceil(rows), n.div_ceil(columns)];
     let span = |index: usize, len: usize| index * len..(index + 1) * len;
 
@@ -93,7 +105,7 @@ fn multiply<T: Number>(a: &Array, b: &Array, bias: Option<&[T]>, piece: usize, o
             };
             // SAFETY: tiles don't overlap, and lie within `out`.
             unsafe {
-                match T::DTYPE.is_float() && m.min(n) == 1 && bias.is_none() {
+                match T::DTYPE.is_float() && is_vector && bias.is_none() {
                     true => fill_vector(tile),
                     false => tile.fill(),
                 }

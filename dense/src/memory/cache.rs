@@ -13,7 +13,7 @@ use crate::{DType, Result};
 pub(super) const MIN_BYTES: usize = 16 << 10;
 
 /// The cache may always hold this much. Beyond it, the cache and the live buffers together stay
-/// within an eighth above the peak of the live ones. More would save page faults and cost memory.
+/// within a sixteenth above the peak of the live ones. More would save page faults and cost memory.
 const ALLOWANCE: usize = 32 << 20;
 
 /// More blocks would serve more shapes and lengthen the search for one.
@@ -76,7 +76,7 @@ impl Cache {
     /// Removes the blocks over budget, for the caller to free outside the lock.
     fn evict(&mut self) -> Vec<Block> {
         let Stats { live_bytes, peak_bytes, .. } = self.stats;
-        let budget = ALLOWANCE.max(peak_bytes + peak_bytes / 8 - live_bytes);
+        let budget = ALLOWANCE.max(peak_bytes + peak_bytes / 16 - live_bytes);
         let mut evicted = Vec::new();
         while self.stats.cached_bytes > budget || self.blocks.len() > MAX_BLOCKS {
             evicted.extend(self.remove(0));

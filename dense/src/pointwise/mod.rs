@@ -122,6 +122,16 @@ fn run(
     operands: &[Operand<'_>],
     compute: DType,
 ) -> Result<()> {
+    // Transposing first is much faster than reading across the rows.
+    for (nth, operand) in operands.iter().enumerate() {
+        if let Operand::Array(x) = operand
+            && x.is_large_transpose()
+        {
+            let (copy, mut operands) = (x.copy()?, operands.to_vec());
+            operands[nth] = (&copy).into();
+            return run(out, reads_out, formula, &operands, compute);
+        }
+    }
     match (compute.widened(), formula.i64) {
         (DType::I64, None) => {
             bail!(DType, "needs floating-point numbers, got {compute}; use `to_dtype`")

@@ -73,7 +73,7 @@ pub(super) fn check_arriving(gradients: &[Option<Tensor>], node: &Node) -> Resul
     };
     bail!(
         Numerical,
-        "{receiver} received {anomaly}; no rule computed it, so it comes from the seed, from a \
+        "{receiver} received {anomaly}; no rule computed it, so it comes from the given gradient, from a \
          hook, or from an overflow in adding or converting gradients"
     )
 }

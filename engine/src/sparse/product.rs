@@ -45,7 +45,7 @@ fn combine(matrix: &Matrix, values: &Tensor, x: &Tensor, how: Reduce) -> Result<
     match how {
         Reduce::Sum => spmm(matrix, values, x, None),
         Reduce::Mean => crate::ops::widened(x, |x| {
-            let counts = matrix.row_map().groups()?.offsets.lengths(x.device())?;
+            let counts = matrix.row_lengths(x.device())?;
             let counts =
                 Tensor::constant(counts.reshape(&[matrix.height(), 1, 1])?).clamp_min(1)?;
             spmm(matrix, &values.to_dtype(x.dtype())?, x, None)?.div(counts)

@@ -64,7 +64,7 @@ pub(super) fn sddmm(matrix: &Matrix, a: &Array, b: &Array) -> Result<Array> {
 
 /// Each entry's row and column.
 fn coordinates(matrix: &Matrix, device: Device) -> Result<[Array; 2]> {
-    Ok([matrix.row_map().sources().on(device)?, matrix.column_map().sources().on(device)?])
+    Ok([matrix.row_list()?.on(device)?, matrix.t().row_list()?.on(device)?])
 }
 
 /// [`Matrix::extreme_terms`]. The maps stay on the GPU.

@@ -22,9 +22,40 @@ pub struct Matrix {
 }
 
 struct Side {
-    /// Each entry's position along this side.
-    map: IndexMap,
+    positions: Positions,
+    /// The positions as a list, once a GPU has asked for that.
+    listed: OnceLock<Indices>,
     rows: OnceLock<Rows>,
+}
+
+/// Each entry's position along one side of a matrix.
+pub(crate) enum Positions {
+    Listed(IndexMap),
+    /// The entries are sorted along this side, and most kernels never need more than this.
+    Compressed(Offsets),
+}
+
+impl Positions {
+    pub(crate) fn bound(&self) -> usize {
+        match self {
+            Self::Listed(map) => map.bound(),
+            Self::Compressed(offsets) => offsets.count(),
+        }
+    }
+
+    fn groups(&self) -> Result<Groups> {
+        match self {
+            Self::Listed(map) => map.groups().cloned(),
+            Self::Compressed(offsets) => Ok(Groups { offsets: offsets.clone(), members: None }),
+        }
+    }
+
+    fn to_list(&self) -> Result<Indices> {
+        match self {
+            Self::Listed(map) => Ok(map.sources().clone()),
+            Self::Compressed(offsets) => offsets.segment_of_each_entry(),
+        }
+    }
 }
 
 /// Compressed rows. Each column is below the matrix's width; the kernels' `unsafe` rests on that.
@@ -45,8 +76,9 @@ pub(super) struct Rows {
 
 impl Matrix {
     /// From each entry's row and column, whose bounds fit in 32 bits.
-    pub(crate) fn new(maps: [IndexMap; 2]) -> Self {
-        Self { sides: Arc::new(maps.map(|map| Side { map, rows: OnceLock::new() })), front: 0 }
+    pub(crate) fn new(sides: [Positions; 2]) -> Self {
+        let side = |positions| Side { positions, listed: OnceLock::new(), rows: OnceLock::new() };
+        Self { sides: Arc::new(sides.map(side)), front: 0 }
     }
 
     /// The transpose, with the same entries in the same order.
@@ -54,29 +86,37 @@ impl Matrix {
         Self { sides: self.sides.clone(), front: 1 - self.front }
     }
 
-    /// Maps each entry to its row.
-    pub fn row_map(&self) -> &IndexMap {
-        &self.sides[self.front].map
-    }
-
-    /// Maps each entry to its column.
-    pub fn column_map(&self) -> &IndexMap {
-        &self.sides[1 - self.front].map
-    }
-
     /// The number of rows.
     pub fn height(&self) -> usize {
-        self.row_map().bound()
+        self.sides[self.front].positions.bound()
     }
 
     /// The number of columns.
     pub fn width(&self) -> usize {
-        self.column_map().bound()
+        self.sides[1 - self.front].positions.bound()
     }
 
     /// The number of entries.
     pub fn entries(&self) -> usize {
-        self.row_map().targets()
+        match &self.sides[0].positions {
+            Positions::Listed(map) => map.targets(),
+            Positions::Compressed(offsets) => offsets.total(),
+        }
+    }
+
+    /// The number of entries in each row, as `I32`.
+    pub fn row_lengths(&self, device: Device) -> Result<Array> {
+        self.rows()?.offsets.lengths(device)
+    }
+
+    /// Each entry's row. The list is kept, and with it its copy on a GPU.
+    pub(super) fn row_list(&self) -> Result<&Indices> {
+        let Side { positions, listed, .. } = &self.sides[self.front];
+        if let Some(list) = listed.get() {
+            return Ok(list);
+        }
+        let list = positions.to_list()?;
+        Ok(listed.get_or_init(|| list))
     }
 
     pub(super) fn rows(&self) -> Result<&Rows> {
@@ -84,8 +124,9 @@ impl Matrix {
         if let Some(rows) = slot.get() {
             return Ok(rows);
         }
-        let Groups { mut offsets, members: order } = self.row_map().groups()?.clone();
-        let mut columns = self.column_map().sources().reordered(order.as_ref())?.narrowed()?;
+        let Groups { mut offsets, members: order } = self.sides[self.front].positions.groups()?;
+        let columns = self.sides[1 - self.front].positions.to_list()?;
+        let mut columns = columns.reordered(order.as_ref())?.narrowed()?;
         // A symmetric pattern keeps one copy, which then also stays in the cache for both passes.
         if let Some(other) = self.sides[1 - self.front].rows.get()
             && (&other.offsets, &other.columns) == (&offsets, &columns)

@@ -12,6 +12,7 @@ mod spmm;
 mod symbolic;
 
 pub use matrix::Matrix;
+pub(crate) use matrix::Positions;
 pub use product::{Factor, Product};
 
 /// Entries to fetch ahead of their use. More hide more latency, until they evict each other.

@@ -1,8 +1,9 @@
 //! The symbolic half of sparse times sparse: which entries the result has.
 
-use rushlight_dense::{Groups, IndexMap, Indices, MAX_ENTRIES, Result, shape};
+use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, Result, shape};
 
 use super::Matrix;
+use super::Positions::{Compressed, Listed};
 use super::symbolic::multiply_patterns;
 use crate::algebra::Entries;
 use crate::pattern::Storage;
@@ -80,9 +81,9 @@ impl Pattern {
         let (met, unmet) = (inner.pattern.locate(&met.lists, met.len)?, inner.map.bound());
         let met = met.ints();
         let met = Indices::from_fn(self.entries(), unmet + 1, |entry| met.at(entry).min(unmet))?;
-        let left = Matrix::new([rows.map.clone(), IndexMap::new(met, unmet + 1)]);
+        let left = Matrix::new([rows.map.clone(), IndexMap::new(met, unmet + 1)].map(Listed));
         let inner = IndexMap::new(inner.map.sources().clone(), unmet + 1);
-        let right = Matrix::new([inner, columns.map.clone()]);
+        let right = Matrix::new([inner, columns.map.clone()].map(Listed));
 
         let (offsets, plain) = multiply_patterns(&left, &right)?;
         let row_of = offsets.segment_of_each_entry()?;
@@ -93,8 +94,8 @@ impl Pattern {
         let entries = Entries::new(&shape, lists, plain.len(), self.index_dtype());
 
         let plan = entries.arrange(self.product_layout(other))?;
-        let row_map = IndexMap::grouped(row_of, Groups { offsets, members: None });
-        let result = Matrix::new([row_map, IndexMap::new(plain, right.width())]);
+        let result =
+            Matrix::new([Compressed(offsets), Listed(IndexMap::new(plain, right.width()))]);
         Ok(Product { left, right, result, plan })
     }
 }

@@ -1,10 +1,11 @@
 //! Views of a pattern that don't depend on its layout. Each is built once.
 
 use rushlight_dense::{
-    Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Result, ensure, shape, sort_order,
+    Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, ensure, shape, sort_order,
 };
 
 use super::{Pattern, Storage};
+use crate::kernels::Positions;
 use crate::{Matrix, Transfer};
 
 impl Pattern {
@@ -39,18 +40,20 @@ impl Pattern {
                 lists.iter().fold(0, |position, (list, size)| position * size + list.at(entry))
             })?
         };
-        let lines = (0..self.batch_dim()).chain([self.batch_dim() + self.layout().axes()[0]]);
-        Ok(match self.storage() {
-            Storage::Compressed { offsets, .. }
-                if self.layout().block().is_none() && lines.eq(dims.iter().copied()) =>
-            {
-                IndexMap::grouped(positions, Groups { offsets: offsets.clone(), members: None })
-            }
+        Ok(match self.offsets_of(dims) {
+            Some(offsets) => IndexMap::grouped(positions, Groups { offsets, members: None }),
             _ if dims.len() == self.rank() && self.is_coalesced() => {
                 IndexMap::injective(positions, bound)
             }
             _ => IndexMap::new(positions, bound),
         })
+    }
+
+    /// The stored offsets, if they group single entries by their positions in `dims`.
+    fn offsets_of(&self, dims: &[usize]) -> Option<Offsets> {
+        let Storage::Compressed { offsets, .. } = self.storage() else { return None };
+        let lines = (0..self.batch_dim()).chain([self.batch_dim() + self.layout().axes()[0]]);
+        (self.layout().block().is_none() && lines.eq(dims.iter().copied())).then(|| offsets.clone())
     }
 
     /// The pattern as a matrix whose rows run over `row_dims` and columns over `column_dims`.
@@ -61,15 +64,19 @@ impl Pattern {
             return Ok(owner.matrix(&columns, &rows)?.t());
         }
         owner.view("matrix", &shape::join(&[&rows, &[usize::MAX], &columns]), || {
-            let maps = [owner.positions_in(&rows)?, owner.positions_in(&columns)?];
+            let side = |dims: &[usize]| match owner.offsets_of(dims) {
+                Some(offsets) => Ok(Positions::Compressed(offsets)),
+                None => owner.positions_in(dims).map(Positions::Listed),
+            };
+            let sides = [side(&rows)?, side(&columns)?];
             ensure!(
-                maps.iter().all(|map| map.bound() < MAX_ENTRIES),
+                sides.iter().all(|side| side.bound() < MAX_ENTRIES),
                 OutOfMemory,
                 "a product with a dense operand takes fewer than {MAX_ENTRIES} rows and columns, \
                  got size {:?}",
                 self.shape()
             );
-            Ok(Matrix::new(maps))
+            Ok(Matrix::new(sides))
         })
     }
 

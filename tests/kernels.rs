@@ -104,6 +104,7 @@ fn blocks_are_exact_at_every_width_and_simd_level() -> Result<()> {
             integers(&[width], DType::F32)?,
         );
         let product = bias.addmm(&dense, &x)?;
+        assert_equal(&a.t()?.matmul(&a)?.to_dense()?, &dense.t()?.matmul(&dense)?)?;
         for level in Level::available() {
             assert_equal(&level.scope(|| bias.addmm(&a, &x))?, &product)?;
             assert_equal(&level.scope(|| a.t()?.matmul(&product))?, &dense.t()?.matmul(&product)?)?;

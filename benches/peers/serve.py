@@ -27,9 +27,13 @@ def status_bytes(key: str) -> float:
     return 1024.0 * next(int(line.split()[1]) for line in lines if line.startswith(key))
 
 
-def reset_peak_memory() -> float:
+def release_memory() -> None:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
+
+
+def reset_peak_memory() -> float:
+    release_memory()
     Path("/proc/self/clear_refs").write_text("5")
     return status_bytes("VmRSS:")
 
@@ -78,6 +82,7 @@ def main() -> None:
                 best = min([request["best"], *(timing["seconds"] for timing in timings)])
                 timings.append({"name": name} | measure(prepare, inputs, request["mode"], best))
         del inputs
+        release_memory()
         # Idle OpenMP threads spin for up to 200 ms, which must not slow whoever is timed next.
         time.sleep(0.25)
         print(json.dumps(timings), flush=True)

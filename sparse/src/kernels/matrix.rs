@@ -165,7 +165,7 @@ impl Rows {
     /// The columns of the dense operand `x`, `[rows, heads, width]`, to take at a time.
     ///
     /// A narrow copy of some columns stays in a cache that the whole would not, and its rows don't
-    /// crowd into a few cache sets. That pays if each row is read often.
+    /// crowd into a few cache sets. That pays if rows and columns both have many entries.
     pub(super) fn panels(&self, x: &Array) -> impl Iterator<Item = Range<usize>> {
         const MIN_READS: usize = 16;
         const CACHED_BYTES: usize = 4 << 20;
@@ -173,7 +173,7 @@ impl Rows {
         let size = x.dtype().widened().size_in_bytes();
         let fits_wide = self.band_height.is_none() && rows * 4 * CACHE_LINE <= CACHED_BYTES;
         let panel = if fits_wide { 4 * CACHE_LINE } else { 2 * CACHE_LINE } / size;
-        let is_reused = self.columns.len() >= MIN_READS * rows;
+        let is_reused = self.columns.len() >= MIN_READS * rows.max(self.offsets.count());
         let step = if is_reused && heads == 1 && width >= 4 * panel { panel } else { width };
         (0..width).step_by(step).map(move |start| start..width.min(start + step))
     }

@@ -17,6 +17,7 @@ const FEW: usize = 32;
 pub(super) fn multiply_patterns(left: &Matrix, right: &Matrix) -> Result<(Offsets, Indices)> {
     let (a, b) = (left.rows()?, right.rows()?.lookup());
     let (inner, bounds) = (a.columns.narrow(), a.offsets.list().ints());
+    let band_height = right.rows()?.band_height.map(|height| height as u32);
     let words = right.width().div_ceil(64);
     let scratch = Scratch::new(0u64, words + words.div_ceil(64));
 
@@ -32,7 +33,7 @@ pub(super) fn multiply_patterns(left: &Matrix, right: &Matrix) -> Result<(Offset
             let room = terms.iter().map(|&terms| terms.min(right.width())).sum::<usize>();
             let mut found = Array::empty(&[room + FEW], DType::I32, Device::Cpu)?;
             let (bits, summary) = scratch.split_at_mut(words);
-            let mut merger = Merger { inner, right: b, bits, summary };
+            let mut merger = Merger { inner, right: b, band_height, bits, summary };
             let (out, mut len) = (found.as_mut_slice(), 0);
             simd::vectorized(
                 #[inline(always)]
@@ -79,6 +80,8 @@ struct Merger<'a> {
     /// The row that each entry of the left operand calls for.
     inner: &'a [i32],
     right: Lookup<'a>,
+    /// The rows of a band have the same columns, so one of them stands for all.
+    band_height: Option<u32>,
     bits: &'a mut [u64],
     summary: &'a mut [u64],
 }
@@ -88,8 +91,14 @@ impl Merger<'_> {
     /// order, and counts them. `out` has [`FEW`] places to spare.
     #[inline(always)]
     fn merge(&mut self, entries: Range<usize>, terms: usize, out: &mut [i32]) -> usize {
-        let Self { inner, right, bits, summary } = self;
-        let lists = entries.map(|entry| {
+        let Self { inner, right, band_height, bits, summary } = self;
+        let (first, band) = (entries.start, |entry: usize, height| inner[entry] as u32 / height);
+        let is_new = |&entry: &usize| {
+            band_height.is_none_or(|height| {
+                entry == first || band(entry, height) != band(entry - 1, height)
+            })
+        };
+        let lists = entries.filter(is_new).map(|entry| {
             right.fetch_ahead::<()>(inner, entry, &[]);
             right.row(inner[entry])
         });

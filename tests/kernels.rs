@@ -198,8 +198,10 @@ fn softmax_is_the_same_with_and_without_a_peak_to_subtract() -> Result<()> {
 
 #[test]
 fn large_conversions_and_sparse_products_keep_every_entry() -> Result<()> {
-    // Sorted by counting, and with so many columns that the radix sort takes over.
-    for (rows, columns, entries) in [(300, 900, 200_000), (40, 1 << 20, 150_000)] {
+    // Long rows, too many columns to count, and rows that are short enough to sort one by one.
+    for (rows, columns, entries) in
+        [(300, 900, 200_000), (40, 1 << 20, 150_000), (20_000, 50, 70_000)]
+    {
         let indices = [rows, columns].map(|size| Tensor::randint(0, size, [entries], CPU).unwrap());
         let values = integers(&[entries], DType::F32)?;
         let a = Tensor::sparse_coo(&Tensor::stack(&indices, 0)?, &values, [rows, columns])?;

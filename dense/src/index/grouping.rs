@@ -5,6 +5,9 @@ use super::{Groups, Indices, Ints, sort_order};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Device, Offsets, Result};
 
+/// If an entry's group has about this many on average, sorting each group beats a radix sort.
+const SHORT_GROUP: usize = 16;
+
 /// Whether the entries are in the order of their keys; if `strictly`, also without equal ones.
 pub fn is_sorted(keys: &[&Indices], len: usize, strictly: bool) -> bool {
     let lists: Vec<_> = keys.iter().map(|list| list.ints()).collect();
@@ -116,16 +119,18 @@ fn by_buckets(
                 minors.part(if minor.is_some() { span.clone() } else { 0..0 }),
             )
         };
+        ends.fill(0);
+        items.iter().for_each(|item| ends[(item >> major_shift) as usize] += 1);
+        let squares = || ends.iter().map(|&len| (len as usize).pow(2)).sum::<usize>();
+        let sorts_groups = unsorted_bits.is_some() && squares() <= SHORT_GROUP * items.len();
         let mut spare = Vec::new();
-        let items = match unsorted_bits.clone() {
+        let items = match unsorted_bits.clone().filter(|_| !sorts_groups) {
             Some(bits) => {
                 spare.resize(items.len(), 0);
                 radix::sort_bucket(items, &mut spare, bits)
             }
             None => items,
         };
-        ends.fill(0);
-        items.iter().for_each(|item| ends[(item >> major_shift) as usize] += 1);
         let mut total = span.start as i32;
         for end in &mut *ends {
             (*end, total) = (total, total + *end);
@@ -143,10 +148,29 @@ fn by_buckets(
                 *minor = ((item & key_mask) >> minor_shift) as i32;
             }
         }
+        if sorts_groups {
+            insertion_sort(ends.iter().map(|&end| end as usize - span.start), minors, members);
+        }
     });
     let [bounds, members, minors] = lists.map(Indices::from_array);
     Ok(Some((
         Groups { offsets: Offsets::new(bounds), members: Some(members) },
         minor.map(|_| minors),
     )))
+}
+
+/// Sorts each of the groups that have these `ends` by `keys`, stably, and `members` with them.
+fn insertion_sort(ends: impl Iterator<Item = usize>, keys: &mut [i32], members: &mut [i32]) {
+    let mut start = 0;
+    for end in ends {
+        for next in start + 1..end {
+            let (key, member, mut place) = (keys[next], members[next], next);
+            while place > start && keys[place - 1] > key {
+                (keys[place], members[place]) = (keys[place - 1], members[place - 1]);
+                place -= 1;
+            }
+            (keys[place], members[place]) = (key, member);
+        }
+        start = end;
+    }
 }

@@ -1,7 +1,7 @@
 //! The scores of graph attention, without a copy of each end's numbers for every edge.
 
 use super::{IndexMap, Indices};
-use crate::simd::{prefetch, vectorized, with_known_width};
+use crate::simd::{prefetch, vectorized};
 use crate::threads::{self, GRAIN};
 use crate::{Array, DType, Device, Real, Result, with_real};
 
@@ -41,12 +41,13 @@ impl<'a> PairSums<'a> {
                 let tables = self.tables.each_ref().map(Array::as_slice::<T>);
                 let factors = factors.as_ref().map(|factors| &factors.as_slice::<T>()[start..]);
                 vectorized(#[inline(always)] || {
-                    with_known_width!(width, add_rows(lists, tables, width, out), 1 4 8);
-                    let leaky = |x: T, sum: T| if sum > 0. { x } else { x * T::of(slope) };
-                    match factors {
-                        Some(all) => out.iter_mut().zip(all).for_each(|(sum, &x)| *sum = leaky(x, *sum)),
-                        None => out.iter_mut().for_each(|sum| *sum = leaky(*sum, *sum)),
+                    match width {
+                        1 => add_short_rows::<T, 1>(lists, tables, out),
+                        4 => add_short_rows::<T, 4>(lists, tables, out),
+                        8 => add_short_rows::<T, 8>(lists, tables, out),
+                        _ => add_rows(lists, tables, width, out),
                     }
+                    apply_slope(out, factors, T::of(slope));
                 });
             });
         });
@@ -55,18 +56,44 @@ impl<'a> PairSums<'a> {
 }
 
 #[inline(always)]
+fn add_short_rows<T: Real, const N: usize>(lists: [&[i32]; 2], tables: [&[T]; 2], out: &mut [T]) {
+    let (first, second) = (tables[0].as_chunks::<N>().0, tables[1].as_chunks::<N>().0);
+    for (target, out) in out.as_chunks_mut::<N>().0.iter_mut().enumerate() {
+        if let Some(&later) = lists[1].get(target + AHEAD) {
+            prefetch(second.as_ptr().wrapping_add(later as usize));
+        }
+        let (mut sums, row) = (first[lists[0][target] as usize], second[lists[1][target] as usize]);
+        for at in 0..N {
+            sums[at] = sums[at] + row[at];
+        }
+        *out = sums;
+    }
+}
+
+#[inline(always)]
 fn add_rows<T: Real>(lists: [&[i32]; 2], tables: [&[T]; 2], width: usize, out: &mut [T]) {
     for (target, out) in out.chunks_exact_mut(width).enumerate() {
-        if let Some(&later) = lists[1].get(target + AHEAD).filter(|_| width > 1) {
-            prefetch(tables[1].as_ptr().wrapping_add(later as usize * width));
-        }
         let row = |side: usize| &tables[side][lists[side][target] as usize * width..][..width];
-        let (first, second) = (row(0), row(1));
-        // Through a local, which the compiler knows to overlap neither table.
-        for (nth, out) in out.chunks_mut(8).enumerate() {
-            let mut sums = [T::ZERO; 8];
-            (0..out.len()).for_each(|at| sums[at] = first[8 * nth + at] + second[8 * nth + at]);
-            out.copy_from_slice(&sums[..out.len()]);
+        for ((out, &first), &second) in out.iter_mut().zip(row(0)).zip(row(1)) {
+            *out = first + second;
+        }
+    }
+}
+
+/// It chooses a factor and not a product, which the compiler does without a branch.
+#[inline(always)]
+fn apply_slope<T: Real>(sums: &mut [T], factors: Option<&[T]>, slope: T) {
+    let slope_at = move |sum: T| if sum > T::ZERO { T::of(1.) } else { slope };
+    match factors {
+        Some(factors) => {
+            for (sum, &factor) in sums.iter_mut().zip(factors) {
+                *sum = factor * slope_at(*sum);
+            }
+        }
+        None => {
+            for sum in sums {
+                *sum = *sum * slope_at(*sum);
+            }
         }
     }
 }

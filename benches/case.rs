@@ -61,6 +61,8 @@ pub struct Timing {
     pub seconds: f64,
     /// The growth of the resident memory, beyond the inputs.
     pub peak_bytes: f64,
+    /// Which Python process ran it, if one did.
+    pub process: Option<usize>,
 }
 
 /// `inputs` with these names.
@@ -126,6 +128,7 @@ impl Work {
             first_seconds,
             seconds: times[times.len() / 2],
             peak_bytes,
+            process: None,
         };
 
         if self.mode == Mode::Training {

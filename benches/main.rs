@@ -12,19 +12,17 @@ mod scale;
 mod training;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use clap::Parser;
 use rushlight::{Device, Result};
 
-use case::Case;
+use case::{Case, Inputs, Work};
 use peer::Peer;
-use report::Round;
+use report::Turns;
 
-/// Work with few cases has no mean to even out a noisy machine. So each is measured this often, or
-/// for this long, and the round with the median ratio counts.
-const ROUNDS: usize = 5;
-const PATIENCE: Duration = Duration::from_secs(25);
+/// The turns of rushlight and of the fastest peer. Other load on the machine comes in spells that
+/// outlast a turn, so each side keeps its best one.
+const TURNS: usize = 3;
 
 /// Times rushlight beside PyTorch, SciPy and PyG, after checking that their results agree.
 #[derive(Parser)]
@@ -76,21 +74,32 @@ fn main() -> Result<()> {
     };
     for case in cases.iter().filter(|case| is_wanted(case)) {
         rushlight::manual_seed(0);
-        let (work, inputs, start) = (&case.work, (case.inputs)()?, Instant::now());
-        let is_rare = cases.iter().filter(|other| other.work.name == work.name).count() <= 3;
-        let mut rounds = Vec::new();
-        while rounds.is_empty() || is_rare && rounds.len() < ROUNDS && start.elapsed() < PATIENCE {
-            let (ours, expected) = work.measure(&inputs, arguments.device)?;
-            let mut theirs = peer::measure(&mut peers, work, &inputs, &expected)?;
-            theirs.extend(work.measure_rival(&inputs, arguments.device, &expected)?);
-            rounds.push(Round { ours, theirs });
-        }
-        rounds.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
-        table.add(case, &inputs, &rounds[(rounds.len() - 1) / 2]);
+        let inputs = (case.inputs)()?;
+        table.add(case, &inputs, &take_turns(&case.work, &inputs, &mut peers, arguments.device)?);
     }
     if arguments.scale {
         return scale::print_memory_over_time();
     }
     table.finish();
     Ok(())
+}
+
+/// Times every peer once, and then the fastest one again after each further turn of rushlight.
+fn take_turns(work: &Work, inputs: &Inputs, peers: &mut [Peer], device: Device) -> Result<Turns> {
+    let (ours, expected) = work.measure(inputs, device)?;
+    let request = peer::Request::new(work, inputs, &expected, peers)?;
+    let mut theirs = request.time_all(peers)?;
+    theirs.extend(work.measure_rival(inputs, device, &expected)?);
+    let mut turns = Turns::first(ours, theirs);
+    for _ in 1..TURNS {
+        let Some(fastest) = turns.fastest().cloned() else { break };
+        turns.ours.push(work.measure(inputs, device)?.0);
+        match fastest.process {
+            Some(process) => {
+                turns.theirs.extend(request.time_again(peers, process, &fastest.name)?)
+            }
+            None => turns.theirs.extend(work.measure_rival(inputs, device, &expected)?),
+        }
+    }
+    Ok(turns)
 }

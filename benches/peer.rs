@@ -5,6 +5,8 @@ use std::path::Path;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use rushlight::{Device, Error, ErrorKind, Result, Tensor, io};
+use serde_json::json;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::case::{Inputs, Timing, Work};
 
@@ -56,27 +58,51 @@ impl Drop for Peer {
     }
 }
 
-/// The timing of every way in which a peer does the work. Each must give `expected`.
-pub fn measure(
-    peers: &mut [Peer],
-    work: &Work,
-    inputs: &Inputs,
-    expected: &Tensor,
-) -> Result<Vec<Timing>> {
-    let mut timings: Vec<Timing> = Vec::new();
-    let Some(name) = work.peer.filter(|_| !peers.is_empty()) else { return Ok(timings) };
-    let folder = tempfile::tempdir()?;
-    let file = folder.path().join("case.safetensors");
-    io::save_all(
-        &file,
-        inputs.iter().map(|(name, tensor)| (name.as_str(), tensor)).chain([("expected", expected)]),
-    )?;
-    for peer in peers {
-        let best = timings.iter().map(|timing| timing.seconds).fold(f64::MAX, f64::min);
-        let request =
-            serde_json::json!({ "work": name, "mode": work.mode, "file": file, "best": best });
-        writeln!(peer.requests, "{request}")?;
-        timings.extend(peer.reply()?);
+/// A case as the peers read it. Each of their results must be the expected one.
+pub struct Request<'a> {
+    work: &'a Work,
+    /// The inputs, if any peer takes part.
+    file: Option<TempPath>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(work: &'a Work, inputs: &Inputs, expected: &Tensor, peers: &[Peer]) -> Result<Self> {
+        if work.peer.is_none() || peers.is_empty() {
+            return Ok(Self { work, file: None });
+        }
+        let file = NamedTempFile::with_suffix(".safetensors")?.into_temp_path();
+        let tensors = inputs.iter().map(|(name, tensor)| (name.as_str(), tensor));
+        io::save_all(&file, tensors.chain([("expected", expected)]))?;
+        Ok(Self { work, file: Some(file) })
     }
-    Ok(timings)
+
+    /// The timing of every way in which a peer does the work.
+    pub fn time_all(&self, peers: &mut [Peer]) -> Result<Vec<Timing>> {
+        let mut timings: Vec<Timing> = Vec::new();
+        for process in 0..peers.len() {
+            let best = timings.iter().map(|timing| timing.seconds).fold(f64::MAX, f64::min);
+            timings.extend(self.send(peers, process, None, best)?);
+        }
+        Ok(timings)
+    }
+
+    /// Another timing of one `way`.
+    pub fn time_again(&self, peers: &mut [Peer], process: usize, way: &str) -> Result<Vec<Timing>> {
+        self.send(peers, process, Some(way), f64::MAX)
+    }
+
+    fn send(
+        &self,
+        peers: &mut [Peer],
+        process: usize,
+        way: Option<&str>,
+        best: f64,
+    ) -> Result<Vec<Timing>> {
+        let Some(file) = self.file.as_deref() else { return Ok(Vec::new()) };
+        let Work { peer: work, mode, .. } = self.work;
+        let request = json!({ "work": work, "way": way, "mode": mode, "file": file, "best": best });
+        writeln!(peers[process].requests, "{request}")?;
+        let timings = peers[process].reply()?.into_iter();
+        Ok(timings.map(|timing| Timing { process: Some(process), ..timing }).collect())
+    }
 }

@@ -3,28 +3,37 @@
 use crate::case::{Case, Inputs, Timing};
 use crate::machine::Limits;
 
-/// One turn of each side.
-pub struct Round {
-    pub ours: Timing,
+/// The timings of both sides.
+pub struct Turns {
+    pub ours: Vec<Timing>,
     pub theirs: Vec<Timing>,
+    /// The ratio after one turn of rushlight and of every peer.
+    first_ratio: f64,
 }
 
-impl Round {
-    fn fastest(&self) -> (&str, f64) {
-        let fastest = self.theirs.iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        fastest.map_or(("-", f64::NAN), |peer| (&peer.name, peer.seconds))
+fn fastest(timings: &[Timing]) -> Option<&Timing> {
+    timings.iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+}
+
+fn least_seconds(timings: &[Timing]) -> f64 {
+    fastest(timings).map_or(f64::NAN, |timing| timing.seconds)
+}
+
+impl Turns {
+    pub fn first(ours: Timing, theirs: Vec<Timing>) -> Self {
+        Self { first_ratio: least_seconds(&theirs) / ours.seconds, ours: vec![ours], theirs }
     }
 
-    /// The fastest peer's time over ours.
-    pub fn ratio(&self) -> f64 {
-        self.fastest().1 / self.ours.seconds
+    /// The fastest peer.
+    pub fn fastest(&self) -> Option<&Timing> {
+        fastest(&self.theirs)
     }
 }
 
 pub struct Table {
     limits: Limits,
-    /// Each case's work, and the fastest peer's time over ours.
-    ratios: Vec<(&'static str, f64)>,
+    /// Each case's work, and the fastest peer's time over ours: in the end, and after one turn.
+    ratios: Vec<(&'static str, [f64; 2])>,
 }
 
 /// Three significant digits, or a dash for what was not measured.
@@ -50,40 +59,38 @@ impl Table {
         Self { limits, ratios: Vec::new() }
     }
 
-    pub fn add(&mut self, case: &Case, inputs: &Inputs, round: &Round) {
-        let (Round { ours, theirs }, (name, seconds)) = (round, round.fastest());
+    pub fn add(&mut self, case: &Case, inputs: &Inputs, turns: &Turns) {
+        let name = turns.fastest().map_or("-", |peer| &peer.name);
+        let [seconds, their_seconds] = [&turns.ours, &turns.theirs].map(|side| least_seconds(side));
         let input_bytes: usize = inputs
             .values()
             .map(|x| x.shape().iter().product::<usize>() * x.dtype().size_in_bytes())
             .sum();
-        let leanest = theirs.iter().map(|peer| peer.peak_bytes).fold(f64::INFINITY, f64::min);
-        let [our_memory, their_memory] =
-            [ours.peak_bytes, leanest].map(|bytes| rounded((bytes + input_bytes as f64) / 1e6));
-        let [time, first, their_time] =
-            [ours.seconds, ours.first_seconds, seconds].map(|seconds| rounded(seconds * 1e3));
+        let [our_memory, their_memory] = [&turns.ours[..1], &turns.theirs].map(|side| {
+            let leanest = side.iter().map(|turn| turn.peak_bytes).fold(f64::INFINITY, f64::min);
+            rounded((leanest + input_bytes as f64) / 1e6)
+        });
+        let [time, first, their_time] = [seconds, turns.ours[0].first_seconds, their_seconds]
+            .map(|seconds| rounded(seconds * 1e3));
         let floor = case.work.cost.map_or(f64::NAN, |cost| self.limits.floor(cost(inputs)));
-        let [ratio, gap] = [round.ratio(), ours.seconds / floor].map(rounded);
+        let [ratio, gap] = [their_seconds / seconds, seconds / floor].map(rounded);
         let (work, input) = (case.work.name, &case.input);
         println!(
             "| {work} | {input} | {time} | {first} | {name} | {their_time} | {ratio} | {our_memory} | {their_memory} | {gap} |"
         );
-        self.ratios.push((work, round.ratio()));
+        self.ratios.push((work, [their_seconds / seconds, turns.first_ratio]));
     }
 
     pub fn finish(self) {
-        println!(
-            "\n| Work | Cases | Geometric mean of the ratios | Lowest |\n| --- | ---: | ---: | ---: |"
-        );
+        println!("\n| Work | Cases | Geometric mean | Lowest | Mean after one turn |");
+        println!("| --- | ---: | ---: | ---: | ---: |");
         for cases in self.ratios.chunk_by(|a, b| a.0 == b.0) {
-            let ratios = cases.iter().map(|(_, ratio)| *ratio);
-            let mean = (ratios.clone().map(f64::ln).sum::<f64>() / cases.len() as f64).exp();
-            println!(
-                "| {} | {} | {} | {} |",
-                cases[0].0,
-                cases.len(),
-                rounded(mean),
-                rounded(ratios.fold(f64::INFINITY, f64::min))
-            );
+            let (work, count) = (cases[0].0, cases.len());
+            let ratios = |which: usize| cases.iter().map(move |(_, ratios)| ratios[which]);
+            let mean = |which| (ratios(which).map(f64::ln).sum::<f64>() / count as f64).exp();
+            let [mean, lowest, first] =
+                [mean(0), ratios(0).fold(f64::INFINITY, f64::min), mean(1)].map(rounded);
+            println!("| {work} | {count} | {mean} | {lowest} | {first} |");
         }
     }
 }

@@ -116,13 +116,29 @@ fn blocks_are_exact_at_every_width_and_simd_level() -> Result<()> {
 #[test]
 fn panels_and_streamed_results_are_exact() -> Result<()> {
     // Each column is read often enough for panels, and the tall results are written past the cache.
-    for (rows, width) in [(60, 300), (17_000, 256), (17_000, 260), (110_000, 40)] {
-        let dense = integers(&[rows, 12], DType::F32)?.relu()?;
-        let (a, x) = (dense.to_layout(Layout::Csr)?, integers(&[width, 12], DType::F32)?.t()?);
+    let sizes = [[200, 120, 64], [300, 40, 300], [17_000, 28, 256], [17_000, 28, 260]];
+    for [rows, columns, width] in sizes.into_iter().chain([[110_000, 12, 40]]) {
+        let dense = integers(&[rows, columns], DType::F32)?.relu()?;
+        let (a, x) = (dense.to_layout(Layout::Csr)?, integers(&[width, columns], DType::F32)?.t()?);
         let bias = integers(&[width], DType::F32)?;
         let product = bias.addmm(&a, &x)?;
         assert!(product == bias.addmm(&dense, &x)?);
         assert!(a.t()?.matmul(&product)? == dense.t()?.matmul(&product)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn panels_are_exact_for_blocks_and_cut_rows() -> Result<()> {
+    let blocks = integers(&[96, 64], DType::F32)?.to_layout(Layout::Bsr([4, 4]))?;
+    let long_rows = integers(&[14, 6000], DType::F32)?.to_layout(Layout::Csr)?;
+    for a in [blocks, long_rows] {
+        let (x, bias) =
+            (integers(&[a.shape()[1], 259], DType::F32)?, integers(&[259], DType::F32)?);
+        let product = bias.addmm(&a.to_dense()?, &x)?;
+        for level in Level::available() {
+            assert!(level.scope(|| bias.addmm(&a, &x))? == product);
+        }
     }
     Ok(())
 }
@@ -148,7 +164,7 @@ fn transposing_the_layout_keeps_every_entry() -> Result<()> {
 #[test]
 fn sparse_products_are_exact_at_every_density() -> Result<()> {
     // Rows of the result with a few terms, with fewer than its words of bits, and with more.
-    for (entries, columns) in [(2, 300), (8, 30_000), (30, 3000), (7, 1 << 19)] {
+    for (entries, columns) in [(2, 300), (3, 9), (5, 40), (8, 30_000), (30, 3000), (7, 1 << 20)] {
         let random = |rows: i64, columns: i64| {
             let count = rows as usize * entries;
             let indices =
@@ -266,7 +282,10 @@ fn exercise() -> Result<Vec<Tensor>> {
     let a = Tensor::from_pattern(&pattern()?, &Tensor::randn([3000 + COLUMNS], DType::F32, CPU)?)?;
     let (a, x) = (a.to_layout(Layout::Csc)?, Tensor::randn([COLUMNS, 37], DType::F32, CPU)?);
     let product = a.matmul(&x)?;
+    let crowded = Tensor::randn([300, 200], DType::F32, CPU)?.relu()?.to_layout(Layout::Csr)?;
     Ok(vec![
+        // Nine panels, which threads take whole or share.
+        crowded.matmul(&Tensor::randn([200, 270], DType::F32, CPU)?)?,
         sparse::sampled_dot(&a, &product, &x)?.values()?,
         sparse::mm(&a, &x, Reduce::Max)?,
         sparse::softmax(&a, 1)?.values()?,
@@ -331,6 +350,17 @@ fn long_sums_stay_accurate() -> Result<()> {
         assert_close_with(&sum, &sum.full_like(0.1 * LEN as f64)?, Tolerance::new(2e-4, 0.))?;
     }
     Ok(())
+}
+
+#[test]
+fn a_long_softmax_over_several_columns_stays_accurate() -> Result<()> {
+    const LEN: usize = 1_000_000;
+    let x = Tensor::full([LEN, 3], 0.1, DType::F32, CPU)?;
+    let shares = x.full_like(1. / LEN as f64)?;
+    let row = Tensor::ones([1, LEN], DType::F32, CPU)?.to_layout(Layout::Csr)?.pattern()?;
+    let heads = sparse::softmax(&Tensor::from_pattern(&row, &x)?, 1)?.values()?;
+    assert_close_with(&heads, &shares, Tolerance::new(5e-6, 0.))?;
+    assert_close_with(&x.softmax(0)?, &shares, Tolerance::new(2e-4, 0.))
 }
 
 #[test]

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
 use crate::node::State;
 use crate::{Edge, Gradients, Node, Refusal, Sink, Value};
@@ -107,7 +107,12 @@ impl<V: Value> Pass<V> {
     }
 
     fn position(&self, edge: &Edge<V>) -> Option<usize> {
-        self.steps.binary_search_by_key(&edge.node.sequence(), |step| step.sequence).ok()
+        let sequence = edge.node.sequence();
+        // Most ops take the result of the one before.
+        if self.steps.last()?.sequence == sequence {
+            return Some(self.steps.len() - 1);
+        }
+        self.steps.binary_search_by_key(&sequence, |step| step.sequence).ok()
     }
 
     fn send(&mut self, position: usize, edge: &Edge<V>, gradient: V) -> Result<(), V::Error> {
@@ -132,6 +137,7 @@ impl<V: Value> Pass<V> {
                 self.send(position, &root, seed)?;
             }
         }
+        let (mut positions, mut needed) = (Vec::new(), Vec::new());
         while let Some(Step { node, mut gradients, .. }) = self.steps.pop() {
             if gradients.iter().all(Option::is_none) {
                 continue;
@@ -150,9 +156,10 @@ impl<V: Value> Pass<V> {
             V::examine(&gradients, &node)?;
             observe(&node, &state, &gradients);
 
-            let positions: SmallVec<[Option<usize>; 4]> =
-                node.edges().iter().map(|edge| self.position(edge.as_ref()?)).collect();
-            let needed: SmallVec<[bool; 8]> = positions.iter().map(Option::is_some).collect();
+            positions.clear();
+            positions.extend(node.edges().iter().map(|edge| self.position(edge.as_ref()?)));
+            needed.clear();
+            needed.extend(positions.iter().map(Option::is_some));
             if !needed.contains(&true) {
                 continue;
             }
@@ -164,9 +171,9 @@ impl<V: Value> Pass<V> {
                 node.state.lock().rule = Err(Refusal::Freed);
             }
             drop(rule);
-            for ((edge, position), result) in node.edges().iter().zip(positions).zip(results) {
+            for ((edge, position), result) in node.edges().iter().zip(&positions).zip(results) {
                 if let (Some(edge), Some(position), Some(gradient)) = (edge, position, result) {
-                    self.send(position, edge, gradient)?;
+                    self.send(*position, edge, gradient)?;
                 }
             }
         }

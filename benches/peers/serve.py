@@ -78,7 +78,8 @@ def main() -> None:
         inputs = {name: tensor.to(device, copy=True) for name, tensor in inputs.items()}
         timings: list[dict[str, Any]] = []
         for name, prepare in (kernels.WAYS | training.WAYS)[request["work"]].items():
-            if device == "cpu" or not name.startswith("SciPy"):
+            runs_here = device == "cpu" or not name.startswith("SciPy")
+            if runs_here and request["way"] in (None, name):
                 best = min([request["best"], *(timing["seconds"] for timing in timings)])
                 timings.append({"name": name} | measure(prepare, inputs, request["mode"], best))
         del inputs

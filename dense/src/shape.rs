@@ -5,7 +5,10 @@ use smallvec::{SmallVec, smallvec};
 use crate::{Result, bail, error};
 
 /// A shape, strides, or a list of dimensions.
-pub type Dims = SmallVec<[usize; 4]>;
+pub type Dims = SmallVec<[usize; INLINE]>;
+
+/// More dimensions need an allocation.
+const INLINE: usize = 4;
 
 /// The largest size of a dimension, and the most elements of a dense array.
 pub const MAX_SIZE: usize = isize::MAX as usize;
@@ -23,11 +26,28 @@ pub fn count(shape: &[usize]) -> Result<usize> {
     }
 }
 
+/// `a == b` without its call of `memcmp`, which shows in the time of a tiny op.
+#[inline]
+pub fn equal(a: &[usize], b: &[usize]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
+}
+
+/// `Dims::from_slice` without its call of `memcpy`, for the same reason.
+#[inline]
+pub fn copy(dims: &[usize]) -> Dims {
+    if dims.len() > INLINE {
+        return Dims::from_slice(dims);
+    }
+    let inline = std::array::from_fn(|dim| dims.get(dim).copied().unwrap_or(0));
+    Dims::from_buf_and_len(inline, dims.len())
+}
+
 /// The strides of a contiguous array of this shape.
+#[inline]
 pub fn row_major_strides(shape: &[usize]) -> Dims {
-    let mut strides: Dims = smallvec![1; shape.len()];
-    for dim in (1..shape.len()).rev() {
-        strides[dim - 1] = strides[dim] * shape[dim].max(1);
+    let (mut strides, mut step) = (copy(shape), 1usize);
+    for stride in strides.iter_mut().rev() {
+        (*stride, step) = (step, step.wrapping_mul((*stride).max(1)));
     }
     strides
 }

@@ -1,6 +1,7 @@
 //! Picks the instruction set at run time, so that a plain build is fast on every CPU.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use pulp::{Simd, WithSimd};
@@ -167,22 +168,31 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// The items of `list` that come `distance` after those in `range`, or as far after as it reaches.
+/// A loop that fetches ahead by them needs no test for the end.
+#[inline(always)]
+pub fn items_ahead<T>(list: &[T], range: Range<usize>, distance: usize) -> &[T] {
+    let distance = distance.min(list.len() - range.end);
+    &list[range.start + distance..range.end + distance]
+}
+
 /// Stores `vector` past the caches, which saves reading the line that it overwrites. Call
 /// [`finish_streaming`] before anything reads it.
 ///
 /// # Safety
-/// `address` is valid for the write, and a multiple of 16.
+/// `address` is valid for the write and a multiple of the size of `V`, a vector that the CPU has.
 #[inline(always)]
 pub unsafe fn stream<V: bytemuck::Pod>(address: *mut V, vector: V) {
     #[cfg(target_arch = "x86_64")]
-    if size_of::<V>().is_multiple_of(16) {
-        use std::arch::x86_64::{__m128, _mm_stream_ps};
-        for (nth, part) in bytemuck::bytes_of(&vector).chunks_exact(16).enumerate() {
-            let part = bytemuck::pod_read_unaligned::<__m128>(part);
-            // SAFETY: the caller's word.
-            unsafe { _mm_stream_ps(address.cast::<f32>().add(4 * nth), part) };
+    // SAFETY: the caller's word.
+    unsafe {
+        use std::arch::x86_64::{_mm_stream_ps, _mm256_stream_ps, _mm512_stream_ps};
+        match size_of::<V>() {
+            16 => return _mm_stream_ps(address.cast(), bytemuck::cast(vector)),
+            32 => return _mm256_stream_ps(address.cast(), bytemuck::cast(vector)),
+            64 => return _mm512_stream_ps(address.cast(), bytemuck::cast(vector)),
+            _ => {}
         }
-        return;
     }
     // SAFETY: the caller's word.
     unsafe { address.write_unaligned(vector) }

@@ -114,13 +114,18 @@ fn write_rows<T: Pod + Send + Sync>(out: &mut [T], pitch: usize, source: &Array,
 
 /// `out[row, column] = memory[row * stride + column]`
 fn close_gaps<T: Pod + Send + Sync>(out: &mut [T], memory: &[T], columns: usize, stride: usize) {
-    let line = CACHE_LINE / size_of::<T>();
     threads::for_each_chunk(out, (GRAIN / 2 / columns).max(1) * columns, |start, out| {
+        let line = CACHE_LINE / size_of::<T>();
         for (row, out) in (start / columns..).zip(out.chunks_exact_mut(columns)) {
             for first in (0..columns.min(4 * line)).step_by(line) {
                 prefetch(memory.as_ptr().wrapping_add((row + AHEAD) * stride + first));
             }
-            out.copy_from_slice(&memory[row * stride..][..columns]);
+            let source = &memory[row * stride..][..columns];
+            // A panel of a product. A known length saves the call of `memcpy`.
+            match columns == 2 * line {
+                true => out[..2 * line].copy_from_slice(&source[..2 * line]),
+                false => out.copy_from_slice(source),
+            }
         }
     });
 }

@@ -31,7 +31,7 @@ pub struct Array {
 impl Clone for Array {
     #[inline]
     fn clone(&self) -> Self {
-        let (shape, strides) = (Dims::from_slice(&self.shape), Dims::from_slice(&self.strides));
+        let (shape, strides) = (shape::copy(&self.shape), Dims::from_slice(&self.strides));
         Self { buffer: self.buffer.clone(), shape, strides, offset: self.offset }
     }
 }

@@ -103,6 +103,12 @@ impl Array {
         self.view(halves, strides, self.offset).copy()?.reshape(&shape)
     }
 
+    /// Whether all elements are one number in memory.
+    #[inline]
+    pub(crate) fn is_one_number(&self) -> bool {
+        self.shape.iter().zip(&self.strides).all(|(&size, &stride)| size == 1 || stride == 0)
+    }
+
     /// The array with each dimension that only repeats cut back to size 1.
     pub fn unexpanded(&self) -> Self {
         let sizes = self.shape.iter().zip(&self.strides);

@@ -4,12 +4,15 @@ use bytemuck::Pod;
 
 use super::{Indices, Ints, cuda};
 use crate::dtype::with_bits;
-use crate::simd::{prefetch, with_known_width};
+use crate::simd::{CACHE_LINE, items_ahead, prefetch, with_known_width};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Device, Result, shape};
 
 /// Rows to fetch ahead of the copy. More hide more latency, until they evict each other.
 const AHEAD: usize = 16;
+
+/// The same for rows within a cache line, whose copies take less time.
+const SHORT_AHEAD: usize = 64;
 
 /// Slice `i` of the result along `dim` is slice `list[i]` of `x`, or zero for "no position".
 pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
@@ -48,14 +51,17 @@ fn gather_rows<T: Pod + Send + Sync>(
 #[inline(always)]
 fn gather_run<T: Pod>(x: &[T], width: usize, list: Ints<'_>, first: usize, out: &mut [T]) {
     if let (1, Ints::Narrow(list)) = (width, list) {
-        for (out, &row) in out.iter_mut().zip(&list[first..]) {
+        let ahead = items_ahead(list, first..first + out.len(), SHORT_AHEAD);
+        for ((out, &row), &later) in out.iter_mut().zip(&list[first..]).zip(ahead) {
+            prefetch(x.as_ptr().wrapping_add(later as usize));
             *out = x.get(row as usize).copied().unwrap_or(T::zeroed());
         }
         return;
     }
     let last = first + out.len() / width - 1;
+    let ahead = if width * size_of::<T>() <= CACHE_LINE { SHORT_AHEAD } else { AHEAD };
     for (position, out) in (first..).zip(out.chunks_exact_mut(width)) {
-        prefetch(x.as_ptr().wrapping_add(list.at(last.min(position + AHEAD)).wrapping_mul(width)));
+        prefetch(x.as_ptr().wrapping_add(list.at(last.min(position + ahead)).wrapping_mul(width)));
         match list.at(position) {
             Indices::NONE => out.fill(T::zeroed()),
             row => out.copy_from_slice(&x[row * width..][..width]),
@@ -95,9 +101,9 @@ pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> 
 /// No other task writes the positions in `list`.
 #[inline(never)]
 unsafe fn scatter_run<T: Pod>(x: &[T], list: &[i32], out: Disjoint<'_, T>) {
-    let last = list.len() - 1;
-    for (entry, (&x, &target)) in x.iter().zip(list).enumerate() {
-        prefetch(out.as_mut_ptr().wrapping_add(list[last.min(entry + 2 * AHEAD)] as usize));
+    let ahead = items_ahead(list, 0..x.len(), 2 * AHEAD);
+    for ((&x, &target), &later) in x.iter().zip(list).zip(ahead) {
+        prefetch(out.as_mut_ptr().wrapping_add(later as usize));
         if target >= 0 {
             // SAFETY: the caller's word.
             unsafe { out.set(target as usize, x) };

@@ -12,7 +12,6 @@ use super::cache::{self, Block};
 use super::{host, out_of_memory};
 use crate::cuda::Gpu;
 use crate::shape::MAX_SIZE;
-use crate::simd::CACHE_LINE;
 use crate::{DType, Device, Result};
 
 thread_local! {
@@ -56,15 +55,14 @@ impl Buffer {
             let (storage, address) = Gpu::of(device)?.allocate(dtype, len)?;
             return Ok((Self::at(Some(storage), address as *mut u8, len, dtype, device), false));
         }
-        let (mut storage, cached_bytes, zeroed) = if bytes < cache::MIN_BYTES {
-            (host::allocate(dtype, len)?, None, true)
+        let (mut storage, padding, cached_bytes, zeroed) = if bytes < cache::MIN_BYTES {
+            (host::allocate(dtype, len)?, 0, None, true)
         } else {
             let (block, zeroed) =
-                cache::take(dtype, bytes + CACHE_LINE).map_err(|_| out_of_memory(len, size))?;
-            (block.storage, Some(block.bytes), zeroed)
+                cache::take(dtype, bytes).map_err(|_| out_of_memory(len, size))?;
+            (block.storage, block.padding, Some(block.bytes), zeroed)
         };
         let start = host::bytes_mut(&mut storage).as_mut_ptr();
-        let padding = if cached_bytes.is_some() { start.align_offset(CACHE_LINE) } else { 0 };
         let storage = Some(Storage::Cpu(storage));
         let mut buffer = Self::at(storage, start.wrapping_add(padding), len, dtype, device);
         (buffer.cached_bytes, buffer.padding) = (cached_bytes, padding);
@@ -166,7 +164,12 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         match (self.cached_bytes, self.storage.get_mut().take()) {
             (Some(bytes), Some(Storage::Cpu(storage))) => {
-                cache::give_back(Block { storage, dtype: self.dtype, bytes });
+                cache::give_back(Block {
+                    storage,
+                    dtype: self.dtype,
+                    padding: self.padding,
+                    bytes,
+                });
             }
             (Some(bytes), _) => cache::forget(bytes),
             (None, _) => {}

@@ -38,6 +38,8 @@ pub struct Stats {
 pub(super) struct Block {
     pub(super) storage: CpuStorage,
     pub(super) dtype: DType,
+    /// The bytes of the storage before the aligned ones.
+    pub(super) padding: usize,
     pub(super) bytes: usize,
 }
 
@@ -97,17 +99,18 @@ pub(super) fn take(dtype: DType, bytes: usize) -> Result<(Block, bool)> {
 
     // Sixteen sizes to each power of two, so that shapes which drift share their blocks.
     let bytes = bytes.next_multiple_of(1 << (bytes.ilog2() - 4));
-    let allocate = || host::allocate(dtype, bytes / dtype.size_in_bytes());
-    let storage = allocate().or_else(|_| {
+    let allocate = || host::allocate_aligned(dtype, bytes);
+    let (storage, padding) = allocate().or_else(|_| {
         free_blocks();
         allocate()
     })?;
     let mut cache = CACHE.lock();
     cache.stats.misses += 1;
     cache.count_live(bytes);
-    let _evicted = cache.evict();
+    let evicted = cache.evict();
     drop(cache);
-    Ok((Block { storage, dtype, bytes }, true))
+    release(evicted);
+    Ok((Block { storage, dtype, padding, bytes }, true))
 }
 
 /// Takes back a block from [`take`].
@@ -145,6 +148,11 @@ pub fn empty_cache() {
 fn free_blocks() {
     let mut cache = CACHE.lock();
     cache.stats.cached_bytes = 0;
-    let _blocks = std::mem::take(&mut cache.blocks);
+    let blocks = std::mem::take(&mut cache.blocks);
     drop(cache);
+    release(blocks);
+}
+
+fn release(blocks: impl IntoIterator<Item = Block>) {
+    blocks.into_iter().for_each(|block| host::release(block.storage));
 }

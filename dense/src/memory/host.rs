@@ -4,10 +4,10 @@ use bytemuck::allocation::try_zeroed_vec;
 use candle_core::CpuStorage;
 
 use super::out_of_memory;
+use crate::simd::CACHE_LINE;
 use crate::{DType, Result};
 
 /// The size of a huge page on x86-64, and the usual one on Arm.
-#[cfg(target_os = "linux")]
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Zeroed storage of `len` elements. Large ones are untouched pages, which cost nothing until used.
@@ -21,9 +21,29 @@ pub(super) fn allocate(dtype: DType, len: usize) -> Result<CpuStorage> {
         DType::F32 => try_zeroed_vec(len).map(CpuStorage::F32),
         DType::F64 => try_zeroed_vec(len).map(CpuStorage::F64),
     };
-    let mut storage = storage.map_err(|()| out_of_memory(len, dtype.size_in_bytes()))?;
-    ask_for_huge_pages(bytes_mut(&mut storage));
-    Ok(storage)
+    storage.map_err(|()| out_of_memory(len, dtype.size_in_bytes()))
+}
+
+/// Zeroed storage, and where in it these many `bytes` start a cache line or a huge page.
+pub(super) fn allocate_aligned(dtype: DType, bytes: usize) -> Result<(CpuStorage, usize)> {
+    let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { CACHE_LINE };
+    let mut storage = allocate(dtype, (bytes + alignment) / dtype.size_in_bytes())?;
+    let memory = bytes_mut(&mut storage);
+    let padding = memory.as_ptr().align_offset(alignment);
+    if alignment == HUGE_PAGE {
+        // Memory that the allocator has used before would keep its small pages.
+        drop_pages(memory);
+        ask_for_huge_pages(&mut memory[padding..][..bytes / HUGE_PAGE * HUGE_PAGE]);
+    }
+    Ok((storage, padding))
+}
+
+/// Frees a storage that is unlikely to be needed again. The allocator would keep it resident.
+pub(super) fn release(mut storage: CpuStorage) {
+    let memory = bytes_mut(&mut storage);
+    if memory.len() >= HUGE_PAGE {
+        drop_pages(memory);
+    }
 }
 
 /// The memory of a storage from [`allocate`].
@@ -55,16 +75,28 @@ pub(super) fn extent(storage: &CpuStorage) -> (u64, usize) {
     (bytes.as_ptr() as u64, bytes.len())
 }
 
+/// Gives the whole pages of `memory` back to the system. They read as zeros afterwards.
+#[cfg(target_os = "linux")]
+fn drop_pages(memory: &mut [u8]) {
+    /// A multiple of every size of small page.
+    const PAGE: usize = 64 << 10;
+    let skipped = memory.as_ptr().align_offset(PAGE);
+    let pages = &mut memory[skipped..];
+    // SAFETY: the pages are ours, and zeros are valid contents.
+    unsafe {
+        libc::madvise(pages.as_mut_ptr().cast(), pages.len() / PAGE * PAGE, libc::MADV_DONTNEED)
+    };
+}
+
 /// Sparse kernels read rows at random, which with small pages misses the TLB on most of them.
 #[cfg(target_os = "linux")]
-fn ask_for_huge_pages(memory: &mut [u8]) {
-    let skipped = memory.as_ptr().align_offset(HUGE_PAGE);
-    let len = memory.len().saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
-    if len > 0 {
-        // SAFETY: the range is ours, and this advice changes no contents. It may be refused.
-        unsafe { libc::madvise(memory[skipped..].as_mut_ptr().cast(), len, libc::MADV_HUGEPAGE) };
-    }
+fn ask_for_huge_pages(pages: &mut [u8]) {
+    // SAFETY: the range is ours, and this advice changes no contents. It may be refused.
+    unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE) };
 }
+
+#[cfg(not(target_os = "linux"))]
+fn drop_pages(_: &mut [u8]) {}
 
 #[cfg(not(target_os = "linux"))]
 fn ask_for_huge_pages(_: &mut [u8]) {}

@@ -76,17 +76,32 @@ fn run_directly<T: Convert>(
     if out.dtype() != T::DTYPE {
         return false;
     }
-    let (out, mut old) = (out.as_mut_slice::<T>(), [T::ZERO; TINY]);
+    let (out, mut copies) = (out.as_mut_slice::<T>(), [[T::ZERO; TINY]; MAX_OPERANDS]);
     if reads_out {
-        old[..out.len()].copy_from_slice(out);
+        copies[0][..out.len()].copy_from_slice(out);
     }
-    let (mut inputs, first) = ([&old[..]; MAX_OPERANDS], usize::from(reads_out));
-    for (input, operand) in inputs[first..].iter_mut().zip(operands) {
-        let Some(elements) = direct(operand, out.len()) else { return false };
-        *input = elements;
+    let (first, mut inputs) = (usize::from(reads_out), [&[][..]; MAX_OPERANDS]);
+    for (nth, (input, copy)) in inputs.iter_mut().zip(&mut copies).enumerate() {
+        let Some(operand) = nth.checked_sub(first).and_then(|nth| operands.get(nth)) else {
+            *input = copy;
+            continue;
+        };
+        *input = match (direct(operand, out.len()), *operand) {
+            (Some(elements), _) => elements,
+            (_, Operand::Scalar(scalar)) => filled(copy, T::from_scalar(scalar)),
+            (_, Operand::Array(x)) if x.dtype() == T::DTYPE && x.is_one_number() => {
+                filled(copy, x.memory()[0])
+            }
+            _ => return false,
+        };
     }
     kernel(&inputs[..first + operands.len()], out);
     true
+}
+
+fn filled<T: Copy>(block: &mut [T; TINY], value: T) -> &[T] {
+    *block = [value; TINY];
+    block
 }
 
 /// Computes the elements in `range` into `out`, which holds just those, as `dtype`.

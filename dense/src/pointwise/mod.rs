@@ -101,11 +101,11 @@ fn joint_shape(operands: &[Operand<'_>]) -> Result<(Dims, Device)> {
         match (operand, &mut joint) {
             (Operand::Scalar(_), _) => {}
             (Operand::Array(first), None) => {
-                joint = Some((Dims::from_slice(first.shape()), first.device()));
+                joint = Some((shape::copy(first.shape()), first.device()));
             }
             (Operand::Array(array), Some((shape, device))) => {
                 device.expect_same(array.device())?;
-                if array.shape() != &shape[..] {
+                if !shape::equal(array.shape(), shape) {
                     *shape = shape::broadcast(shape, array.shape())?;
                 }
             }

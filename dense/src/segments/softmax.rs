@@ -11,6 +11,9 @@ use crate::simd::{vectorized, with_known_width};
 use crate::threads::Disjoint;
 use crate::{Array, DType, Device, Real, Result, with_real};
 
+/// A segment with more rows is folded in halves.
+const LONG: usize = 128;
+
 /// Which of the two functions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Softmax {
@@ -95,7 +98,12 @@ impl Spans<'_> {
                 totals[0] = fold_run(&x[range.clone()], start, combine);
                 continue;
             }
-            fold_rows(x[range.clone()].chunks_exact(self.width), totals, start, combine);
+            match range.len() > LONG * self.width {
+                true => fold_halves(&x[range.clone()], totals, start, combine),
+                false => {
+                    fold_rows(x[range.clone()].chunks_exact(self.width), totals, start, combine)
+                }
+            }
         }
         totals
     }
@@ -117,6 +125,23 @@ impl Spans<'_> {
             }
         }
     }
+}
+
+/// Folds the rows of `x` into `totals` pairwise, so that the rounding error of a long sum does not
+/// grow like its length.
+fn fold_halves<T: Real>(x: &[T], totals: &mut [T], start: T, combine: impl Fn(T, T) -> T + Copy) {
+    let width = totals.len();
+    if x.len() <= LONG * width {
+        return with_known_width!(
+            width,
+            fold_rows(x.chunks_exact(width), &mut totals[..width], start, combine)
+        );
+    }
+    let ((first, second), mut others) =
+        (x.split_at(x.len() / width / 2 * width), vec![start; width]);
+    fold_halves(first, totals, start, combine);
+    fold_halves(second, &mut others, start, combine);
+    totals.iter_mut().zip(others).for_each(|(total, other)| *total = combine(*total, other));
 }
 
 /// Whether the exponentials, their sums and their ratios all stay normal numbers, so that no peak

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Segments;
 use crate::memory::try_filled;
-use crate::threads::{self, Disjoint, GRAIN};
+use crate::threads::{self, GRAIN, Grid};
 use crate::{Number, Result};
 
 /// Entries plus segments in a ragged task, and the length at which a segment is cut. Fewer balance
@@ -127,33 +127,33 @@ impl Segments {
         merge: impl Fn(T, T) -> T,
     ) -> Result<()> {
         let width = out.len().checked_div(self.count()).unwrap_or(0);
-        self.reduce_columns_into(out, 0..width, kernel, merge)
+        let kernel = |task: &Task, rows: Grid<'_, T>| kernel(task, rows.into_slice());
+        self.reduce_into_grid(Grid::new(out, width), kernel, merge)
     }
 
-    /// [`reduce_into`](Self::reduce_into) for a `kernel` that writes only these `columns` of its rows.
-    pub fn reduce_columns_into<T: Number>(
+    /// [`reduce_into`](Self::reduce_into) for rows that may have gaps between them.
+    pub fn reduce_into_grid<T: Number>(
         &self,
-        out: &mut [T],
-        columns: Range<usize>,
-        kernel: impl Fn(&Task, &mut [T]) + Sync,
+        mut out: Grid<'_, T>,
+        kernel: impl Fn(&Task, Grid<'_, T>) + Sync,
         merge: impl Fn(T, T) -> T,
     ) -> Result<()> {
-        if out.is_empty() {
+        let [height, width] = out.shape();
+        if height * width == 0 {
             return Ok(());
         }
-        let width = out.len() / self.count();
         let tasks = self.tasks(width);
         let pieces = tasks.iter().rev().find_map(|task| task.piece).map_or(0, |last| last + 1);
         let mut partial = try_filled(T::ZERO, pieces * width)?;
-        let (rows, partial_rows) = (Disjoint::new(out), Disjoint::new(&mut partial));
+        let partial_rows = Grid::new(&mut partial, width);
         threads::for_each_sized(tasks.len(), self.work(width), |task| {
             let task = &tasks[task];
             let (target, range) = match task.piece {
                 Some(piece) => (&partial_rows, piece..piece + 1),
-                None => (&rows, task.segments.clone()),
+                None => (&out, task.segments.clone()),
             };
             // SAFETY: each segment that is whole, and each piece, belongs to one task.
-            kernel(task, unsafe { target.part(range.start * width..range.end * width) });
+            kernel(task, unsafe { target.part(range, 0..width) });
         });
 
         for run in tasks.chunk_by(|a, b| a.segments == b.segments) {
@@ -164,8 +164,7 @@ impl Segments {
                 kept.iter_mut().zip(folded).for_each(|(a, b)| *a = merge(*a, *b));
                 rows = kept;
             }
-            let out = &mut out[run[0].segments.start * width..];
-            out[columns.clone()].copy_from_slice(&rows[columns.clone()]);
+            out.row(run[0].segments.start).copy_from_slice(rows);
         }
         Ok(())
     }

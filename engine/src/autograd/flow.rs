@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rushlight_autograd::{Edges, Refusal, Value};
 use rushlight_dense::pointwise::formulas;
-use rushlight_dense::{Array, Dims, ensure, error};
+use rushlight_dense::{Array, Dims, ensure, error, shape};
 use rushlight_sparse::Pattern;
 use smallvec::smallvec;
 
@@ -73,17 +73,14 @@ impl Slot {
         Ok(match self.coalesced_pattern()? {
             None => Tensor::constant(array(&self.shape)?),
             Some(pattern) => {
-                let shape = rushlight_dense::shape::join(&[
-                    &[pattern.entries()],
-                    &self.shape[pattern.rank()..],
-                ]);
+                let shape = shape::join(&[&[pattern.entries()], &self.shape[pattern.rank()..]]);
                 Tensor::constant(Sparse::new(pattern, array(&shape)?))
             }
         })
     }
 
     fn conform(&self, mut gradient: Tensor, keeps_rows: bool) -> Result<Tensor> {
-        if gradient.shape() != &self.shape[..] {
+        if !shape::equal(gradient.shape(), &self.shape) {
             gradient = gradient.sum_to(&self.shape)?;
         }
         if (gradient.dtype(), gradient.device()) != (self.dtype, self.device) {
@@ -117,19 +114,18 @@ impl Value for Tensor {
         edge.slot().conform(self, edge.node.is_leaf())
     }
 
-    fn accumulate(self, other: Self) -> Result<Self> {
-        if self.is_sparse() || other.is_sparse() || self.requires_grad() || other.requires_grad() {
-            return self.add(&other);
+    fn accumulate(mut self, mut other: Self) -> Result<Self> {
+        if self.writable_array().is_none() && other.writable_array().is_some() {
+            std::mem::swap(&mut self, &mut other);
         }
-        let (mut first, mut second) = (self.into_array()?, other.into_array()?);
-        if !first.is_writable() {
-            std::mem::swap(&mut first, &mut second);
+        let addend = other.data();
+        match (self.writable_array(), &*addend) {
+            (Some(total), Data::Dense(addend)) if !other.requires_grad() => {
+                total.update(&formulas::ADD, &[addend.into()])?;
+                Ok(self)
+            }
+            _ => self.add(&other),
         }
-        if !first.is_writable() {
-            return Self::constant(first).add(Self::constant(second));
-        }
-        first.update(&formulas::ADD, &[(&second).into()])?;
-        Ok(Self::constant(first))
     }
 
     fn examine(gradients: &[Option<Self>], node: &Node) -> Result<()> {

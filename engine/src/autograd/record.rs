@@ -152,6 +152,7 @@ impl Record {
 
     /// [`input`](Self::input) with a formula that takes the gradient over, and so can reuse its
     /// buffer if nothing else holds that.
+    #[inline]
     pub(crate) fn input_in_place<'a, const N: usize>(
         mut self,
         input: impl Into<Option<&'a Tensor>>,
@@ -160,7 +161,7 @@ impl Record {
     ) -> Self {
         let edge = input.into().filter(|_| self.records).and_then(Tensor::edge);
         self.rule.inputs.push(edge.is_some().then(|| {
-            let saved = saves.iter().map(|value| value.save(&self.data)).collect();
+            let saved = saves.map(|value| value.save(&self.data)).into();
             let formula: Formula = Box::new(move |gradient, saved| {
                 formula(gradient, saved.try_into().expect("as many as were saved"))
             });

@@ -5,7 +5,6 @@
 
 use std::cell::Cell;
 use std::panic::Location;
-use std::sync::Arc;
 
 use rushlight_autograd::{Gradients, next_sequence};
 use rushlight_dense::ensure;
@@ -13,7 +12,7 @@ use rushlight_dense::ensure;
 use super::flow::Note;
 use super::profiler::Span;
 use super::record::record_face;
-use super::{Edge, Node, anomaly};
+use super::{Node, anomaly};
 use crate::{Error, Result, Tensor};
 
 #[derive(Clone, Copy, Default)]
@@ -33,12 +32,14 @@ thread_local! {
 struct Entered(Scope);
 
 impl Entered {
+    #[inline]
     fn new(scope: Scope) -> Self {
         Self(CURRENT.replace(scope))
     }
 }
 
 impl Drop for Entered {
+    #[inline]
     fn drop(&mut self) {
         CURRENT.set(self.0);
     }
@@ -91,13 +92,9 @@ fn show_as_one_node(result: Tensor, inputs: &[&Tensor]) -> Tensor {
         // An op with nothing to do may hand back its input, which may be a leaf and change later.
         return if inputs.iter().any(|input| input.is(&result)) { result.detach() } else { result };
     };
-    let same = |edge: &Option<Edge>, input: &Tensor| match (edge, input.edge()) {
-        (Some(a), Some(b)) => Arc::ptr_eq(&a.node, &b.node) && a.output == b.output,
-        (a, b) => a.is_none() && b.is_none(),
-    };
     let edges = edge.node.edges();
     if edges.len() == inputs.len()
-        && edges.iter().zip(inputs).all(|(edge, input)| same(edge, input))
+        && edges.iter().zip(inputs).all(|(edge, input)| input.has_edge(edge.as_ref()))
     {
         return result;
     }

@@ -58,7 +58,7 @@ impl Sparse {
 impl Data {
     pub(crate) fn shape(&self) -> Dims {
         match self {
-            Self::Dense(array) => Dims::from_slice(array.shape()),
+            Self::Dense(array) => shape::copy(array.shape()),
             Self::Sparse(sparse) => shape::join(&[sparse.pattern.shape(), sparse.dense_shape()]),
             Self::Number(_) => Dims::new(),
         }

@@ -46,7 +46,11 @@ impl Leaf {
     }
 
     pub(super) fn edge(&self) -> Option<Edge> {
-        (!self.frozen.load(Relaxed)).then(|| self.state.read().1.clone())
+        self.inspect_edge(Edge::clone)
+    }
+
+    pub(super) fn inspect_edge<R>(&self, look: impl FnOnce(&Edge) -> R) -> Option<R> {
+        (!self.frozen.load(Relaxed)).then(|| look(&self.state.read().1))
     }
 
     /// A frozen leaf gets no gradient, but can still be set. Buffers are frozen leaves.

@@ -67,6 +67,7 @@ enum Body {
 }
 
 impl Tensor {
+    #[inline(always)]
     fn with_body(data: Data, body: impl FnOnce(Data) -> Body) -> Self {
         let (shape, dtype, device) = (data.shape(), data.dtype(), data.device());
         Self(Arc::new(Inner { shape, dtype, device, body: body(data) }))
@@ -157,10 +158,31 @@ impl Tensor {
         }
     }
 
+    /// Whether `edge` is where this tensor's gradient goes.
+    pub(crate) fn has_edge(&self, edge: Option<&Edge>) -> bool {
+        let place = |edge: &Edge| (Arc::as_ptr(&edge.node), edge.output);
+        edge.map(place)
+            == match &self.0.body {
+                Body::Value { edge, .. } => edge.as_ref().map(place),
+                Body::Leaf(leaf) => leaf.inspect_edge(place),
+            }
+    }
+
     /// [`array`](Self::array) that gives up this handle. If it was the only one, nothing else holds
     /// the array, which can then be written in place.
     pub(crate) fn into_array(self) -> Result<Array> {
         self.array()
+    }
+
+    /// The elements of a dense tensor outside any graph, if nothing else can see them change.
+    pub(crate) fn writable_array(&mut self) -> Option<&mut Array> {
+        match &mut Arc::get_mut(&mut self.0)?.body {
+            Body::Value { data: Data::Dense(array), edge: None, memo, .. } => {
+                *memo = Memo::new();
+                array.is_writable().then_some(array)
+            }
+            _ => None,
+        }
     }
 
     /// Whether both are handles of the very same tensor, like Python's `is`.

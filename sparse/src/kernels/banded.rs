@@ -4,10 +4,8 @@
 //! Such a *band* of rows shares each vector that is loaded from the dense operand, so the
 //! arithmetic and not the cache sets the pace.
 
-use std::ops::Range;
-
 use pulp::{Simd, WithSimd};
-use rushlight_dense::threads::{self, GRAIN};
+use rushlight_dense::threads::{self, GRAIN, Grid};
 use rushlight_dense::{Indices, Number, Offsets, simd};
 
 /// Longer rows need to be cut, which only the general kernel does.
@@ -32,19 +30,19 @@ pub(super) struct Banded<'a, T> {
     pub(super) values: &'a [T],
     pub(super) x: &'a [T],
     pub(super) bias: Option<&'a [T]>,
-    /// The columns of the result that `x` and `bias` are for.
-    pub(super) panel: Range<usize>,
-    pub(super) pitch: usize,
 }
 
 impl<T: Number> Banded<'_, T> {
-    pub(super) fn run(&self, out: &mut [T]) {
-        let work_per_row = (self.columns.len() / self.bounds.len() + 4) * self.panel.len();
-        let rows = (8 * GRAIN / work_per_row).max(1).next_multiple_of(4 * self.height);
-        threads::for_each_chunk(out, rows * self.pitch, |start, out| {
-            let kernel = Kernel { operands: self, first_row: start / self.pitch, out };
+    pub(super) fn run(&self, out: Grid<'_, T>) {
+        let [height, width] = out.shape();
+        let work_per_row = (self.columns.len() / self.bounds.len() + 4) * width;
+        let grain = (8 * GRAIN / work_per_row).max(1).next_multiple_of(4 * self.height);
+        threads::for_each_range(height, grain, |rows| {
+            // SAFETY: the ranges don't overlap.
+            let (first_row, out) = (rows.start, unsafe { out.part(rows, 0..width) });
+            let kernel = Kernel { operands: self, first_row, out };
             match const { T::DTYPE.is_float() } {
-                true => simd::dispatch(self.panel.len() * size_of::<T>(), kernel),
+                true => simd::dispatch(width * size_of::<T>(), kernel),
                 false => kernel.with_simd(pulp::Scalar),
             }
         });
@@ -54,7 +52,7 @@ impl<T: Number> Banded<'_, T> {
 struct Kernel<'a, T> {
     operands: &'a Banded<'a, T>,
     first_row: usize,
-    out: &'a mut [T],
+    out: Grid<'a, T>,
 }
 
 impl<T: Number> WithSimd for Kernel<'_, T> {
@@ -63,7 +61,7 @@ impl<T: Number> WithSimd for Kernel<'_, T> {
     /// A tile's sums and operands must leave one of 16 registers free, or the compiler spills some.
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
-        let (lanes, width) = (T::lanes::<S>(), self.operands.panel.len());
+        let (lanes, width) = (T::lanes::<S>(), self.out.shape()[1]);
         let mut done = 0;
         while done < width {
             let last = done.min(width - lanes);
@@ -88,21 +86,21 @@ impl<T: Number> Kernel<'_, T> {
         simd: S,
         place: usize,
     ) -> usize {
-        let Banded { bounds, columns, values, x, bias, ref panel, pitch, .. } = *self.operands;
-        let (len, width) = (N * T::lanes::<S>(), panel.len());
+        let Banded { bounds, columns, values, x, bias, .. } = *self.operands;
+        let (len, [height, width]) = (N * T::lanes::<S>(), self.out.shape());
         assert!(place + len <= width);
         let load = |from: *const T| {
             // SAFETY: callers point at `place` in a row of `width` elements.
             unsafe { from.cast::<[T::Vector<S>; N]>().read_unaligned() }
         };
-        for (band, out) in self.out.chunks_exact_mut(HEIGHT * pitch).enumerate() {
-            let row = self.first_row + band * HEIGHT;
+        for first in (0..height).step_by(HEIGHT) {
+            let row = self.first_row + first;
             let columns = &columns[bounds[row] as usize..bounds[row + 1] as usize];
             let weights = values[bounds[row] as usize..][..HEIGHT * columns.len()].as_ptr();
             let start = bias.map(|bias| load(bias[place..width].as_ptr()));
             let mut sums = [start.unwrap_or([T::ZERO.splat(simd); N]); HEIGHT];
             for row in 0..HEIGHT {
-                simd::prefetch(out[row * pitch + panel.start + place + len - 1..].as_ptr());
+                simd::prefetch(self.out.row(first + row)[place + len - 1..].as_ptr());
             }
             for (entry, &column) in columns.iter().enumerate() {
                 // SAFETY: columns are below the rows of `x` (see `Rows`).
@@ -116,7 +114,7 @@ impl<T: Number> Kernel<'_, T> {
                 }
             }
             for (row, sums) in sums.into_iter().enumerate() {
-                let out = out[row * pitch + panel.start + place..][..len].as_mut_ptr();
+                let out = self.out.row(first + row)[place..][..len].as_mut_ptr();
                 // SAFETY: the slice holds `N` vectors.
                 unsafe { out.cast::<[T::Vector<S>; N]>().write_unaligned(sums) };
             }

@@ -1,6 +1,5 @@
 //! A pattern as kernels see it: compressed rows with 32-bit indices.
 
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -162,20 +161,23 @@ impl Rows {
         !self.has_runs && x.stored_bytes() > CACHED_BYTES
     }
 
-    /// The columns of the dense operand `x`, `[rows, heads, width]`, to take at a time.
+    /// How many columns of the dense operand `x`, `[rows, heads, width]`, to take at a time.
     ///
     /// A narrow copy of some columns stays in a cache that the whole would not, and its rows don't
-    /// crowd into a few cache sets. That pays if rows and columns both have many entries.
-    pub(super) fn panels(&self, x: &Array) -> impl Iterator<Item = Range<usize>> {
-        const MIN_READS: usize = 16;
-        const CACHED_BYTES: usize = 4 << 20;
+    /// crowd into a few cache sets. That pays if rows and columns both have many entries, and the
+    /// fewer panels there are, the more it takes.
+    pub(super) fn panel_width(&self, x: &Array) -> usize {
+        const MIN_ENTRIES: usize = 4096;
         let &[rows, heads, width] = x.shape() else { panic!("x is [rows, heads, width]") };
-        let size = x.dtype().widened().size_in_bytes();
-        let fits_wide = self.band_height.is_none() && rows * 4 * CACHE_LINE <= CACHED_BYTES;
-        let panel = if fits_wide { 4 * CACHE_LINE } else { 2 * CACHE_LINE } / size;
-        let is_reused = self.columns.len() >= MIN_READS * rows.max(self.offsets.count());
-        let step = if is_reused && heads == 1 && width >= 4 * panel { panel } else { width };
-        (0..width).step_by(step).map(move |start| start..width.min(start + step))
+        let panel = 2 * CACHE_LINE / x.dtype().widened().size_in_bytes();
+        let reads = self.columns.len() / rows.max(self.offsets.count());
+        let is_worth_copying = reads >= 8 && reads * (width / panel) >= 80;
+        let pays = match width / panel {
+            0 | 1 => false,
+            2 | 3 => is_worth_copying && !self.has_runs && width.is_multiple_of(panel),
+            _ => is_worth_copying,
+        };
+        if pays && heads == 1 && self.columns.len() >= MIN_ENTRIES { panel } else { width }
     }
 
     pub(super) fn lookup(&self) -> Lookup<'_> {
@@ -240,6 +242,17 @@ impl<'a> Lookup<'a> {
     #[inline(always)]
     pub(super) fn row(self, row: i32) -> &'a [i32] {
         &self.columns[self.bounds[row as usize] as usize..self.bounds[row as usize + 1] as usize]
+    }
+
+    /// Copies `row` to the start of `out`, whose next `SPARE` places it may spoil. Gives its length.
+    #[inline(always)]
+    pub(super) fn copy_row<const SPARE: usize>(self, row: i32, out: &mut [i32]) -> usize {
+        let (start, columns) = (self.bounds[row as usize] as usize, self.row(row));
+        match self.columns[start..].first_chunk::<SPARE>().filter(|_| columns.len() <= SPARE) {
+            Some(chunk) => out[..SPARE].copy_from_slice(chunk),
+            None => out[..columns.len()].copy_from_slice(columns),
+        }
+        columns.len()
     }
 
     /// Starts to load rows that `list` names a little after `position`: first where they start,

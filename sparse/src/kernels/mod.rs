@@ -6,6 +6,7 @@ mod extreme;
 mod matrix;
 mod output;
 mod product;
+mod reader;
 mod sddmm;
 mod spgemm;
 mod spmm;

@@ -1,30 +1,26 @@
 //! Where a product's kernel writes its rows.
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 use rushlight_dense::simd::{self, CACHE_LINE};
+use rushlight_dense::threads::Grid;
 
 /// A larger result is written past the caches: it would only push the dense operand out of them.
 const STREAMED_BYTES: usize = 16 << 20;
 
+/// The same for a result that is written in panels, whose lines the hardware does not fetch ahead.
+const STREAMED_PANEL_BYTES: usize = 4 << 20;
+
 /// Some columns of a task's rows of the result.
 pub(super) struct Output<'a, T> {
-    rows: &'a mut [T],
-    pitch: usize,
-    columns: Range<usize>,
+    rows: Grid<'a, T>,
     is_large: bool,
 }
 
 impl<'a, T> Output<'a, T> {
-    /// `rows` are part of a result of this `[height, pitch]`.
-    pub(super) fn new(
-        rows: &'a mut [T],
-        [height, pitch]: [usize; 2],
-        columns: Range<usize>,
-    ) -> Self {
-        assert!(columns.end <= pitch && rows.len().is_multiple_of(pitch));
-        Self { rows, pitch, columns, is_large: height * pitch * size_of::<T>() > STREAMED_BYTES }
+    /// `rows` are part of a result of this `[height, width]`.
+    pub(super) fn new(rows: Grid<'a, T>, [height, width]: [usize; 2]) -> Self {
+        let limit = if rows.shape()[1] < width { STREAMED_PANEL_BYTES } else { STREAMED_BYTES };
+        Self { rows, is_large: height * width * size_of::<T>() > limit }
     }
 
     /// A writer of the `N` vectors at these `places` among the columns, which rise.
@@ -32,11 +28,11 @@ impl<'a, T> Output<'a, T> {
     pub(super) fn tile<V: Pod, const N: usize>(&mut self, places: [usize; N]) -> Writer<V, N> {
         let size = size_of::<T>();
         let span = (places[N - 1] - places[0]) * size + size_of::<V>();
-        assert!(places[0] * size + span <= self.columns.len() * size);
-        let first = self.rows.as_mut_ptr().wrapping_add(self.columns.start).cast::<u8>();
-        let (start, pitch) = (first.addr() + places[0] * size, self.pitch * size);
+        assert!(places[0] * size + span <= self.rows.shape()[1] * size);
+        let (first, pitch) = self.rows.as_mut_ptr();
+        let (start, pitch) = (first.addr() + places[0] * size, pitch * size);
         // Streaming a part of a line is slow, unless the next row supplies the rest at once.
-        let unit = if span == pitch { 16 } else { CACHE_LINE };
+        let unit = if span == pitch { size_of::<V>() } else { CACHE_LINE };
         let is_dense = span == N * size_of::<V>();
         let streams = self.is_large && is_dense && (start | span | pitch).is_multiple_of(unit);
         Writer { next: first.cast(), pitch, offsets: places.map(|place| place * size), streams }

@@ -6,12 +6,13 @@
 use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
-use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
-use rushlight_dense::threads::Disjoint;
+use rushlight_dense::simd;
+use rushlight_dense::threads::{Disjoint, Grid};
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
+use super::Matrix;
 use super::output::Output;
-use super::{AHEAD, Matrix};
+use super::reader::Reader;
 
 impl Matrix {
     /// `out[e, h] = sum of a[i, h, :] * b[j, h, :]` for each entry `e` at `(i, j)`.
@@ -64,9 +65,9 @@ impl Matrix {
             };
             match sums {
                 None => rows.segments().for_each_task(width, |task| run(task, None)),
-                Some(sums) => rows.segments().reduce_into(
-                    sums.as_mut_slice(),
-                    |task, out| run(task, Some(Output::new(out, [height, width], 0..width))),
+                Some(sums) => rows.segments().reduce_into_grid(
+                    Grid::new(sums.as_mut_slice(), width),
+                    |task, out| run(task, Some(Output::new(out, [height, width]))),
                     T::plus,
                 )?,
             }
@@ -101,7 +102,6 @@ struct Columns<'k, 'a, T>(&'k mut Kernel<'a, T>, Range<usize>);
 impl<T: Number> Kernel<'_, T> {
     /// Takes whole vectors while there are any, then narrower ones, then single numbers.
     fn run(mut self) {
-        self.dots.fill(T::ZERO);
         let (mut done, width) = (0, self.operands.head_width);
         while done < width {
             let columns = Columns(&mut self, done..width);
@@ -132,76 +132,69 @@ impl<T: Number> Kernel<'_, T> {
     /// Covers this many `vectors` of each head, from column `first` on.
     #[inline(always)]
     fn tiles<S: Simd, const SUMS: bool>(&mut self, simd: S, first: usize, vectors: usize) {
-        let (heads, mut head) = (self.operands.heads, 0);
-        while vectors == 1 && heads - head >= 4 {
-            head += match heads - head {
-                8.. => self.tile::<S, 8, true, SUMS>(simd, head, first),
-                _ => self.tile::<S, 4, true, SUMS>(simd, head, first),
-            };
-        }
-        for head in head..heads {
-            let mut done = 0;
-            while done < vectors {
-                let column = first + done * T::lanes::<S>();
-                done += match vectors - done {
-                    1 => self.tile::<S, 1, false, SUMS>(simd, head, column),
-                    2 | 3 => self.tile::<S, 2, false, SUMS>(simd, head, column),
-                    5 => self.tile::<S, 5, false, SUMS>(simd, head, column),
-                    4..8 => self.tile::<S, 4, false, SUMS>(simd, head, column),
-                    _ => self.tile::<S, 8, false, SUMS>(simd, head, column),
+        let (heads, mut done, mut spare) = (self.operands.heads, 0, Vec::new());
+        while done < vectors {
+            // Tiles only store their dots, which is faster than adding to those of the ones before.
+            let (column, mut head, mut width) = (first + done * T::lanes::<S>(), 0, 0);
+            spare.resize(if column == 0 { 0 } else { self.dots.len() }, T::ZERO);
+            let dots = if column == 0 { self.dots.as_mut_ptr() } else { spare.as_mut_ptr() };
+            while head < heads {
+                let at = (head, column, dots);
+                let [more_heads, tile_width] = match (vectors - done, heads - head) {
+                    (1, 8..) => self.tile::<S, 8, true, SUMS>(simd, at),
+                    (1, 4..) => self.tile::<S, 4, true, SUMS>(simd, at),
+                    (1, _) => self.tile::<S, 1, false, SUMS>(simd, at),
+                    (2 | 3, _) => self.tile::<S, 2, false, SUMS>(simd, at),
+                    (5, _) => self.tile::<S, 5, false, SUMS>(simd, at),
+                    (4..8, _) => self.tile::<S, 4, false, SUMS>(simd, at),
+                    _ => self.tile::<S, 8, false, SUMS>(simd, at),
                 };
+                (head, width) = (head + more_heads, tile_width);
             }
+            self.dots.iter_mut().zip(&spare).for_each(|(dot, &part)| *dot = dot.plus(part));
+            done += width;
         }
     }
 
     /// Covers `N` vectors from this `column` of this `head` on: with `HEADS` one in each of `N`
-    /// heads, else all in that one. Returns `N`.
+    /// heads, else all in that one. Returns how many heads that is, and how many vectors of each.
     #[inline(always)]
     fn tile<S: Simd, const N: usize, const HEADS: bool, const SUMS: bool>(
         &mut self,
         simd: S,
-        head: usize,
-        column: usize,
-    ) -> usize {
+        (head, column, dots): (usize, usize, *mut T),
+    ) -> [usize; 2] {
         let Operands { bounds, columns, a, b, heads, head_width, prefetches, .. } = self.operands;
         let ((values, value_step), task) = (self.operands.values, self.task);
         let (lanes, width, zero) = (T::lanes::<S>(), heads * head_width, T::ZERO.splat(simd));
         let (first, step) = (head * head_width + column, if HEADS { head_width } else { lanes });
-        assert!(first + (N - 1) * step + lanes <= width);
-        let straddles = !((width | first) * size_of::<T>()).is_multiple_of(CACHE_LINE);
+        let covered = first..first + (N - 1) * step + lanes;
+        let reader = Reader::new((b, width), covered, columns, &task.entries);
         let places = std::array::from_fn(|v| first + v * step);
         let mut writer = self.sums.as_mut().filter(|_| SUMS).map(|sums| sums.tile(places));
 
-        let (mut entry, last_entry) = (task.entries.start, columns.len() - 1);
-        let mut dots = self.dots.as_mut_ptr().wrapping_add(head);
-        let (b, values) = (b[first..].as_ptr(), values.as_ptr().wrapping_add(head));
+        let mut entry = task.entries.start;
+        let mut dots = dots.wrapping_add(head);
+        let values = values.as_ptr().wrapping_add(head);
         for row in task.segments.clone() {
             let end = task.entries.end.min(bounds[row + 1] as usize);
             // SAFETY: entries are below the length of `columns` and the rows of `values`, and
-            // columns below the rows of `b` (see `Rows`). The tile lies within a row, by the
-            // assertion. `dots` has a place for each head of each of the task's entries.
+            // columns below the rows of `b` (see `Rows`). The tile lies within a row, as the
+            // reader has checked. `dots` has a place for each head of each of the task's entries.
             unsafe {
                 let load = |row: *const T, v: usize| {
                     row.add(v * step).cast::<T::Vector<S>>().read_unaligned()
                 };
-                let row_of = |entry: usize| b.add(*columns.get_unchecked(entry) as usize * width);
                 let own = a[row * width..][..width].as_ptr().add(first);
                 let left: [T::Vector<S>; N] = std::array::from_fn(|v| load(own, v));
                 let mut sums = [zero; N];
                 while entry < end {
                     if prefetches {
-                        let ahead = row_of(last_entry.min(entry + AHEAD));
-                        for v in (0..N).step_by((CACHE_LINE / size_of_val(&zero)).max(1)) {
-                            prefetch(ahead.add(v * step));
-                        }
-                        if straddles {
-                            prefetch(ahead.add((N - 1) * step + lanes - 1));
-                        }
+                        reader.fetch_ahead(entry, size_of_val(&sums));
                     }
-                    let (right, weights) = (row_of(entry), values.wrapping_add(entry * value_step));
-                    let emit = |nth: usize, products| {
-                        *dots.add(nth) = T::sum_lanes(simd, products).plus(*dots.add(nth));
-                    };
+                    let (right, weights) =
+                        (reader.row(entry), values.wrapping_add(entry * value_step));
+                    let emit = |nth: usize, products| *dots.add(nth) = T::sum_lanes(simd, products);
                     let mut products = [zero; 2];
                     for v in 0..N {
                         let vector = load(right, v);
@@ -229,6 +222,6 @@ impl<T: Number> Kernel<'_, T> {
                 }
             }
         }
-        N
+        if HEADS { [N, 1] } else { [1, N] }
     }
 }

@@ -4,12 +4,14 @@
 //! The last vector of a row overlaps the one before it, so any width needs only whole vectors.
 
 use pulp::{Simd, WithSimd};
-use rushlight_dense::simd::{self, CACHE_LINE, prefetch};
+use rushlight_dense::simd;
+use rushlight_dense::threads::{self, Grid};
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
+use super::Matrix;
 use super::banded::Banded;
 use super::output::Output;
-use super::{AHEAD, Matrix};
+use super::reader::Reader;
 
 /// Vectors in a tile: enough independent sums to keep two FMA units busy, within 16 registers.
 const TILE: usize = 8;
@@ -35,12 +37,14 @@ impl Matrix {
         let rows = self.rows()?;
         let (values, value_step) = rows.weights(values, dtype)?;
         let bias = bias.map(|bias| bias.packed(dtype)).transpose()?;
-        let shape @ [_, pitch] = [self.height(), heads * head_width];
-        for panel in rows.panels(x) {
-            let part = x.narrow(2, panel.start, panel.len());
-            let part = part.packed(dtype)?;
-            let columns = panel.start..panel.start + heads * panel.len();
-            with_number!(dtype, T => {
+        let (shape @ [height, width], step) =
+            ([self.height(), heads * head_width], rows.panel_width(x));
+        with_number!(dtype, T => {
+            let out = Grid::new(out.as_mut_slice::<T>(), width);
+            threads::for_each_part(head_width.div_ceil(step), |panel| {
+                let part = x.narrow(2, panel * step, step.min(head_width - panel * step));
+                let part = part.packed(dtype)?;
+                let columns = panel * step..panel * step + heads * part.shape()[2];
                 let operands = Operands::<T> {
                     bounds: rows.offsets.bounds(),
                     columns: rows.columns.narrow(),
@@ -49,21 +53,20 @@ impl Matrix {
                     x: part.as_slice(),
                     bias: bias.as_ref().map(|bias| &bias.as_slice()[columns.clone()]),
                     heads,
-                    head_width: panel.len(),
+                    head_width: part.shape()[2],
                     prefetches: rows.needs_prefetch(&part),
                 };
-                let out = out.as_mut_slice();
+                // SAFETY: panels share no column.
+                let out = unsafe { out.part(0..height, columns) };
                 if let Some(height) = rows.band_height.filter(|_| value_step == 1) {
                     let Operands { bounds, columns, values, x, bias, .. } = operands;
-                    Banded { height, bounds, columns, values, x, bias, panel, pitch }.run(out);
-                } else {
-                    let kernel = |task: &Task, out: &mut [T]| {
-                        operands.run(task, Output::new(out, shape, columns.clone()));
-                    };
-                    rows.segments().reduce_columns_into(out, columns.clone(), kernel, T::plus)?;
+                    Banded { height, bounds, columns, values, x, bias }.run(out);
+                    return Ok(());
                 }
-            });
-        }
+                let kernel = |task: &Task, out: Grid<'_, T>| operands.run(task, Output::new(out, shape));
+                rows.segments().reduce_into_grid(out, kernel, T::plus)
+            })?;
+        });
         out.to_dtype(x.dtype())
     }
 }
@@ -159,8 +162,8 @@ impl<T: Number> Kernel<'_, T> {
                 (0, (first + v) * lanes)
             };
         }
-        let straddles = !(width * size_of::<T>()).is_multiple_of(CACHE_LINE);
-        let last_entry = columns.len().wrapping_sub(1);
+        let covered = place[0]..place[N - 1] + lanes;
+        let reader = Reader::new((x, width), covered, columns, &self.task.entries);
         let mut start = [T::ZERO.splat(simd); N];
         if let Some(bias) = bias {
             for v in 0..N {
@@ -180,23 +183,16 @@ impl<T: Number> Kernel<'_, T> {
             // the rows of `values`. Columns are below the rows of `x` (see `Rows`), and each place
             // leaves a whole vector within a row of `x`. The output has the task's rows.
             unsafe {
-                let row_of =
-                    |entry: usize| x.as_ptr().add(*columns.get_unchecked(entry) as usize * width);
                 while entry < end {
                     if prefetches {
-                        let ahead = row_of(last_entry.min(entry + AHEAD));
-                        for v in (0..N).step_by((CACHE_LINE / size_of::<T::Vector<S>>()).max(1)) {
-                            prefetch(ahead.add(place[v]));
-                        }
-                        if straddles {
-                            prefetch(ahead.add(place[N - 1] + lanes - 1));
-                        }
+                        reader.fetch_ahead(entry, size_of_val(&sums));
                     }
-                    let (row, weights) = (row_of(entry), values.as_ptr().add(entry * value_step));
+                    let (row, weights) =
+                        (reader.row(entry), values.as_ptr().add(entry * value_step));
                     for v in 0..N {
                         let weight = (*weights.add(if HEADS { head[v] } else { 0 })).splat(simd);
-                        let vector = row.add(place[v]).cast::<T::Vector<S>>().read_unaligned();
-                        sums[v] = T::mul_add_lanes(simd, weight, vector, sums[v]);
+                        let vector = row.add(place[v] - place[0]).cast::<T::Vector<S>>();
+                        sums[v] = T::mul_add_lanes(simd, weight, vector.read_unaligned(), sums[v]);
                     }
                     if N <= 2 {
                         (sums, others) = (others, sums);

@@ -13,6 +13,10 @@ use super::spgemm::Scratch;
 /// Up to this many terms are sorted by counting the smaller ones, in a few vectors.
 const FEW: usize = 32;
 
+/// Short rows are copied this many columns at a time, since a loop that ends with them is
+/// mispredicted.
+const CHUNK: usize = 8;
+
 /// The compressed rows of `left * right`.
 pub(super) fn multiply_patterns(left: &Matrix, right: &Matrix) -> Result<(Offsets, Indices)> {
     let (a, b) = (left.rows()?, right.rows()?.lookup());
@@ -92,40 +96,45 @@ impl Merger<'_> {
     #[inline(always)]
     fn merge(&mut self, entries: Range<usize>, terms: usize, out: &mut [i32]) -> usize {
         let Self { inner, right, band_height, bits, summary } = self;
-        let (first, band) = (entries.start, |entry: usize, height| inner[entry] as u32 / height);
-        let is_new = |&entry: &usize| {
-            band_height.is_none_or(|height| {
-                entry == first || band(entry, height) != band(entry - 1, height)
-            })
-        };
-        let lists = entries.filter(is_new).map(|entry| {
-            right.fetch_ahead::<()>(inner, entry, &[]);
-            right.row(inner[entry])
-        });
-        let mut len = 0;
-        // So few that even the summary takes longer to read.
-        if terms <= FEW.max(summary.len() / 4) {
-            for list in lists {
-                for &column in list {
-                    let (word, bit) = (&mut bits[column as usize / 64], 1 << (column % 64));
-                    out[len] = column;
-                    len += usize::from(std::mem::replace(word, *word | bit) & bit == 0);
-                }
+        if terms <= FEW {
+            let (mut all, mut len) = ([i32::MAX; FEW + CHUNK], 0);
+            for entry in entries {
+                right.fetch_ahead::<()>(inner, entry, &[]);
+                len += right.copy_row::<CHUNK>(inner[entry], &mut all[len..]);
             }
-            out[..len].iter().for_each(|&column| bits[column as usize / 64] = 0);
-            sort_distinct(out, len);
-            return len;
+            all[len..][..CHUNK].fill(i32::MAX);
+            return match len {
+                ..=8 => sort_unique::<8>(&all, len, out),
+                9..=16 => sort_unique::<16>(&all, len, out),
+                _ => sort_unique::<FEW>(&all, len, out),
+            };
+        }
+        // So few that even the summary takes longer to read.
+        if terms <= summary.len() / 4 {
+            let mut all: Vec<_> =
+                inner[entries].iter().flat_map(|&k| right.row(k)).copied().collect();
+            all.sort_unstable();
+            all.dedup();
+            out[..all.len()].copy_from_slice(&all);
+            return all.len();
         }
         // So many that most words are reached anyway.
         let is_crowded = terms > bits.len();
-        for list in lists {
-            for column in list.iter().map(|&column| column as usize) {
+        let band = |entry: usize, height| inner[entry] as u32 / height;
+        for entry in entries.clone() {
+            let repeats = |height| band(entry, height) == band(entry - 1, height);
+            if entry > entries.start && band_height.is_some_and(repeats) {
+                continue;
+            }
+            right.fetch_ahead::<()>(inner, entry, &[]);
+            for column in right.row(inner[entry]).iter().map(|&column| column as usize) {
                 bits[column / 64] |= 1 << (column % 64);
                 if !is_crowded {
                     summary[column / 4096] |= 1 << (column / 64 % 64);
                 }
             }
         }
+        let mut len = 0;
         for (high, (words, bits)) in summary.iter_mut().zip(bits.chunks_mut(64)).enumerate() {
             let mut reached = match is_crowded {
                 true => {
@@ -158,15 +167,20 @@ fn write_bits(mut word: u64, base: i32, out: &mut [i32]) -> usize {
     count
 }
 
-/// Sorts the first `len` numbers, no two of which are equal.
+/// Writes the distinct ones of the first `len` numbers in rising order, and counts them. The rest of
+/// the first `N` are larger than all of those. No branch depends on the numbers.
 #[inline(always)]
-fn sort_distinct(numbers: &mut [i32], len: usize) {
-    if len > FEW {
-        return numbers[..len].sort_unstable();
+fn sort_unique<const N: usize>(numbers: &[i32], len: usize, out: &mut [i32]) -> usize {
+    let (numbers, mut ranks) = (*numbers.first_chunk::<N>().expect("padded"), [0u32; N]);
+    for other in numbers {
+        ranks.iter_mut().zip(numbers).for_each(|(rank, own)| *rank += u32::from(other < own));
     }
-    let (copy, mut ranks) = (*numbers.first_chunk::<FEW>().expect("places to spare"), [0u32; FEW]);
-    for &other in &copy[..len] {
-        ranks.iter_mut().zip(copy).for_each(|(rank, own)| *rank += u32::from(other < own));
+    // Equal numbers share a rank, and leave a gap after it.
+    let taken = u64::from(ranks.iter().fold(0u32, |taken, rank| taken | 1 << rank));
+    let taken_below = |rank: usize| (taken & ((1 << rank) - 1)).count_ones() as usize;
+    let out = out.first_chunk_mut::<FEW>().expect("places to spare");
+    for (number, rank) in numbers.into_iter().zip(ranks) {
+        out[taken_below(rank as usize) % FEW] = number;
     }
-    (0..len).for_each(|at| numbers[ranks[at] as usize] = copy[at]);
+    taken_below(len)
 }

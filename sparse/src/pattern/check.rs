@@ -158,8 +158,9 @@ fn check_plain(name: &str, plain: &Array, offsets: &Offsets, bound: usize) -> Re
             if ints.signed(cell) < 0 { "is negative, so out of range" } else { "is out of range" };
         bail!(Index, "{} {fault} for size {bound}", describe(name, plain, cell));
     }
+    let bounds = offsets.list().ints();
     let disorder =
-        |line: usize| offsets.span(line).skip(1).find(|&at| ints.at(at - 1) >= ints.at(at));
+        |line: usize| bounds.span(line).skip(1).find(|&at| ints.at(at - 1) >= ints.at(at));
     let line = threads::position(offsets.count(), |line| disorder(line).is_some());
     if let Some(cell) = line.and_then(disorder) {
         let fault =

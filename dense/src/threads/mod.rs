@@ -9,8 +9,10 @@
 //! A pool thread that has helped stays a moment for the caller's next kernel, since waking it again
 //! would take as long as many kernels do.
 
+mod parts;
+
 use std::any::Any;
-use std::marker::PhantomData;
+use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicUsize;
@@ -19,7 +21,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+pub use parts::{Disjoint, Grid};
 
+use crate::Result;
 use crate::simd::Level;
 
 /// Elements of cheap work per task. Fewer balance better; more hide the cost of handing out a task.
@@ -129,11 +133,13 @@ impl Crew {
 
 thread_local! {
     static CREW: Arc<Crew> = Arc::default();
+    /// Whether the other threads are busy with parts of their own.
+    static IS_ALONE: Cell<bool> = const { Cell::new(false) };
 }
 
 fn share(tasks: usize, body: &Body<'_>) {
     let helpers = rayon::current_num_threads().min(tasks) - 1;
-    if helpers == 0 {
+    if helpers == 0 || IS_ALONE.get() {
         return (0..tasks).for_each(body);
     }
     // SAFETY: only the lifetime changes; see `Job::work`.
@@ -200,6 +206,27 @@ pub fn map_ranges<R: Send + Sync>(
     results.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
+/// Runs `body(0)` to `body(parts - 1)`, each of which runs kernels of its own.
+///
+/// While there are enough parts to go round, one thread does all of a part, whose data then stays in
+/// that core's cache. All threads share each of the others.
+pub fn for_each_part(parts: usize, body: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_ALONE.set(self.0);
+        }
+    }
+    // A single part must not start the pool.
+    let whole = if parts > 1 { parts - parts % rayon::current_num_threads() } else { 0 };
+    let alone = |part: Range<usize>| {
+        let _restore = Restore(IS_ALONE.replace(true));
+        body(part.start)
+    };
+    map_ranges(whole, 1, alone).into_iter().collect::<Result<()>>()?;
+    (whole..parts).try_for_each(body)
+}
+
 /// The first position below `len` for which `test` holds.
 pub fn position(len: usize, test: impl Fn(usize) -> bool + Sync) -> Option<usize> {
     let first = AtomicUsize::new(usize::MAX);
@@ -211,48 +238,4 @@ pub fn position(len: usize, test: impl Fn(usize) -> bool + Sync) -> Option<usize
         }
     });
     Some(first.into_inner()).filter(|&first| first < len)
-}
-
-/// A slice whose parts several tasks write at once.
-#[derive(Clone, Copy)]
-pub struct Disjoint<'a, T> {
-    start: *mut T,
-    len: usize,
-    borrow: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: it only hands out parts, which `part` requires to be disjoint.
-unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
-
-impl<'a, T> Disjoint<'a, T> {
-    /// Takes over `slice`.
-    pub fn new(slice: &'a mut [T]) -> Self {
-        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
-    }
-
-    /// The first element, for a library that writes a strided part.
-    pub fn as_mut_ptr(&self) -> *mut T {
-        self.start
-    }
-
-    /// The elements in `range`.
-    ///
-    /// # Safety
-    /// No other part that is in use may overlap `range`.
-    #[inline(always)]
-    pub unsafe fn part(&self, range: Range<usize>) -> &'a mut [T] {
-        assert!(range.start <= range.end && range.end <= self.len);
-        // SAFETY: in bounds by the assertion, and exclusive by the caller's word.
-        unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
-    }
-
-    /// Writes one element.
-    ///
-    /// # Safety
-    /// No other task may use `position`.
-    #[inline(always)]
-    pub unsafe fn set(&self, position: usize, value: T) {
-        // SAFETY: the caller's word.
-        unsafe { self.part(position..position + 1)[0] = value }
-    }
 }

@@ -176,6 +176,18 @@ pub fn items_ahead<T>(list: &[T], range: Range<usize>, distance: usize) -> &[T] 
     &list[range.start + distance..range.end + distance]
 }
 
+/// Hides `count` from the compiler, so that it does not unroll the loop that it counts. An unrolled
+/// loop of a few turns is mispredicted twice.
+#[inline(always)]
+pub fn opaque(#[allow(unused_mut, reason = "on other targets")] mut count: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) count, options(pure, nomem, nostack, preserves_flags));
+    }
+    count
+}
+
 /// Stores `vector` past the caches, which saves reading the line that it overwrites. Call
 /// [`finish_streaming`] before anything reads it.
 ///

@@ -157,7 +157,7 @@ impl Rows {
     /// Whether a kernel should fetch the rows of the dense operand `x` ahead. That only costs time
     /// if `x` stays in the L2 cache, or if the hardware sees the order by itself.
     pub(super) fn needs_prefetch(&self, x: &Array) -> bool {
-        const CACHED_BYTES: usize = 512 << 10;
+        const CACHED_BYTES: usize = 384 << 10;
         !self.has_runs && x.stored_bytes() > CACHED_BYTES
     }
 

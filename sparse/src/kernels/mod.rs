@@ -2,6 +2,7 @@
 
 mod banded;
 mod cuda;
+mod dots;
 mod extreme;
 mod matrix;
 mod output;

@@ -1,18 +1,20 @@
 //! A dense product, computed only at a pattern's entries.
-//!
-//! A *tile* of the left operand's row stays in registers while the right operand's rows go by. The
-//! gradient of a sparse product needs the weighted sum of those same rows, so it can come along.
 
-use std::ops::Range;
-
-use pulp::{Simd, WithSimd};
-use rushlight_dense::simd;
-use rushlight_dense::threads::{Disjoint, Grid};
+use parking_lot::Mutex;
+use rushlight_dense::pointwise::formulas;
+use rushlight_dense::threads::{self, Disjoint, Grid};
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
 use super::Matrix;
+use super::dots::{Kernel, Operands};
+use super::matrix::Rows;
 use super::output::Output;
-use super::reader::Reader;
+
+/// Panels pay for their extra dots only while they stay in or near the L2 cache.
+const MAX_PANEL_BYTES: usize = 1 << 20;
+
+/// Panels are dealt out to this many groups, each of which adds up its own dots.
+const GROUPS: usize = 4;
 
 impl Matrix {
     /// `out[e, h] = sum of a[i, h, :] * b[j, h, :]` for each entry `e` at `(i, j)`.
@@ -25,7 +27,9 @@ impl Matrix {
         if a.device() != Device::Cpu {
             return super::cuda::sddmm(self, a, b);
         }
-        self.dots(a, b, None)
+        let rows = self.checked_rows(a, b)?;
+        let dots = with_number!(a.dtype().widened(), T => rows.dots::<T>(a, b, None))?;
+        rows.unsort_values(dots.to_dtype(a.dtype())?)
     }
 
     /// [`sddmm(a, b)`](Self::sddmm) and [`spmm(values, b)`](Self::spmm), which read the same rows.
@@ -33,195 +37,104 @@ impl Matrix {
         if self.entries() == 0 || a.numel() == 0 || a.device() != Device::Cpu {
             return Ok([self.sddmm(a, b)?, self.spmm(values, b, None)?]);
         }
+        let (rows, dtype) = (self.checked_rows(a, b)?, a.dtype().widened());
+        // Bands have a faster product of their own, and the transpose may have the entries' order.
+        if rows.band_height.is_some() {
+            return Ok([self.t().sddmm(b, a)?, self.spmm(values, b, None)?]);
+        }
         assert!(values.shape() == [self.entries(), a.shape()[1]]);
-        let mut sums = Array::empty(a.shape(), a.dtype().widened(), a.device())?;
-        Ok([self.dots(a, b, Some((values, &mut sums)))?, sums.to_dtype(a.dtype())?])
+        let (weights, mut sums) =
+            (rows.weights(values, dtype)?, Array::empty(a.shape(), dtype, a.device())?);
+        let dots = with_number!(dtype, T => rows.dots_and_sums::<T>(a, b, &weights, &mut sums))?;
+        Ok([rows.unsort_values(dots.to_dtype(a.dtype())?)?, sums.to_dtype(a.dtype())?])
     }
 
-    fn dots(&self, a: &Array, b: &Array, weighted: Option<(&Array, &mut Array)>) -> Result<Array> {
+    fn checked_rows(&self, a: &Array, b: &Array) -> Result<&Rows> {
         let &[height, heads, head_width] = a.shape() else { panic!("a is [rows, heads, width]") };
         assert!(height == self.height() && b.shape() == [self.width(), heads, head_width]);
-        let (rows, dtype) = (self.rows()?, a.dtype().widened());
-        let mut result = Array::empty(&[self.entries(), heads], dtype, a.device())?;
-        let (values, sums) = weighted.unzip();
-        let values = values.map(|values| rows.weights(values, dtype)).transpose()?;
-        let (left, right, width) = (a.packed(dtype)?, b.packed(dtype)?, heads * head_width);
-        with_number!(dtype, T => {
-            let operands = Operands::<T> {
-                bounds: rows.offsets.bounds(),
-                columns: rows.columns.narrow(),
-                a: left.as_slice(),
-                b: right.as_slice(),
-                values: values.as_ref().map_or((&[], 0), |(all, step)| (all.as_slice(), *step)),
-                heads,
-                head_width,
-                prefetches: rows.needs_prefetch(&right),
-            };
-            let dots = Disjoint::new(result.as_mut_slice::<T>());
-            let run = |task: &Task, sums: Option<Output<'_, T>>| {
-                let span = task.entries.start * heads..task.entries.end * heads;
-                // SAFETY: each entry belongs to one task.
-                Kernel { operands, task, dots: unsafe { dots.part(span) }, sums }.run();
-            };
-            match sums {
-                None => rows.segments().for_each_task(width, |task| run(task, None)),
-                Some(sums) => rows.segments().reduce_into_grid(
-                    Grid::new(sums.as_mut_slice(), width),
-                    |task, out| run(task, Some(Output::new(out, [height, width]))),
-                    T::plus,
-                )?,
+        self.rows()
+    }
+}
+
+/// The weights of the sums with the step from one entry's to the next, where the sums go, and the
+/// shape of the result that this is a part of.
+type Weighted<'a, T> = (&'a (Array, usize), Grid<'a, T>, [usize; 2]);
+
+impl Rows {
+    /// Fills `sums`, and gives the dots in the order of the rows.
+    fn dots_and_sums<T: Number>(
+        &self,
+        a: &Array,
+        b: &Array,
+        weights: &(Array, usize),
+        sums: &mut Array,
+    ) -> Result<Array> {
+        let &[height, heads, head_width] = a.shape() else { panic!("a is [rows, heads, width]") };
+        // Each panel costs a pass over the dots, so these are as wide as a tile.
+        let (step, shape) = (2 * self.panel_width(b), [height, heads * head_width]);
+        let sums = Grid::new(sums.as_mut_slice::<T>(), shape[1]);
+        if step >= head_width || b.shape()[0] * step * size_of::<T>() > MAX_PANEL_BYTES {
+            return self.dots(a, b, Some((weights, sums, shape)));
+        }
+        let totals = [const { Mutex::new(None) }; GROUPS];
+        threads::for_each_part(GROUPS.min(head_width.div_ceil(step)), |group| {
+            for first in (group * step..head_width).step_by(GROUPS * step) {
+                let columns = first..head_width.min(first + step);
+                let [a, b] = [a, b].map(|x| x.narrow(2, first, columns.len()));
+                // SAFETY: panels share no column.
+                let sums = unsafe { sums.part(0..height, columns) };
+                let dots = self.dots(&a, &b, Some((weights, sums, shape)))?;
+                let mut total = totals[group].lock();
+                *total = Some(added(total.take(), dots)?);
             }
-        });
-        rows.unsort_values(result.to_dtype(a.dtype())?)
+            Ok(())
+        })?;
+        let mut totals = totals.into_iter().filter_map(Mutex::into_inner);
+        let first = totals.next().expect("there are panels");
+        totals.try_fold(first, |total, dots| added(Some(total), dots))
     }
-}
 
-#[derive(Clone, Copy)]
-struct Operands<'a, T> {
-    bounds: &'a [i32],
-    columns: &'a [i32],
-    a: &'a [T],
-    b: &'a [T],
-    /// The weights of the sums, and the step from one entry's to the next one's.
-    values: (&'a [T], usize),
-    heads: usize,
-    head_width: usize,
-    prefetches: bool,
-}
-
-struct Kernel<'a, T> {
-    operands: Operands<'a, T>,
-    task: &'a Task,
-    dots: &'a mut [T],
-    sums: Option<Output<'a, T>>,
-}
-
-/// A kernel on these columns of each head. It gives the first one that it left out.
-struct Columns<'k, 'a, T>(&'k mut Kernel<'a, T>, Range<usize>);
-
-impl<T: Number> Kernel<'_, T> {
-    /// Takes whole vectors while there are any, then narrower ones, then single numbers.
-    fn run(mut self) {
-        let (mut done, width) = (0, self.operands.head_width);
-        while done < width {
-            let columns = Columns(&mut self, done..width);
-            done = match const { T::DTYPE.is_float() } {
-                true => simd::dispatch((width - done) * size_of::<T>(), columns),
-                false => columns.with_simd(pulp::Scalar),
-            };
+    /// The dots in the order of the rows, as `T`.
+    fn dots<T: Number>(
+        &self,
+        a: &Array,
+        b: &Array,
+        weighted: Option<Weighted<'_, T>>,
+    ) -> Result<Array> {
+        let (heads, head_width) = (a.shape()[1], a.shape()[2]);
+        let mut result = Array::empty(&[self.columns.len(), heads], T::DTYPE, a.device())?;
+        let (left, right) = (a.packed(T::DTYPE)?, b.packed(T::DTYPE)?);
+        let operands = Operands::<T> {
+            bounds: self.offsets.bounds(),
+            columns: self.columns.narrow(),
+            a: left.as_slice(),
+            b: right.as_slice(),
+            values: weighted.as_ref().map_or((&[], 0), |((all, step), ..)| (all.as_slice(), *step)),
+            heads,
+            head_width,
+            prefetches: self.needs_prefetch(&right),
+        };
+        let dots = Disjoint::new(result.as_mut_slice::<T>());
+        let run = |task: &Task, sums: Option<Output<'_, T>>| {
+            let span = task.entries.start * heads..task.entries.end * heads;
+            // SAFETY: each entry belongs to one task.
+            Kernel { operands, task, dots: unsafe { dots.part(span) }, sums }.run();
+        };
+        match weighted {
+            None => self.segments().for_each_task(heads * head_width, |task| run(task, None)),
+            Some((_, sums, shape)) => self.segments().reduce_into_grid(
+                sums,
+                |task, out| run(task, Some(Output::new(out, shape))),
+                T::plus,
+            )?,
         }
+        Ok(result)
     }
 }
 
-impl<T: Number> WithSimd for Columns<'_, '_, T> {
-    type Output = usize;
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) -> usize {
-        let Self(kernel, columns) = self;
-        let vectors = columns.len() / T::lanes::<S>();
-        match kernel.sums.is_some() {
-            true => kernel.tiles::<S, true>(simd, columns.start, vectors),
-            false => kernel.tiles::<S, false>(simd, columns.start, vectors),
-        }
-        columns.start + vectors * T::lanes::<S>()
-    }
-}
-
-impl<T: Number> Kernel<'_, T> {
-    /// Covers this many `vectors` of each head, from column `first` on.
-    #[inline(always)]
-    fn tiles<S: Simd, const SUMS: bool>(&mut self, simd: S, first: usize, vectors: usize) {
-        let (heads, mut done, mut spare) = (self.operands.heads, 0, Vec::new());
-        while done < vectors {
-            // Tiles only store their dots, which is faster than adding to those of the ones before.
-            let (column, mut head, mut width) = (first + done * T::lanes::<S>(), 0, 0);
-            spare.resize(if column == 0 { 0 } else { self.dots.len() }, T::ZERO);
-            let dots = if column == 0 { self.dots.as_mut_ptr() } else { spare.as_mut_ptr() };
-            while head < heads {
-                let at = (head, column, dots);
-                let [more_heads, tile_width] = match (vectors - done, heads - head) {
-                    (1, 8..) => self.tile::<S, 8, true, SUMS>(simd, at),
-                    (1, 4..) => self.tile::<S, 4, true, SUMS>(simd, at),
-                    (1, _) => self.tile::<S, 1, false, SUMS>(simd, at),
-                    (2 | 3, _) => self.tile::<S, 2, false, SUMS>(simd, at),
-                    (5, _) => self.tile::<S, 5, false, SUMS>(simd, at),
-                    (4..8, _) => self.tile::<S, 4, false, SUMS>(simd, at),
-                    _ => self.tile::<S, 8, false, SUMS>(simd, at),
-                };
-                (head, width) = (head + more_heads, tile_width);
-            }
-            self.dots.iter_mut().zip(&spare).for_each(|(dot, &part)| *dot = dot.plus(part));
-            done += width;
-        }
-    }
-
-    /// Covers `N` vectors from this `column` of this `head` on: with `HEADS` one in each of `N`
-    /// heads, else all in that one. Returns how many heads that is, and how many vectors of each.
-    #[inline(always)]
-    fn tile<S: Simd, const N: usize, const HEADS: bool, const SUMS: bool>(
-        &mut self,
-        simd: S,
-        (head, column, dots): (usize, usize, *mut T),
-    ) -> [usize; 2] {
-        let Operands { bounds, columns, a, b, heads, head_width, prefetches, .. } = self.operands;
-        let ((values, value_step), task) = (self.operands.values, self.task);
-        let (lanes, width, zero) = (T::lanes::<S>(), heads * head_width, T::ZERO.splat(simd));
-        let (first, step) = (head * head_width + column, if HEADS { head_width } else { lanes });
-        let covered = first..first + (N - 1) * step + lanes;
-        let reader = Reader::new((b, width), covered, columns, &task.entries);
-        let places = std::array::from_fn(|v| first + v * step);
-        let mut writer = self.sums.as_mut().filter(|_| SUMS).map(|sums| sums.tile(places));
-
-        let mut entry = task.entries.start;
-        let mut dots = dots.wrapping_add(head);
-        let values = values.as_ptr().wrapping_add(head);
-        for row in task.segments.clone() {
-            let end = task.entries.end.min(bounds[row + 1] as usize);
-            // SAFETY: entries are below the length of `columns` and the rows of `values`, and
-            // columns below the rows of `b` (see `Rows`). The tile lies within a row, as the
-            // reader has checked. `dots` has a place for each head of each of the task's entries.
-            unsafe {
-                let load = |row: *const T, v: usize| {
-                    row.add(v * step).cast::<T::Vector<S>>().read_unaligned()
-                };
-                let own = a[row * width..][..width].as_ptr().add(first);
-                let left: [T::Vector<S>; N] = std::array::from_fn(|v| load(own, v));
-                let mut sums = [zero; N];
-                while entry < end {
-                    if prefetches {
-                        reader.fetch_ahead(entry, size_of_val(&sums));
-                    }
-                    let (right, weights) =
-                        (reader.row(entry), values.wrapping_add(entry * value_step));
-                    let emit = |nth: usize, products| *dots.add(nth) = T::sum_lanes(simd, products);
-                    let mut products = [zero; 2];
-                    for v in 0..N {
-                        let vector = load(right, v);
-                        // The sums need the registers, so the row is then read from the L1 cache.
-                        let factor = if SUMS { load(own, v) } else { left[v] };
-                        if SUMS {
-                            let weight = (*weights.add(if HEADS { v } else { 0 })).splat(simd);
-                            sums[v] = T::mul_add_lanes(simd, weight, vector, sums[v]);
-                        }
-                        match HEADS {
-                            true => emit(v, T::mul_add_lanes(simd, factor, vector, zero)),
-                            false => {
-                                products[v % 2] =
-                                    T::mul_add_lanes(simd, factor, vector, products[v % 2])
-                            }
-                        }
-                    }
-                    if !HEADS {
-                        emit(0, T::add_lanes(simd, products[0], products[1]));
-                    }
-                    (entry, dots) = (entry + 1, dots.wrapping_add(heads));
-                }
-                if let Some(writer) = &mut writer {
-                    writer.push(sums);
-                }
-            }
-        }
-        if HEADS { [N, 1] } else { [1, N] }
-    }
+/// The sum of the writable `total`, if there is one, and `dots`.
+fn added(total: Option<Array>, dots: Array) -> Result<Array> {
+    let Some(mut total) = total else { return Ok(dots) };
+    total.update(&formulas::ADD, &[(&dots).into()])?;
+    Ok(total)
 }

@@ -16,6 +16,9 @@ use super::reader::Reader;
 /// Vectors in a tile: enough independent sums to keep two FMA units busy, within 16 registers.
 const TILE: usize = 8;
 
+/// From this mean length of its rows on, a task with a narrow tile unrolls its loop.
+const LONG_ROW: usize = 32;
+
 impl Matrix {
     /// `out[i, h, :] = bias[h, :] + sum of values[e, h] * x[j, h, :]` over the entries `e` at `(i, j)`.
     ///
@@ -114,22 +117,25 @@ impl<T: Number> WithSimd for Kernel<'_, T> {
         let Operands { heads, head_width, .. } = self.operands;
         assert!(head_width >= T::lanes::<S>());
         let vectors = heads * head_width.div_ceil(T::lanes::<S>());
+        let is_long = self.task.entries.len() >= LONG_ROW * self.task.segments.len();
         let mut first = 0;
         while first < vectors {
             let left = vectors - first;
             first += match (heads, left.div_ceil(left.div_ceil(TILE))) {
-                (1, 1) => self.tile::<S, 1, false>(simd, first),
-                (1, 2) => self.tile::<S, 2, false>(simd, first),
-                (1, 3) => self.tile::<S, 3, false>(simd, first),
-                (1, 4) => self.tile::<S, 4, false>(simd, first),
-                (1, 5) => self.tile::<S, 5, false>(simd, first),
-                (1, 6) => self.tile::<S, 6, false>(simd, first),
-                (1, 7) => self.tile::<S, 7, false>(simd, first),
-                (1, _) => self.tile::<S, 8, false>(simd, first),
-                _ if left >= 8 => self.tile::<S, 8, true>(simd, first),
-                _ if left >= 4 => self.tile::<S, 4, true>(simd, first),
-                _ if left >= 2 => self.tile::<S, 2, true>(simd, first),
-                _ => self.tile::<S, 1, true>(simd, first),
+                (1, 1) if is_long => self.tile::<S, 1, false, true>(simd, first),
+                (1, 2) if is_long => self.tile::<S, 2, false, true>(simd, first),
+                (1, 1) => self.tile::<S, 1, false, false>(simd, first),
+                (1, 2) => self.tile::<S, 2, false, false>(simd, first),
+                (1, 3) => self.tile::<S, 3, false, false>(simd, first),
+                (1, 4) => self.tile::<S, 4, false, false>(simd, first),
+                (1, 5) => self.tile::<S, 5, false, false>(simd, first),
+                (1, 6) => self.tile::<S, 6, false, false>(simd, first),
+                (1, 7) => self.tile::<S, 7, false, false>(simd, first),
+                (1, _) => self.tile::<S, 8, false, false>(simd, first),
+                _ if left >= 8 => self.tile::<S, 8, true, false>(simd, first),
+                _ if left >= 4 => self.tile::<S, 4, true, false>(simd, first),
+                _ if left >= 2 => self.tile::<S, 2, true, false>(simd, first),
+                _ => self.tile::<S, 1, true, false>(simd, first),
             };
         }
     }
@@ -138,7 +144,11 @@ impl<T: Number> WithSimd for Kernel<'_, T> {
 impl<T: Number> Kernel<'_, T> {
     /// Computes `N` vectors of each of the task's rows, from vector `first` on. Returns `N`.
     #[inline(always)]
-    fn tile<S: Simd, const N: usize, const HEADS: bool>(&mut self, simd: S, first: usize) -> usize {
+    fn tile<S: Simd, const N: usize, const HEADS: bool, const LONG: bool>(
+        &mut self,
+        simd: S,
+        first: usize,
+    ) -> usize {
         let Operands {
             bounds,
             columns,
@@ -177,7 +187,7 @@ impl<T: Number> Kernel<'_, T> {
         let mut writer = self.out.tile(place);
         for &end in ends {
             let end = self.task.entries.end.min(end as usize);
-            // A narrow tile takes turns between two sums, so as not to wait for the entry before.
+            // A long row takes turns between two sums, so as not to wait for the entry before.
             let (mut sums, mut others) = (start, [T::ZERO.splat(simd); N]);
             // SAFETY: entries are below the offsets' total, which is the length of `columns` and
             // the rows of `values`. Columns are below the rows of `x` (see `Rows`), and each place
@@ -194,12 +204,12 @@ impl<T: Number> Kernel<'_, T> {
                         let vector = row.add(place[v] - place[0]).cast::<T::Vector<S>>();
                         sums[v] = T::mul_add_lanes(simd, weight, vector.read_unaligned(), sums[v]);
                     }
-                    if N <= 2 {
+                    if LONG {
                         (sums, others) = (others, sums);
                     }
-                    entry += 1;
+                    entry = if LONG || N > 2 { entry + 1 } else { simd::opaque(entry + 1) };
                 }
-                if N <= 2 {
+                if LONG {
                     sums = std::array::from_fn(|v| T::add_lanes(simd, sums[v], others[v]));
                 }
                 writer.push(sums);

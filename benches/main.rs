@@ -16,12 +16,12 @@ use std::path::PathBuf;
 use clap::Parser;
 use rushlight::{Device, Result};
 
-use case::{Case, Inputs, Work};
+use case::{Case, Inputs, Timing, Work};
 use peer::Peer;
 use report::Turns;
 
-/// The turns of rushlight and of the fastest peer. Other load on the machine comes in spells that
-/// outlast a turn, so each side keeps its best one.
+/// The turns of rushlight and of the two fastest peers. Other load on the machine comes in spells
+/// that outlast a turn, so each side keeps its best one.
 const TURNS: usize = 3;
 
 /// Times rushlight beside PyTorch, SciPy and PyG, after checking that their results agree.
@@ -84,21 +84,21 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-/// Times every peer once, and then the fastest one again after each further turn of rushlight.
+/// Times every peer once, and the two fastest again after each further turn of rushlight.
 fn take_turns(work: &Work, inputs: &Inputs, peers: &mut [Peer], device: Device) -> Result<Turns> {
     let (ours, expected) = work.measure(inputs, device)?;
     let request = peer::Request::new(work, inputs, &expected, peers)?;
     let mut theirs = request.time_all(peers)?;
     theirs.extend(work.measure_rival(inputs, device, &expected)?);
     let mut turns = Turns::first(ours, theirs);
-    for _ in 1..TURNS {
-        let Some(fastest) = turns.fastest().cloned() else { break };
+    let finalists = turns.finalists();
+    for _ in (1..TURNS).filter(|_| !finalists.is_empty()) {
         turns.ours.push(work.measure(inputs, device)?.0);
-        match fastest.process {
-            Some(process) => {
-                turns.theirs.extend(request.time_again(peers, process, &fastest.name)?)
+        for Timing { process, name, .. } in &finalists {
+            match process {
+                Some(process) => turns.theirs.extend(request.time_again(peers, *process, name)?),
+                None => turns.theirs.extend(work.measure_rival(inputs, device, &expected)?),
             }
-            None => turns.theirs.extend(work.measure_rival(inputs, device, &expected)?),
         }
     }
     Ok(turns)

@@ -24,9 +24,13 @@ impl Turns {
         Self { first_ratio: least_seconds(&theirs) / ours.seconds, ours: vec![ours], theirs }
     }
 
-    /// The fastest peer.
-    pub fn fastest(&self) -> Option<&Timing> {
-        fastest(&self.theirs)
+    /// The two fastest peers, unless the second takes twice as long.
+    pub fn finalists(&self) -> Vec<Timing> {
+        let mut peers = self.theirs.clone();
+        peers.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        peers.retain(|peer| peer.seconds < 2. * least_seconds(&self.theirs));
+        peers.truncate(2);
+        peers
     }
 }
 
@@ -60,7 +64,7 @@ impl Table {
     }
 
     pub fn add(&mut self, case: &Case, inputs: &Inputs, turns: &Turns) {
-        let name = turns.fastest().map_or("-", |peer| &peer.name);
+        let name = fastest(&turns.theirs).map_or("-", |peer| &peer.name);
         let [seconds, their_seconds] = [&turns.ours, &turns.theirs].map(|side| least_seconds(side));
         let input_bytes: usize = inputs
             .values()

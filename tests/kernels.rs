@@ -3,6 +3,7 @@
 use rushlight::check::{Tolerance, assert_close_with};
 use rushlight::sparse::{self, Reduce};
 use rushlight::{DType, Device, Generator, Layout, Pattern, Result, Tensor};
+use rushlight_dense::memory::requested_bytes;
 use rushlight_dense::simd::Level;
 
 const CPU: Device = Device::Cpu;
@@ -138,6 +139,26 @@ fn panels_are_exact_for_blocks_and_cut_rows() -> Result<()> {
         let product = bias.addmm(&a.to_dense()?, &x)?;
         for level in Level::available() {
             assert!(level.scope(|| bias.addmm(&a, &x))? == product);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn both_gradients_of_a_product_are_exact_in_panels() -> Result<()> {
+    for (dtype, width) in
+        [(DType::F32, 130), (DType::F32, 600), (DType::F64, 75), (DType::BF16, 256)]
+    {
+        // Sums of these stay within 256, and so are exact in bf16 too.
+        let signs = |shape: &[usize]| integers(shape, dtype)?.sign();
+        let dense = signs(&[150, 120])?.relu()?;
+        let (x, y) = (signs(&[120, width])?, signs(&[150, width])?);
+        let a = dense.to_layout(Layout::Csr)?;
+        let expected = [y.matmul(&x.t()?)?.sparse_mask(&a)?, dense.t()?.matmul(&y)?];
+        for level in Level::available() {
+            let [a, x] = [&a, &x].map(|it| it.clone().requires_grad_(true).unwrap());
+            level.scope(|| a.matmul(&x)?.mul(&y)?.sum_all()?.backward())?;
+            assert!([a.grad().unwrap(), x.grad().unwrap()] == expected);
         }
     }
     Ok(())
@@ -282,10 +303,14 @@ fn exercise() -> Result<Vec<Tensor>> {
     let a = Tensor::from_pattern(&pattern()?, &Tensor::randn([3000 + COLUMNS], DType::F32, CPU)?)?;
     let (a, x) = (a.to_layout(Layout::Csc)?, Tensor::randn([COLUMNS, 37], DType::F32, CPU)?);
     let product = a.matmul(&x)?;
+    // Nine panels, which threads take whole or share.
     let crowded = Tensor::randn([300, 200], DType::F32, CPU)?.relu()?.to_layout(Layout::Csr)?;
+    let crowded = crowded.requires_grad_(true)?;
+    let wide = Tensor::randn([200, 270], DType::F32, CPU)?.requires_grad_(true)?;
+    crowded.matmul(&wide)?.square()?.sum_all()?.backward()?;
     Ok(vec![
-        // Nine panels, which threads take whole or share.
-        crowded.matmul(&Tensor::randn([200, 270], DType::F32, CPU)?)?,
+        crowded.grad().unwrap().values()?,
+        wide.grad().unwrap(),
         sparse::sampled_dot(&a, &product, &x)?.values()?,
         sparse::mm(&a, &x, Reduce::Max)?,
         sparse::softmax(&a, 1)?.values()?,
@@ -327,6 +352,23 @@ fn any_thread_count_gives_the_same_bits() -> Result<()> {
             .zip(&alone)
             .try_for_each(|(got, expected)| assert_equal(got, expected))?;
     }
+    Ok(())
+}
+
+#[test]
+fn what_helper_threads_allocate_counts_for_the_caller() -> Result<()> {
+    let a = Tensor::randn([2000, 500], DType::F32, CPU)?.relu()?.to_layout(Layout::Csr)?;
+    let x = Tensor::randn([500, 256], DType::F32, CPU)?;
+    a.matmul(&x)?;
+    let bytes = |threads: usize| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| {
+            let before = requested_bytes();
+            a.matmul(&x).map(|_| requested_bytes() - before)
+        })
+    };
+    // The result, and a copy of `x` in panels.
+    assert_eq!([bytes(1)?, bytes(4)?], [(2000 + 500) * 256 * 4; 2]);
     Ok(())
 }
 

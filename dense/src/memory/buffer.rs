@@ -18,9 +18,15 @@ thread_local! {
     static REQUESTED: Cell<u64> = const { Cell::new(0) };
 }
 
-/// The bytes of all buffers that this thread has asked for, on any device.
+/// The bytes of all buffers that this thread and its helpers have asked for, on any device.
 pub fn requested_bytes() -> u64 {
     REQUESTED.get()
+}
+
+/// Adds to [`requested_bytes`].
+#[inline]
+pub(crate) fn count_requested(bytes: u64) {
+    REQUESTED.set(REQUESTED.get().wrapping_add(bytes));
 }
 
 /// Candle storage, with the address that kernels use.
@@ -50,7 +56,7 @@ impl Buffer {
         let size = dtype.size_in_bytes();
         let bytes = len.checked_mul(size).filter(|&bytes| bytes <= MAX_SIZE);
         let bytes = bytes.ok_or_else(|| out_of_memory(len, size))?;
-        REQUESTED.set(REQUESTED.get().wrapping_add(bytes as u64));
+        count_requested(bytes as u64);
         if device != Device::Cpu {
             let (storage, address) = Gpu::of(device)?.allocate(dtype, len)?;
             return Ok((Self::at(Some(storage), address as *mut u8, len, dtype, device), false));

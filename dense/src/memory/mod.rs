@@ -4,8 +4,8 @@ mod buffer;
 mod cache;
 mod host;
 
-pub(crate) use buffer::Buffer;
 pub use buffer::requested_bytes;
+pub(crate) use buffer::{Buffer, count_requested};
 pub use cache::{Stats, empty_cache, reset_peak, stats};
 
 use crate::{Error, Result, error};

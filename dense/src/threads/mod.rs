@@ -15,16 +15,16 @@ use std::any::Any;
 use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 pub use parts::{Disjoint, Grid};
 
-use crate::Result;
 use crate::simd::Level;
+use crate::{Result, memory};
 
 /// Elements of cheap work per task. Fewer balance better; more hide the cost of handing out a task.
 pub const GRAIN: usize = 1 << 15;
@@ -54,6 +54,8 @@ struct Job {
     level: Level,
     shares: Box<[Share]>,
     finished: AtomicUsize,
+    /// What helpers have allocated, which counts as the caller's.
+    helpers_bytes: AtomicU64,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -66,7 +68,7 @@ impl Job {
     /// Works through the share of this `seat`, and then through what is left of the others.
     fn work(&self, seat: usize) {
         let (before, after) = self.shares.split_at(seat % self.shares.len());
-        let mut done = 0;
+        let (mut done, bytes_before) = (0, memory::requested_bytes());
         for share in after.iter().chain(before) {
             while share.next.load(Relaxed) < share.end {
                 let task = share.next.fetch_add(1, Relaxed);
@@ -80,6 +82,10 @@ impl Job {
                 }
                 done += 1;
             }
+        }
+        let bytes = memory::requested_bytes().wrapping_sub(bytes_before);
+        if seat > 0 && bytes > 0 {
+            self.helpers_bytes.fetch_add(bytes, Relaxed);
         }
         self.finished.fetch_add(done, Release);
     }
@@ -146,8 +152,9 @@ fn share(tasks: usize, body: &Body<'_>) {
     let body = unsafe { std::mem::transmute::<*const Body<'_>, *const Body<'static>>(body) };
     let bound = |seat: usize| seat * tasks / (helpers + 1);
     let share = |seat: usize| Share { next: bound(seat).into(), end: bound(seat + 1) };
-    let (shares, (finished, panic)) = ((0..=helpers).map(share).collect(), Default::default());
-    let job = Arc::new(Job { body, level: Level::current(), shares, finished, panic });
+    let (shares, level) = ((0..=helpers).map(share).collect(), Level::current());
+    let (finished, helpers_bytes, panic) = Default::default();
+    let job = Arc::new(Job { body, level, shares, finished, helpers_bytes, panic });
     // This fails only while the thread ends, and the job then runs without help.
     let _ = CREW.try_with(|crew| crew.post(job.clone(), helpers));
     job.work(0);
@@ -156,6 +163,7 @@ fn share(tasks: usize, body: &Body<'_>) {
         polls += 1;
         if polls < SPINS { std::hint::spin_loop() } else { std::thread::yield_now() }
     }
+    memory::count_requested(job.helpers_bytes.load(Relaxed));
     if let Some(panic) = job.panic.lock().take() {
         resume_unwind(panic);
     }

@@ -6,7 +6,8 @@
 use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
-use rushlight_dense::{Number, Task, simd};
+use rushlight_dense::simd::{self, CACHE_LINE};
+use rushlight_dense::{Number, Task};
 
 use super::output::Output;
 use super::reader::Reader;
@@ -128,7 +129,7 @@ impl<T: Number> Kernel<'_, T> {
                 let mut sums = [zero; N];
                 while entry < end {
                     if prefetches {
-                        reader.fetch_ahead(entry, size_of_val(&sums));
+                        reader.fetch_ahead(entry, size_of_val(&sums), CACHE_LINE * step / lanes);
                     }
                     let (right, weights) =
                         (reader.row(entry), values.wrapping_add(entry * value_step));

@@ -23,9 +23,18 @@ impl<'a, T> Output<'a, T> {
         Self { rows, is_large: height * width * size_of::<T>() > limit }
     }
 
+    #[inline(always)]
+    fn finish(&self) {
+        if self.is_large {
+            simd::finish_streaming();
+        }
+    }
+
     /// A writer of the `N` vectors at these `places` among the columns, which rise.
     #[inline(always)]
     pub(super) fn tile<V: Pod, const N: usize>(&mut self, places: [usize; N]) -> Writer<V, N> {
+        // This tile may overlap the one before.
+        self.finish();
         let size = size_of::<T>();
         let span = (places[N - 1] - places[0]) * size + size_of::<V>();
         assert!(places[0] * size + span <= self.rows.shape()[1] * size);
@@ -67,8 +76,6 @@ impl<V: Pod, const N: usize> Writer<V, N> {
 
 impl<T> Drop for Output<'_, T> {
     fn drop(&mut self) {
-        if self.is_large {
-            simd::finish_streaming();
-        }
+        self.finish();
     }
 }

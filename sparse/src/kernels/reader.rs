@@ -54,17 +54,18 @@ impl<T> Reader<T> {
         self.start.wrapping_byte_add(unsafe { *self.rows.add(entry) } as usize * self.pitch)
     }
 
-    /// Starts to load the first `bytes` of the columns, for an entry a little after `entry`.
+    /// Starts to load `bytes` of the columns, a line every `stride` bytes, for an entry a little
+    /// after `entry`.
     ///
     /// # Safety
     /// `entry` is one of the task's.
     #[inline(always)]
-    pub(super) unsafe fn fetch_ahead(&self, entry: usize, bytes: usize) {
+    pub(super) unsafe fn fetch_ahead(&self, entry: usize, bytes: usize, stride: usize) {
         // SAFETY: the caller's word.
         let row = unsafe { *self.later_rows.wrapping_add(entry) };
         let start = self.start.wrapping_byte_add(row as usize * self.pitch);
         for line in 0..bytes.div_ceil(CACHE_LINE) {
-            prefetch(start.wrapping_byte_add(line * CACHE_LINE));
+            prefetch(start.wrapping_byte_add(line * stride));
         }
         if let Some(last) = self.straddle {
             prefetch(start.wrapping_byte_add(last));

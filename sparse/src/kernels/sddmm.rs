@@ -13,6 +13,9 @@ use super::output::Output;
 /// Panels pay for their extra dots only while they stay in or near the L2 cache.
 const MAX_PANEL_BYTES: usize = 1 << 20;
 
+/// More entries would take too much memory for the dots of each group and panel.
+const MAX_PANEL_ENTRIES: usize = 1 << 20;
+
 /// Panels are dealt out to this many groups, each of which adds up its own dots.
 const GROUPS: usize = 4;
 
@@ -73,7 +76,9 @@ impl Rows {
         // Each panel costs a pass over the dots, so these are as wide as a tile.
         let (step, shape) = (2 * self.panel_width(b), [height, heads * head_width]);
         let sums = Grid::new(sums.as_mut_slice::<T>(), shape[1]);
-        if step >= head_width || b.shape()[0] * step * size_of::<T>() > MAX_PANEL_BYTES {
+        let is_small = b.shape()[0] * step * size_of::<T>() <= MAX_PANEL_BYTES
+            && self.columns.len() <= MAX_PANEL_ENTRIES;
+        if step >= head_width || !is_small {
             return self.dots(a, b, Some((weights, sums, shape)));
         }
         let totals = [const { Mutex::new(None) }; GROUPS];

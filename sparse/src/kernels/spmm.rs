@@ -4,7 +4,7 @@
 //! The last vector of a row overlaps the one before it, so any width needs only whole vectors.
 
 use pulp::{Simd, WithSimd};
-use rushlight_dense::simd;
+use rushlight_dense::simd::{self, CACHE_LINE};
 use rushlight_dense::threads::{self, Grid};
 use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
 
@@ -195,7 +195,7 @@ impl<T: Number> Kernel<'_, T> {
             unsafe {
                 while entry < end {
                     if prefetches {
-                        reader.fetch_ahead(entry, size_of_val(&sums));
+                        reader.fetch_ahead(entry, size_of_val(&sums), CACHE_LINE);
                     }
                     let (row, weights) =
                         (reader.row(entry), values.as_ptr().add(entry * value_step));

@@ -117,14 +117,18 @@ fn blocks_are_exact_at_every_width_and_simd_level() -> Result<()> {
 #[test]
 fn panels_and_streamed_results_are_exact() -> Result<()> {
     // Each column is read often enough for panels, and the tall results are written past the cache.
-    let sizes = [[200, 120, 64], [300, 40, 300], [17_000, 28, 256], [17_000, 28, 260]];
+    let sizes =
+        [[200, 120, 64], [200, 120, 128], [300, 40, 300], [17_000, 48, 256], [17_000, 48, 260]];
     for [rows, columns, width] in sizes.into_iter().chain([[110_000, 12, 40]]) {
         let dense = integers(&[rows, columns], DType::F32)?.relu()?;
         let (a, x) = (dense.to_layout(Layout::Csr)?, integers(&[width, columns], DType::F32)?.t()?);
         let bias = integers(&[width], DType::F32)?;
-        let product = bias.addmm(&a, &x)?;
-        assert!(product == bias.addmm(&dense, &x)?);
-        assert!(a.t()?.matmul(&product)? == dense.t()?.matmul(&product)?);
+        let product = bias.addmm(&dense, &x)?;
+        let adjoint = dense.t()?.matmul(&product)?;
+        for level in Level::available() {
+            assert!(level.scope(|| bias.addmm(&a, &x))? == product);
+            assert!(level.scope(|| a.t()?.matmul(&product))? == adjoint);
+        }
     }
     Ok(())
 }
@@ -135,7 +139,7 @@ fn panels_are_exact_for_blocks_and_cut_rows() -> Result<()> {
     let long_rows = integers(&[14, 6000], DType::F32)?.to_layout(Layout::Csr)?;
     for a in [blocks, long_rows] {
         let (x, bias) =
-            (integers(&[a.shape()[1], 259], DType::F32)?, integers(&[259], DType::F32)?);
+            (integers(&[a.shape()[1], 515], DType::F32)?, integers(&[515], DType::F32)?);
         let product = bias.addmm(&a.to_dense()?, &x)?;
         for level in Level::available() {
             assert!(level.scope(|| bias.addmm(&a, &x))? == product);
@@ -160,6 +164,21 @@ fn both_gradients_of_a_product_are_exact_in_panels() -> Result<()> {
             level.scope(|| a.matmul(&x)?.mul(&y)?.sum_all()?.backward())?;
             assert!([a.grad().unwrap(), x.grad().unwrap()] == expected);
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn gradients_on_a_symmetric_pattern_go_to_their_own_entries() -> Result<()> {
+    let kept = Tensor::rand([90, 90], DType::F32, CPU)?.lt(0.1)?.to_dtype(DType::F32)?;
+    let symmetric = kept.add(kept.t()?)?;
+    let (x, y) = (integers(&[90, 5], DType::F32)?, integers(&[90, 5], DType::F32)?);
+    for layout in [Layout::Coo, Layout::Csr, Layout::Csc] {
+        let a = integers(&[90, 90], DType::F32)?.sparse_mask(&symmetric.to_layout(layout)?)?;
+        let expected = [y.matmul(&x.t()?)?.sparse_mask(&a)?, a.to_dense()?.t()?.matmul(&y)?];
+        let [a, x] = [&a, &x].map(|it| it.clone().requires_grad_(true).unwrap());
+        a.matmul(&x)?.mul(&y)?.sum_all()?.backward()?;
+        assert!([a.grad().unwrap(), x.grad().unwrap()] == expected);
     }
     Ok(())
 }
@@ -303,7 +322,7 @@ fn exercise() -> Result<Vec<Tensor>> {
     let a = Tensor::from_pattern(&pattern()?, &Tensor::randn([3000 + COLUMNS], DType::F32, CPU)?)?;
     let (a, x) = (a.to_layout(Layout::Csc)?, Tensor::randn([COLUMNS, 37], DType::F32, CPU)?);
     let product = a.matmul(&x)?;
-    // Nine panels, which threads take whole or share.
+    // An odd number of panels, which threads take whole or share.
     let crowded = Tensor::randn([300, 200], DType::F32, CPU)?.relu()?.to_layout(Layout::Csr)?;
     let crowded = crowded.requires_grad_(true)?;
     let wide = Tensor::randn([200, 270], DType::F32, CPU)?.requires_grad_(true)?;

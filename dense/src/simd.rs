@@ -68,6 +68,17 @@ impl Level {
         }
     }
 
+    /// The bytes of a vector register.
+    pub fn vector_bytes(self) -> usize {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => 32,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => 64,
+            _ => 16,
+        }
+    }
+
     /// Runs `body` with this as the current level.
     pub fn scope<R>(self, body: impl FnOnce() -> R) -> R {
         struct Restore(Option<Level>);

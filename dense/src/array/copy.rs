@@ -122,9 +122,10 @@ fn close_gaps<T: Pod + Send + Sync>(out: &mut [T], memory: &[T], columns: usize,
             }
             let source = &memory[row * stride..][..columns];
             // A panel of a product. A known length saves the call of `memcpy`.
-            match columns == 2 * line {
-                true => out[..2 * line].copy_from_slice(&source[..2 * line]),
-                false => out.copy_from_slice(source),
+            match (columns / line, columns % line) {
+                (2, 0) => out[..2 * line].copy_from_slice(&source[..2 * line]),
+                (4, 0) => out[..4 * line].copy_from_slice(&source[..4 * line]),
+                _ => out.copy_from_slice(source),
             }
         }
     });

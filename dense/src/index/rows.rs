@@ -101,7 +101,7 @@ pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> 
 /// No other task writes the positions in `list`.
 #[inline(never)]
 unsafe fn scatter_run<T: Pod>(x: &[T], list: &[i32], out: Disjoint<'_, T>) {
-    let ahead = items_ahead(list, 0..x.len(), 2 * AHEAD);
+    let ahead = items_ahead(list, 0..x.len(), SHORT_AHEAD);
     for ((&x, &target), &later) in x.iter().zip(list).zip(ahead) {
         prefetch(out.as_mut_ptr().wrapping_add(later as usize));
         if target >= 0 {

@@ -58,14 +58,17 @@ struct Kernel<'a, T> {
 impl<T: Number> WithSimd for Kernel<'_, T> {
     type Output = ();
 
-    /// A tile's sums and operands must leave one of 16 registers free, or the compiler spills some.
+    /// A tile's sums and operands must leave a register free, or the compiler spills some.
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
         let (lanes, width) = (T::lanes::<S>(), self.out.shape()[1]);
-        let mut done = 0;
+        let (is_roomy, mut done) = (S::REGISTER_COUNT >= 32, 0);
         while done < width {
             let last = done.min(width - lanes);
             done += match (self.operands.height, (width - done) / lanes) {
+                (6, 4..) if is_roomy => self.tile::<S, 6, 4>(simd, done),
+                (4, 4..) if is_roomy => self.tile::<S, 4, 4>(simd, done),
+                (3, 4..) if is_roomy => self.tile::<S, 3, 4>(simd, done),
                 (6, 0 | 1) => self.tile::<S, 6, 1>(simd, last),
                 (6, _) => self.tile::<S, 6, 2>(simd, done),
                 (4, 0 | 1) => self.tile::<S, 4, 1>(simd, last),

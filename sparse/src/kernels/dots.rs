@@ -137,8 +137,9 @@ impl<T: Number> Kernel<'_, T> {
                     let mut products = [zero; 2];
                     for v in 0..N {
                         let vector = load(right, v);
-                        // The sums need the registers, so the row is then read from the L1 cache.
-                        let factor = if SUMS { load(own, v) } else { left[v] };
+                        // Where the sums need the registers, the row is read from the L1 cache.
+                        let factor =
+                            if SUMS && S::REGISTER_COUNT < 32 { load(own, v) } else { left[v] };
                         if SUMS {
                             let weight = (*weights.add(if HEADS { v } else { 0 })).splat(simd);
                             sums[v] = T::mul_add_lanes(simd, weight, vector, sums[v]);

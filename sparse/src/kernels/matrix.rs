@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rushlight_dense::simd::{CACHE_LINE, prefetch};
+use rushlight_dense::simd::{CACHE_LINE, Level, prefetch};
 use rushlight_dense::{
     Array, DType, Device, Groups, IndexMap, Indices, Offsets, Result, Segments, Stamp,
 };
@@ -126,11 +126,16 @@ impl Matrix {
         let Groups { mut offsets, members: order } = self.sides[self.front].positions.groups()?;
         let columns = self.sides[1 - self.front].positions.to_list()?;
         let mut columns = columns.reordered(order.as_ref())?.narrowed()?;
+        let mut places = OnceLock::new();
         // A symmetric pattern keeps one copy, which then also stays in the cache for both passes.
         if let Some(other) = self.sides[1 - self.front].rows.get()
             && (&other.offsets, &other.columns) == (&offsets, &columns)
         {
             (offsets, columns) = (other.offsets.clone(), other.columns.clone());
+            // Each entry then changes places with its mirror image, so the order undoes itself.
+            if let (Some(order), None) = (&order, &other.order) {
+                places = order.clone().into();
+            }
         }
         let is_on_host = [offsets.list(), &columns].iter().all(|list| list.home() == Device::Cpu);
         let band_height = is_on_host.then(|| band_height(&offsets, &columns)).flatten();
@@ -140,7 +145,7 @@ impl Matrix {
             offsets,
             columns,
             order,
-            places: OnceLock::new(),
+            places,
             band_height,
             sorted_values: Mutex::new(None),
         }))
@@ -169,7 +174,9 @@ impl Rows {
     pub(super) fn panel_width(&self, x: &Array) -> usize {
         const MIN_ENTRIES: usize = 4096;
         let &[rows, heads, width] = x.shape() else { panic!("x is [rows, heads, width]") };
-        let panel = 2 * CACHE_LINE / x.dtype().widened().size_in_bytes();
+        // Fewer vectors would spend more on an entry's index and weight than on its row.
+        let panel_bytes = (4 * Level::current().vector_bytes()).max(2 * CACHE_LINE);
+        let panel = panel_bytes / x.dtype().widened().size_in_bytes();
         let reads = self.columns.len() / rows.max(self.offsets.count());
         let is_worth_copying = reads >= 8 && reads * (width / panel) >= 80;
         let pays = match width / panel {

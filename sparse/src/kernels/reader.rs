@@ -4,7 +4,11 @@ use std::ops::Range;
 
 use rushlight_dense::simd::{CACHE_LINE, items_ahead, prefetch};
 
-use super::AHEAD;
+/// Cache lines on their way at once. Fewer leave memory idle; more evict each other.
+const LINES_AHEAD: usize = 96;
+
+/// The bounds of that in entries.
+const ENTRIES_AHEAD: [usize; 2] = [8, 48];
 
 /// The same columns of the rows that a task's entries name.
 #[derive(Clone, Copy)]
@@ -31,9 +35,10 @@ impl<T> Reader<T> {
     ) -> Self {
         assert!(columns.end <= width);
         let (start, pitch) = (x.as_ptr().wrapping_add(columns.start), width * size_of::<T>());
-        let later = items_ahead(rows, entries.clone(), AHEAD);
         let alignment = 1 << (start.addr() | pitch | CACHE_LINE).trailing_zeros();
         let bytes = columns.len() * size_of::<T>();
+        let ([least, most], lines) = (ENTRIES_AHEAD, bytes.div_ceil(CACHE_LINE));
+        let later = items_ahead(rows, entries.clone(), (LINES_AHEAD / lines).clamp(least, most));
         let straddles = CACHE_LINE - alignment + bytes > bytes.next_multiple_of(CACHE_LINE);
         Self {
             start,

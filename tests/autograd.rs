@@ -1,7 +1,7 @@
 //! The backward pass: its options, its errors, and that it leaks nothing.
 
 use rushlight::autograd::{self, BackwardOptions};
-use rushlight::{DType, Layout, Result, Tensor, memory, sparse};
+use rushlight::{DType, Device, Layout, Result, Tensor, memory, sparse};
 
 use crate::common::{LAYOUTS, assert_fails, flat, in_own_process, tensor};
 
@@ -28,6 +28,35 @@ fn a_gradient_that_a_user_holds_never_changes() -> Result<()> {
     let first = x.grad().unwrap();
     x.add(0)?.backward_with(BackwardOptions::new().gradient(&seed))?;
     assert_eq!([&seed, &first, &x.grad().unwrap()].map(flat), [[1., 10.], [2., 20.], [3., 30.]]);
+    Ok(())
+}
+
+#[test]
+fn a_few_selected_rows_add_to_an_earlier_gradient() -> Result<()> {
+    let (index, mut expected) = (tensor([19i64, 0, 19]), [2.; 40]);
+    (expected[0], expected[1], expected[38], expected[39]) = (5., 6., 8., 10.);
+    for dtype in [DType::F64, DType::BF16] {
+        for create_graph in [false, true] {
+            let x = Tensor::ones([20, 2], dtype, Device::Cpu)?.requires_grad_(true)?;
+            let rows = x.index_select(0, &index)?;
+            let seeds = [tensor([[1f64, 2.], [3., 4.], [5., 6.]]).to_dtype(dtype)?, x.detach()];
+            let options = BackwardOptions::new().gradient(&seeds[0]).gradient(&seeds[1]);
+            let options = options.create_graph(create_graph);
+            let grad = &autograd::grad_with(&[rows, x.square()?], &[&x], options)?[0];
+            assert_eq!(flat(grad), expected);
+            assert_eq!(grad.requires_grad(), create_graph);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn selected_rows_leave_a_seed_that_came_first_alone() -> Result<()> {
+    let x = Tensor::ones([9], DType::F64, Device::Cpu)?.requires_grad_(true)?;
+    let (first, seed) = (x.index_select(0, &tensor([0i64]))?, x.detach().mul(2)?);
+    let options = BackwardOptions::new().gradient(&tensor([1f64])).gradient(&seed);
+    let grad = &autograd::grad_with(&[first, x.clone()], &[&x], options)?[0];
+    assert_eq!((flat(grad)[0], flat(&seed)), (3., vec![2.; 9]));
     Ok(())
 }
 

@@ -42,6 +42,12 @@ pub trait Rule<V: Value>: Send + Sync {
         needed: &[bool],
     ) -> Result<Gradients<V>, V::Error>;
 
+    /// For a node with one input: adds that input's gradient to the `total` that it has so far, if
+    /// the rule has a faster way to do so. Returns whether it had.
+    fn add_to(&self, _: &Arc<Node<V>>, _: &Gradients<V>, _total: &mut V) -> Result<bool, V::Error> {
+        Ok(false)
+    }
+
     /// The size of the values that the rule keeps alive.
     fn saved_bytes(&self) -> usize;
 }

@@ -166,7 +166,15 @@ impl<V: Value> Pass<V> {
             let Some(rule) = state.rule.map_err(|reason| V::refuse(reason, &node))? else {
                 continue;
             };
-            let results = rule.apply(&node, gradients, &needed)?;
+            let total = match (node.edges(), &positions[..]) {
+                ([Some(edge)], &[Some(at)]) => self.steps[at].gradients[edge.output].as_mut(),
+                _ => None,
+            };
+            let results = match total.map(|total| rule.add_to(&node, &gradients, total)) {
+                Some(Ok(true)) => Gradients::new(),
+                Some(Err(error)) => return Err(error),
+                _ => rule.apply(&node, gradients, &needed)?,
+            };
             if !retain_graph {
                 node.state.lock().rule = Err(Refusal::Freed);
             }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{Indices, Ints, cuda, rows, sort_cuda};
+use crate::pointwise::formulas;
 use crate::threads;
 use crate::{Array, DType, Device, Fold, Offsets, Result, Segments, bail, ensure, shape};
 
@@ -191,6 +192,21 @@ impl IndexMap {
             self.fold(&x, Fold::Sum)?.to_dtype(x.dtype())?
         };
         Ok(sums.transpose(0, dim))
+    }
+
+    /// Adds [`sum(x, 0)`](Self::sum) to the writable `total`, in only the rows that are listed.
+    pub fn add_sum_to(&self, x: &Array, total: &mut Array) -> Result<()> {
+        let Groups { offsets, members } = self.groups()?;
+        let bounds = offsets.bounds();
+        let listed = Indices::filter(self.bound(), |source| bounds[source] < bounds[source + 1])?;
+        let sources = listed.narrow();
+        let start =
+            |nth| sources.get(nth).map_or(offsets.total(), |&at| bounds[at as usize] as usize);
+        let groups = Segments::Ragged(Offsets::from_fn(listed.len(), start)?);
+        let sums = groups.fold_members(x, members.as_ref(), Fold::Sum)?.to_dtype(x.dtype())?;
+        let mut rows = listed.gather_rows(total)?;
+        rows.update(&formulas::ADD, &[(&sums).into()])?;
+        rows::scatter(&rows, &listed, total)
     }
 
     /// For each source, the fold of its targets' rows of `x`, in the widened dtype.

@@ -78,6 +78,11 @@ pub(super) fn check_arriving(gradients: &[Option<Tensor>], node: &Node) -> Resul
     )
 }
 
+/// Whether each rule's own gradients are to be checked.
+pub(super) fn is_detecting() -> bool {
+    DETECTING.get()
+}
+
 #[cold]
 fn first_anomaly<'a>(gradients: impl Iterator<Item = &'a Tensor>) -> Result<Option<String>> {
     call("detect_anomaly", || {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use rushlight_autograd::{Edges, Gradients, Rule, is_grad_enabled};
+use rushlight_dense::Array;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Edge, Node, Slot, scope};
+use super::{Edge, Node, Slot, anomaly, scope};
 use crate::tensor::Data;
 use crate::{Result, Tensor};
 
@@ -60,8 +61,14 @@ type Formula = Box<dyn Fn(Tensor, &[Tensor]) -> Result<Tensor> + Send + Sync>;
 /// What an input saved and its formula, if it needs a gradient.
 type Input = Option<(Vec<Saved>, Formula)>;
 
-/// Both first inputs' gradients at once, from the output's and from what each of them saved.
-type Shortcut = Box<dyn Fn(&Tensor, [&[Tensor]; 2]) -> Result<[Tensor; 2]> + Send + Sync>;
+type BothAtOnce = dyn Fn(&Tensor, [&[Tensor]; 2]) -> Result<[Tensor; 2]> + Send + Sync;
+type AddInPlace = dyn Fn(&Array, &mut Array) -> Result<()> + Send + Sync;
+
+/// A faster way than the formulas, for a pass that is not recorded.
+enum Shortcut {
+    BothAtOnce(Box<BothAtOnce>),
+    AddInPlace(Box<AddInPlace>),
+}
 
 #[derive(Default)]
 struct PerInput {
@@ -85,7 +92,8 @@ impl Rule<Tensor> for PerInput {
     ) -> Result<Gradients<Tensor>> {
         scope::backward_of(node, || {
             let (mut results, mut gradient) = (Gradients::new(), gradients[0].take());
-            if let (Some(shortcut), Some(gradient)) = (&self.shortcut, &gradient)
+            if let (Some(Shortcut::BothAtOnce(shortcut)), Some(gradient)) =
+                (&self.shortcut, &gradient)
                 && let [Some((first, _)), Some((second, _)), ..] = &self.inputs[..]
                 && needed.starts_with(&[true; 2])
                 && !is_grad_enabled()
@@ -107,6 +115,23 @@ impl Rule<Tensor> for PerInput {
             }
             Ok(results)
         })
+    }
+
+    fn add_to(
+        &self,
+        node: &Arc<Node>,
+        gradients: &Gradients<Tensor>,
+        total: &mut Tensor,
+    ) -> Result<bool> {
+        if let (Some(Shortcut::AddInPlace(add)), Some(gradient)) = (&self.shortcut, &gradients[0])
+            && !is_grad_enabled()
+            && !anomaly::is_detecting()
+            && let Some(total) = total.writable_array()
+        {
+            scope::backward_of(node, || add(&gradient.array()?, total).map(|()| Gradients::new()))?;
+            return Ok(true);
+        }
+        Ok(false)
     }
 
     fn saved_bytes(&self) -> usize {
@@ -177,7 +202,17 @@ impl Record {
         mut self,
         formula: impl Fn(&Tensor, [&[Tensor]; 2]) -> Result<[Tensor; 2]> + Send + Sync + 'static,
     ) -> Self {
-        self.rule.shortcut = self.records.then(|| Box::new(formula) as Shortcut);
+        self.rule.shortcut = self.records.then(|| Shortcut::BothAtOnce(Box::new(formula)));
+        self
+    }
+
+    /// Adds a faster way for a pass that is not recorded and has a gradient of the only input
+    /// already. It gets the output's gradient, and adds the input's to that one.
+    pub(crate) fn adding_in_place(
+        mut self,
+        formula: impl Fn(&Array, &mut Array) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.rule.shortcut = self.records.then(|| Shortcut::AddInPlace(Box::new(formula)));
         self
     }
 

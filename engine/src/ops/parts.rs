@@ -8,7 +8,7 @@ use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use crate::autograd::{Record, op};
 use crate::tensor::Sparse;
-use crate::{Layout, Result, Tensor};
+use crate::{Device, Layout, Result, Tensor};
 
 /// A pattern, and a dense tensor with a row for each of its entries.
 #[derive(Clone)]
@@ -197,8 +197,13 @@ impl Tensor {
     /// The slice along `dim` that `map` names for each target.
     pub(crate) fn gather_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
         op("index_select", "IndexSelectBackward0", &[self], || {
-            let (result, map) = (map.gather(&self.array()?, dim)?, map.clone());
-            Record::new(result).input(self, [], move |grad, []| grad.sum_by(&map, dim)).finish()
+            let (mut record, map) = (Record::new(map.gather(&self.array()?, dim)?), map.clone());
+            // The gradient of a few rows, such as a batch of a table, need not touch the others.
+            if dim == 0 && map.targets() < map.bound() / 4 && self.device() == Device::Cpu {
+                let map = map.clone();
+                record = record.adding_in_place(move |grad, total| map.add_sum_to(grad, total));
+            }
+            record.input(self, [], move |grad, []| grad.sum_by(&map, dim)).finish()
         })
     }
 

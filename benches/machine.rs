@@ -1,5 +1,6 @@
 //! What the machine can do at best, and how much memory a run takes.
 
+use std::process;
 use std::time::Instant;
 
 use rushlight::{DType, Device, Result, Tensor, memory};
@@ -40,16 +41,16 @@ impl Limits {
 /// Watches the peak of the resident memory. It reads NaN where there is no `/proc`.
 pub struct PeakMemory(f64);
 
-fn status_bytes(key: &str) -> f64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+fn status_bytes(process: u32, key: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
     let kibibytes = status
         .lines()
         .find_map(|line| line.strip_prefix(key)?.trim_end_matches("kB").trim().parse().ok());
     1024. * kibibytes.unwrap_or(f64::NAN)
 }
 
-pub fn resident_bytes() -> f64 {
-    status_bytes("VmRSS:")
+pub fn resident_bytes(process: u32) -> f64 {
+    status_bytes(process, "VmRSS:")
 }
 
 impl PeakMemory {
@@ -62,10 +63,10 @@ impl PeakMemory {
             libc::malloc_trim(0);
         }
         let is_reset = std::fs::write("/proc/self/clear_refs", "5").is_ok();
-        Self(if is_reset { resident_bytes() } else { f64::NAN })
+        Self(if is_reset { resident_bytes(process::id()) } else { f64::NAN })
     }
 
     pub fn growth(&self) -> f64 {
-        status_bytes("VmHWM:") - self.0
+        status_bytes(process::id(), "VmHWM:") - self.0
     }
 }

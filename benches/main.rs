@@ -17,7 +17,7 @@ use clap::Parser;
 use rushlight::{Device, Result};
 
 use case::{Case, Inputs, Timing, Work};
-use peer::Peer;
+use peer::{Peer, Setup};
 use report::Turns;
 
 /// The turns of rushlight and of the two fastest peers. Other load on the machine comes in spells
@@ -54,7 +54,9 @@ fn main() -> Result<()> {
     let mut peers = Vec::new();
     for python in &arguments.python {
         for tuned_allocator in [false, true] {
-            peers.push(Peer::start(python, &arguments.scripts, arguments.device, tuned_allocator)?);
+            let (python, scripts) = (python.clone(), arguments.scripts.clone());
+            let setup = Setup { python, scripts, device: arguments.device, tuned_allocator };
+            peers.push(Peer::start(setup)?);
         }
     }
     let workloads = inputs::workloads(arguments.data.as_deref());

@@ -1,7 +1,7 @@
 //! Python processes that time the peers on request.
 
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 
 use rushlight::{Device, Error, ErrorKind, Result, Tensor, io};
@@ -9,6 +9,7 @@ use serde_json::json;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::case::{Inputs, Timing, Work};
+use crate::machine::resident_bytes;
 
 /// These halve some of the peers' times, by keeping freed memory and asking for huge pages.
 const TUNED_ALLOCATOR: [(&str, &str); 3] = [
@@ -17,38 +18,62 @@ const TUNED_ALLOCATOR: [(&str, &str); 3] = [
     ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
 ];
 
+/// A peer keeps some memory from case to case, and four of them would fill the machine.
+const MAX_KEPT_BYTES: f64 = 1e9;
+
+/// How to start a peer.
+#[derive(Clone)]
+pub struct Setup {
+    pub python: PathBuf,
+    pub scripts: PathBuf,
+    pub device: Device,
+    pub tuned_allocator: bool,
+}
+
 pub struct Peer {
+    setup: Setup,
     process: Child,
+    bytes_at_start: f64,
     requests: ChildStdin,
     replies: BufReader<ChildStdout>,
 }
 
 impl Peer {
-    pub fn start(
-        python: &Path,
-        scripts: &Path,
-        device: Device,
-        tuned_allocator: bool,
-    ) -> Result<Self> {
-        let mut command = Command::new(python);
-        command.arg(scripts.join("serve.py")).arg(device.to_string());
-        command.envs(if tuned_allocator { &TUNED_ALLOCATOR[..] } else { &[] }.iter().copied());
+    pub fn start(setup: Setup) -> Result<Self> {
+        let mut command = Command::new(&setup.python);
+        command.arg(setup.scripts.join("serve.py")).arg(setup.device.to_string());
+        if setup.tuned_allocator {
+            command.envs(TUNED_ALLOCATOR);
+        }
         // These hold some BLAS builds to an older kernel.
         command.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (requests, replies) =
-            (process.stdin.take().expect("piped"), process.stdout.take().expect("piped"));
-        let mut peer = Self { process, requests, replies: BufReader::new(replies) };
+        let requests = process.stdin.take().expect("piped");
+        let replies = BufReader::new(process.stdout.take().expect("piped"));
+        let mut peer = Self { setup, process, bytes_at_start: 0., requests, replies };
         // Its imports must not run beside a measurement.
         peer.reply()?;
+        peer.bytes_at_start = resident_bytes(peer.process.id());
         Ok(peer)
+    }
+
+    fn restart_if_bloated(&mut self) -> Result<()> {
+        if resident_bytes(self.process.id()) > self.bytes_at_start + MAX_KEPT_BYTES {
+            *self = Self::start(self.setup.clone())?;
+        }
+        Ok(())
     }
 
     fn reply(&mut self) -> Result<Vec<Timing>> {
         let mut line = String::new();
-        self.replies.read_line(&mut line)?;
-        serde_json::from_str(&line)
-            .map_err(|_| Error::new(ErrorKind::Check, "a peer failed; its error is above"))
+        let failure = match self.replies.read_line(&mut line)? {
+            0 => format!("a peer ended with {}", self.process.wait()?),
+            _ => match serde_json::from_str(&line) {
+                Ok(timings) => return Ok(timings),
+                Err(_) => format!("a peer printed {line:?} in place of its timings"),
+            },
+        };
+        Err(Error::new(ErrorKind::Check, failure))
     }
 }
 
@@ -101,6 +126,7 @@ impl<'a> Request<'a> {
         let Some(file) = self.file.as_deref() else { return Ok(Vec::new()) };
         let Work { peer: work, mode, .. } = self.work;
         let request = json!({ "work": work, "way": way, "mode": mode, "file": file, "best": best });
+        peers.iter_mut().try_for_each(Peer::restart_if_bloated)?;
         writeln!(peers[process].requests, "{request}")?;
         let timings = peers[process].reply()?.into_iter();
         Ok(timings.map(|timing| Timing { process: Some(process), ..timing }).collect())

@@ -40,7 +40,7 @@ pub fn print_memory_over_time() -> Result<()> {
         let x = features.i(&Tensor::randint(0, 60_000, [sources], CPU)?)?;
         let labels = Tensor::randint(0, 16, [targets], CPU)?;
         optimizer.backward_step(&nn::cross_entropy(&layer.forward(&x, &block)?, &labels)?)?;
-        most = most.max(machine::resident_bytes());
+        most = most.max(machine::resident_bytes(std::process::id()));
         if step % 250 == 0 {
             println!("| {step} | {:.0} |", std::mem::take(&mut most) / 1e6);
         }

@@ -52,7 +52,7 @@ pub(super) fn bits_below(bound: usize) -> u32 {
 
 /// How many leading bits of their keys choose the bucket of `len` items.
 pub(super) fn bucket_bits(len: usize) -> u32 {
-    if len < GRAIN { 0 } else { bits_below(len / BUCKET).min(DIGIT_BITS) }
+    if len < GRAIN / 2 { 0 } else { bits_below(len / BUCKET).min(DIGIT_BITS) }
 }
 
 pub(super) fn mask(bits: u32) -> u64 {

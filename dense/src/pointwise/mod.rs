@@ -16,15 +16,21 @@ use crate::{Array, DType, Device, Result, Scalar, bail};
 const MAX_OPERANDS: usize = 4;
 
 /// Fills the last slice from the others, which are as long.
-type Kernel<T> = fn(&[&[T]], &mut [T]);
+pub(crate) type Kernel<T> = fn(&[&[T]], &mut [T]);
 
 /// A function of a few numbers. See [`formulas`].
 pub struct Formula {
-    f32: Kernel<f32>,
-    f64: Kernel<f64>,
-    i64: Option<Kernel<i64>>,
+    pub(crate) f32: Kernel<f32>,
+    pub(crate) f64: Kernel<f64>,
+    pub(crate) i64: Option<Kernel<i64>>,
     /// A lambda in CUDA C++, for all of those types.
-    cuda: &'static str,
+    pub(crate) cuda: &'static str,
+    /// Roughly the cycles that an AVX2 vector of `f32` takes in the L1 cache.
+    #[allow(dead_code, reason = "for fused expressions")]
+    pub(crate) cost: u32,
+    /// Whether the result is always 0 or 1.
+    #[allow(dead_code, reason = "for fused expressions")]
+    pub(crate) is_test: bool,
 }
 
 impl Formula {

@@ -8,6 +8,7 @@ mod common;
 mod cuda;
 mod dense;
 mod distributed;
+mod graph;
 mod inspect;
 mod io;
 mod kernels;

@@ -33,6 +33,7 @@ pub mod autograd;
 pub mod candle;
 pub mod check;
 pub mod distributed;
+pub mod graph;
 pub mod io;
 pub mod linalg;
 pub mod memory;

@@ -145,6 +145,11 @@ impl IndexMap {
         self.0.bound
     }
 
+    /// Whether every target is sure to have a source.
+    pub fn is_total(&self) -> bool {
+        matches!(self.0.kind, Kind::Total | Kind::Permutation)
+    }
+
     /// The targets of each source.
     pub fn groups(&self) -> Result<&Groups> {
         if let Some(groups) = self.0.groups.get() {

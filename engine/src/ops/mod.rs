@@ -46,3 +46,4 @@ pub(crate) use reducer::Reducer;
 pub(crate) use softmax::softmax_segments;
 pub(crate) use sparse_matmul::{sddmm, spmm, times_dense};
 pub use subscript::{Subscript, Subscripts};
+pub(crate) use write::scatter_extreme;

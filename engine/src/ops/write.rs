@@ -177,7 +177,7 @@ impl Tensor {
     }
 }
 
-fn scatter_extreme(
+pub(crate) fn scatter_extreme(
     own: &Tensor,
     counts_self: &Tensor,
     source: &Tensor,

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rushlight_dense::simd::{CACHE_LINE, Level, prefetch};
 use rushlight_dense::{
-    Array, DType, Device, Groups, IndexMap, Indices, Offsets, Result, Segments, Stamp,
+    Array, DType, Device, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, Segments, Stamp,
 };
 
 use super::AHEAD;
@@ -78,6 +78,13 @@ impl Matrix {
     pub(crate) fn new(sides: [Positions; 2]) -> Self {
         let side = |positions| Side { positions, listed: OnceLock::new(), rows: OnceLock::new() };
         Self { sides: Arc::new(sides.map(side)), front: 0 }
+    }
+
+    /// From each entry's row and column. Entries may repeat and come in any order.
+    pub fn of_maps(rows: IndexMap, columns: IndexMap) -> Self {
+        let fits = |map: &IndexMap| map.is_total() && map.bound() < MAX_ENTRIES;
+        assert!(fits(&rows) && fits(&columns) && rows.targets() == columns.targets());
+        Self::new([rows, columns].map(Positions::Listed))
     }
 
     /// The transpose, with the same entries in the same order.

@@ -1,30 +1,42 @@
 //! Many graphs as one, and a row for each of them again.
 
-use rushlight_dense::{IndexMap, Indices, ensure};
+use rushlight_dense::{IndexMap, Indices, Offsets, ensure};
 
+use super::inputs::{Adjacency, EdgeForm, Given};
 use crate::autograd::call;
-use crate::nn::groups::Grouping;
-use crate::sparse::{self, Reduce};
-use crate::{Result, Tensor};
+use crate::graph::Graph;
+use crate::sparse::Reduce;
+use crate::{DType, Result, Tensor};
 
 /// Graphs side by side, as one graph without edges between them. [`collate`] makes one.
+///
+/// `Edges` is the form in which they came: a [`Graph`] or a matrix.
 #[derive(Clone, Debug)]
-pub struct GraphBatch {
+pub struct GraphBatch<Edges = Tensor> {
     features: Tensor,
-    adjacency: Tensor,
+    edges: Edges,
     batch: Tensor,
     num_graphs: usize,
 }
 
-impl GraphBatch {
+impl GraphBatch<Graph> {
+    /// The edges of all graphs, graph after graph.
+    pub fn graph(&self) -> &Graph {
+        &self.edges
+    }
+}
+
+impl GraphBatch<Tensor> {
+    /// The block-diagonal adjacency matrix.
+    pub fn adjacency(&self) -> &Tensor {
+        &self.edges
+    }
+}
+
+impl<Edges> GraphBatch<Edges> {
     /// The features of all nodes, graph after graph.
     pub fn features(&self) -> &Tensor {
         &self.features
-    }
-
-    /// The block-diagonal adjacency matrix.
-    pub fn adjacency(&self) -> &Tensor {
-        &self.adjacency
     }
 
     /// The graph of each node, as `I64`.
@@ -44,8 +56,8 @@ impl GraphBatch {
     }
 }
 
-/// Joins graphs, each given as its node features and its square sparse adjacency. Gradients reach
-/// both.
+/// Joins graphs, each given as its node features and its [`Graph`] or square sparse adjacency.
+/// Gradients reach both.
 ///
 /// ```
 /// # use rushlight::{DType, Device, Layout, Tensor, nn, sparse::{self, Reduce}};
@@ -59,35 +71,44 @@ impl GraphBatch {
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 #[track_caller]
-pub fn collate(graphs: &[(impl AsRef<Tensor>, impl AsRef<Tensor>)]) -> Result<GraphBatch> {
+pub fn collate<A: Adjacency>(graphs: &[(impl AsRef<Tensor>, A)]) -> Result<GraphBatch<A::Form>> {
     call("collate", || {
         ensure!(!graphs.is_empty(), Argument, "needs at least one graph");
-        let (features, adjacencies): (Vec<_>, Vec<_>) =
-            graphs.iter().map(|(x, adjacency)| (x.as_ref(), adjacency.as_ref())).unzip();
-        for (graph, (x, adjacency)) in features.iter().zip(&adjacencies).enumerate() {
-            let (given, sizes) = (x.shape(), adjacency.shape());
-            ensure!(
-                given.first().is_some_and(|&nodes| sizes.starts_with(&[nodes, nodes])),
-                Shape,
-                "graph {graph} needs [nodes, ...] features and a [nodes, nodes] adjacency, got \
-                 {given:?} and {sizes:?}"
-            );
+        let (features, edges): (Vec<_>, Vec<_>) =
+            graphs.iter().map(|(x, edges)| (x.as_ref(), edges.form())).unzip();
+        for (nth, (x, edges)) in features.iter().zip(&edges).enumerate() {
+            let (given, nodes) = (x.shape(), x.shape().first().copied());
+            match edges.given() {
+                Given::Graph(graph) => ensure!(
+                    !graph.is_bipartite() && nodes == Some(graph.num_nodes()),
+                    Shape,
+                    "graph {nth} needs one kind of node and a row of features for each, got \
+                     {given:?} and {graph:?}"
+                ),
+                Given::Matrix(matrix) => ensure!(
+                    matrix.is_sparse()
+                        && nodes.is_some_and(|nodes| matrix.shape().starts_with(&[nodes; 2])),
+                    Shape,
+                    "graph {nth} needs [nodes, ...] features and a sparse [nodes, nodes] adjacency, \
+                     got {given:?} and {:?}; `Graph::new` takes an edge_index",
+                    matrix.shape()
+                ),
+            }
         }
-        let label = |(graph, x): (usize, &&Tensor)| {
-            Tensor::full(x.shape()[0], graph, crate::DType::I64, crate::Device::Cpu)
-        };
-        let batch = features.iter().enumerate().map(label).collect::<Result<Vec<_>>>()?;
+        let owners = Offsets::from_lengths(features.iter().map(|x| x.shape()[0]))?;
+        let batch = owners.segment_of_each_entry()?.export(DType::I64, features[0].device())?;
         Ok(GraphBatch {
             features: Tensor::cat(&features, 0)?,
-            adjacency: sparse::block_diag(&adjacencies)?,
-            batch: Tensor::cat(&batch, 0)?.to_device(features[0].device())?,
+            edges: EdgeForm::side_by_side(&edges)?,
+            batch: Tensor::constant(batch),
             num_graphs: graphs.len(),
         })
     })
 }
 
 /// Combines the rows of the dense `x`, `[nodes, ...]`, into `[num_graphs, ...]`. `batch` names each
-/// node's graph, in any order. A graph without nodes gives zeros.
+/// node's graph, in any order. A graph without nodes gives zeros, and ties share the gradient
+/// evenly.
 ///
 /// These are PyG's `global_add_pool`, `global_mean_pool` and `global_max_pool`.
 #[track_caller]
@@ -102,7 +123,7 @@ pub fn global_pool(x: &Tensor, batch: &Tensor, num_graphs: usize, how: Reduce) -
             batch.shape()
         );
         Indices::check_len(num_graphs)?;
-        let group = || Grouping::new(IndexMap::from_index(&batch.array()?, num_graphs)?);
-        Tensor::remembered(Some(batch), &[num_graphs], group)?.reduce(x, how)
+        let group = || IndexMap::from_index(&batch.array()?, num_graphs);
+        x.reduce_by(&Tensor::remembered(Some(batch), &[num_graphs], group)?, how)
     })
 }

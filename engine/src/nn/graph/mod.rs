@@ -5,6 +5,7 @@ mod gat;
 mod gcn;
 mod gin;
 mod heads;
+mod inputs;
 mod sage;
 mod scores;
 mod transformer;
@@ -17,6 +18,7 @@ pub use self::gat::{
 };
 pub use self::gcn::{GcnConv, GcnConvOptions, GcnNormOptions, gcn_conv, gcn_norm, gcn_norm_with};
 pub use self::gin::{GinConv, GinConvOptions, gin_conv};
+pub use self::inputs::Adjacency;
 pub use self::sage::{SageConv, SageConvOptions, SageWeights, sage_conv, sage_conv_with};
 pub use self::transformer::{
     TransformerConv, TransformerConvOptions, TransformerWeights, transformer_conv,

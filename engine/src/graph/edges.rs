@@ -1,0 +1,100 @@
+//! The ends of a graph's edges, and what is derived from them alone.
+
+use std::sync::{Arc, OnceLock};
+
+use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, ensure, error};
+use rushlight_sparse::{Matrix, Pattern};
+
+use super::loops::Looped;
+use crate::{Device, ErrorKind, Result, Tensor};
+
+/// Shared by the graphs that differ only in attributes or device.
+pub(super) struct Edges {
+    pub(super) sources: IndexMap,
+    pub(super) targets: IndexMap,
+    /// `[targets, sources]`, with an entry for each edge.
+    pub(super) matrix: Matrix,
+    pattern: OnceLock<Pattern>,
+    pub(super) looped: OnceLock<Looped>,
+}
+
+impl Edges {
+    pub(super) fn new(sources: IndexMap, targets: IndexMap) -> Result<Self> {
+        check_count(sources.bound().max(targets.bound()))?;
+        let matrix = Matrix::of_maps(targets.clone(), sources.clone());
+        Ok(Self::with_matrix(sources, targets, matrix))
+    }
+
+    fn with_matrix(sources: IndexMap, targets: IndexMap, matrix: Matrix) -> Self {
+        Self { sources, targets, matrix, pattern: OnceLock::new(), looped: OnceLock::new() }
+    }
+
+    /// From vectors of sources and targets, which are checked against their `counts`.
+    pub(super) fn of_ids(ids: &[Tensor; 2], counts: [usize; 2]) -> Result<Self> {
+        let [sources, targets] = [(0, "source"), (1, "target")].map(|(end, name)| {
+            check_count(counts[end])?;
+            IndexMap::from_index(&ids[end].array()?, counts[end]).map_err(|fault| match fault.kind() {
+                ErrorKind::Index => error!(
+                    Index,
+                    "an edge's {name} is not a node: {fault}; ids count from 0, and the number of \
+                     nodes must exceed the largest"
+                ),
+                _ => fault,
+            })
+        });
+        Self::new(sources?, targets?)
+    }
+
+    /// The entries of a `[targets, sources]` pattern, with its caches. It remembers the result.
+    pub(super) fn of_pattern(pattern: &Pattern) -> Result<Arc<Self>> {
+        pattern.view("edges", &[], || {
+            pattern.shape().iter().try_for_each(|&count| check_count(count))?;
+            let (sources, targets) = (pattern.positions_in(&[1])?, pattern.positions_in(&[0])?);
+            Ok(Arc::new(Self::with_matrix(sources, targets, pattern.matrix(&[0], &[1])?)))
+        })
+    }
+
+    /// The edges between the same nodes that `change` makes of the sources and of the targets.
+    pub(super) fn map_lists(&self, change: impl Fn(&Indices) -> Result<Indices>) -> Result<Self> {
+        let changed =
+            |map: &IndexMap| change(map.sources()).map(|list| IndexMap::new(list, map.bound()));
+        Self::new(changed(&self.sources)?, changed(&self.targets)?)
+    }
+
+    /// The edges turned round, with the same groups.
+    pub(super) fn reversed(&self) -> Self {
+        Self::with_matrix(self.targets.clone(), self.sources.clone(), self.matrix.t())
+    }
+
+    pub(super) fn counts(&self) -> [usize; 2] {
+        [self.sources.bound(), self.targets.bound()]
+    }
+
+    /// The sources and the targets as `I32` operands. Kernels trust them, so no user may get them.
+    pub(super) fn ids(&self, device: Device) -> Result<[Tensor; 2]> {
+        let ids = |map: &IndexMap| map.sources().on(device).map(Tensor::constant);
+        Ok([ids(&self.sources)?, ids(&self.targets)?])
+    }
+
+    /// The COO pattern `[targets, sources]`, with an entry for each edge.
+    pub(super) fn pattern(&self) -> Result<&Pattern> {
+        kept(&self.pattern, || {
+            let lists = vec![self.targets.sources().to_host()?, self.sources.sources().to_host()?];
+            let shape = [self.targets.bound(), self.sources.bound()];
+            Ok(Pattern::from_coordinates(lists, self.sources.targets(), &shape))
+        })
+    }
+}
+
+fn check_count(nodes: usize) -> Result<()> {
+    ensure!(nodes < MAX_ENTRIES, OutOfMemory, "{nodes} nodes reach the limit of {MAX_ENTRIES}");
+    Ok(())
+}
+
+/// What `slot` holds. `build` runs outside its lock, since it may run parallel kernels.
+pub(super) fn kept<T>(slot: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match slot.get() {
+        Some(value) => Ok(value),
+        None => build().map(|value| slot.get_or_init(|| value)),
+    }
+}

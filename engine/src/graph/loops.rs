@@ -1,0 +1,163 @@
+//! Edges from a node to itself.
+
+use std::sync::Arc;
+
+use rushlight_dense::{IndexMap, Indices, ensure, shape};
+
+use super::edges::kept;
+use super::{Edges, Graph};
+use crate::autograd::call;
+use crate::sparse::Reduce;
+use crate::{DType, Device, Result, Tensor};
+
+/// The attributes of a new self-loop. A number and a [`Reduce`] both turn into one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum LoopFill {
+    /// This number in every element.
+    Value(f64),
+    /// Those of the edges into the node, combined.
+    Incoming(Reduce),
+}
+
+impl From<f64> for LoopFill {
+    fn from(value: f64) -> Self {
+        Self::Value(value)
+    }
+}
+
+impl From<Reduce> for LoopFill {
+    fn from(how: Reduce) -> Self {
+        Self::Incoming(how)
+    }
+}
+
+/// The edges that are no loops, followed by a loop for each node.
+pub(super) struct Looped {
+    /// `None` if the edges are in that form already, so that no chain of them is kept.
+    edges: Option<Arc<Edges>>,
+    /// The old edges that are no loops.
+    others: IndexMap,
+    /// The old loops.
+    loops: IndexMap,
+}
+
+impl Edges {
+    /// How many loops there can be. In a sampled block, the targets are the first sources.
+    fn loop_count(&self) -> usize {
+        self.sources.bound().min(self.targets.bound())
+    }
+
+    fn are_loops(&self, device: Device) -> Result<Tensor> {
+        let [sources, targets] = self.ids(device)?;
+        sources.eq(targets)
+    }
+
+    fn followed_by_loops(&self, device: Device) -> Result<Self> {
+        let nodes = Tensor::arange(0, self.loop_count(), DType::I32, device)?;
+        let [sources, targets] = self.ids(device)?.map(|ids| Tensor::cat(&[&ids, &nodes], 0));
+        Self::of_ids(&[sources?, targets?], self.counts())
+    }
+
+    fn looped(&self, device: Device) -> Result<&Looped> {
+        kept(&self.looped, || {
+            let (are_loops, len) = (self.are_loops(device)?, self.sources.targets());
+            let others = are_loops.eq(false)?.array()?.nonzero_positions()?;
+            let edges = self.map_lists(|list| list.pick(&others))?.followed_by_loops(device)?;
+            let total = edges.sources.targets();
+            let run = |first: usize, len: usize| {
+                Indices::from_fn(len, total, |nth| first + nth)
+                    .map(|list| IndexMap::injective(list, total))
+            };
+            let (rest, loops) = (run(0, others.len())?, run(others.len(), self.loop_count())?);
+            edges.looped.get_or_init(|| Looped { edges: None, others: rest, loops });
+            Ok(Looped {
+                edges: Some(Arc::new(edges)),
+                others: IndexMap::injective(others, len),
+                loops: IndexMap::injective(are_loops.array()?.nonzero_positions()?, len),
+            })
+        })
+    }
+}
+
+impl Graph {
+    /// The graph followed by a self-loop for each node, also for one that has some. If there are
+    /// attributes, those of the new loops are 1.
+    #[track_caller]
+    pub fn add_self_loops(&self) -> Result<Self> {
+        self.add_self_loops_with(1.)
+    }
+
+    /// [`add_self_loops`](Self::add_self_loops) whose attributes are a number, or a [`Reduce`] of
+    /// those of the edges into the node.
+    #[track_caller]
+    pub fn add_self_loops_with(&self, fill: impl Into<LoopFill>) -> Result<Self> {
+        call("add_self_loops", || {
+            self.check_one_kind()?;
+            let attr = self.map_attr(|attr| {
+                Tensor::cat(&[attr, &self.loop_attr(attr, self.targets(), fill.into())?], 0)
+            })?;
+            Ok(self.with_edges(self.edges.followed_by_loops(self.device)?, attr))
+        })
+    }
+
+    /// The edges that are no loops, followed by exactly one self-loop for each node. As in PyG, it
+    /// has the attributes of the node's last loop, or else 1.
+    #[track_caller]
+    pub fn add_remaining_self_loops(&self) -> Result<Self> {
+        self.add_remaining_self_loops_with(1.)
+    }
+
+    /// [`add_remaining_self_loops`](Self::add_remaining_self_loops) with another number than 1.
+    #[track_caller]
+    pub fn add_remaining_self_loops_with(&self, fill: f64) -> Result<Self> {
+        call("add_remaining_self_loops", || {
+            self.check_one_kind()?;
+            self.with_one_loop_each(|attr, _, Looped { loops, .. }| {
+                let nodes = self.edges.ids(self.device)?[0].gather_by(loops, 0)?;
+                let filled = self.loop_attr(attr, self.targets(), fill.into())?;
+                filled.index_put(&[nodes], attr.gather_by(loops, 0)?)
+            })
+        })
+    }
+
+    /// The graph without its self-loops.
+    #[track_caller]
+    pub fn remove_self_loops(&self) -> Result<Self> {
+        call("remove_self_loops", || {
+            self.check_one_kind()?;
+            self.select_edges(&self.edges.are_loops(self.device)?.eq(false)?)
+        })
+    }
+
+    /// The edges that are no loops, and one for each node. `of_loops` makes their attributes from
+    /// those of all old edges and of the others.
+    fn with_one_loop_each(
+        &self,
+        of_loops: impl FnOnce(&Tensor, &Tensor, &Looped) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let looped = self.edges.looped(self.device)?;
+        let attr = self.map_attr(|attr| {
+            let others = attr.gather_by(&looped.others, 0)?;
+            Tensor::cat(&[&others, &of_loops(attr, &others, looped)?], 0)
+        })?;
+        Ok(self.with_edges(looped.edges.as_ref().unwrap_or(&self.edges).clone(), attr))
+    }
+
+    /// A row for each new loop, beside the rows `attr` of edges into `targets`.
+    fn loop_attr(&self, attr: &Tensor, targets: &IndexMap, fill: LoopFill) -> Result<Tensor> {
+        let count = self.edges.loop_count();
+        match fill {
+            LoopFill::Value(value) => {
+                let dtype = attr.dtype();
+                ensure!(
+                    dtype.is_float() || value.fract() == 0.,
+                    DType,
+                    "the attributes are {dtype}, which can't hold {value}; use `to_dtype`"
+                );
+                Tensor::full(&shape::resized(attr.shape(), 0, count)[..], value, dtype, self.device)
+            }
+            LoopFill::Incoming(how) => attr.reduce_by(targets, how)?.narrow(0, 0, count),
+        }
+    }
+}

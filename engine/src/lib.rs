@@ -37,6 +37,7 @@ pub mod graph;
 pub mod io;
 pub mod linalg;
 pub mod memory;
+pub mod metrics;
 pub mod nn;
 mod ops;
 pub mod optim;
@@ -48,7 +49,7 @@ mod tensor;
 
 pub use args::{Int, IntList, Nested, Operand};
 pub use half::{bf16, f16};
-pub use ops::{LayoutOptions, Subscript, Subscripts, Unique};
+pub use ops::{LayoutOptions, Step, Subscript, Subscripts, Unique};
 pub use print::{PrintOptions, get_printoptions, set_printoptions};
 pub use random::{Generator, manual_seed};
 pub use rushlight_dense::{DType, Device, Element, Error, ErrorKind, Result, Scalar};

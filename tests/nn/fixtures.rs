@@ -31,10 +31,13 @@ struct Fixtures {
 }
 
 static FIXTURES: LazyLock<Fixtures> = LazyLock::new(|| {
-    let [mut all, pyg] = [include_str!("torch.json"), include_str!("pyg.json")]
-        .map(|text| serde_json::from_str::<Fixtures>(text).unwrap());
-    all.cases.extend(pyg.cases);
-    all.starts.extend(pyg.starts);
+    let [mut all, others @ ..] =
+        [include_str!("torch.json"), include_str!("pyg.json"), include_str!("cells.json")]
+            .map(|text| serde_json::from_str::<Fixtures>(text).unwrap());
+    for other in others {
+        all.cases.extend(other.cases);
+        all.starts.extend(other.starts);
+    }
     all
 });
 

@@ -1,6 +1,7 @@
 //! Tests of `nn`.
 
 mod attention;
+mod cells;
 mod dense;
 mod embedding;
 mod fixtures;

@@ -2,6 +2,7 @@
 
     python record.py torch    # writes torch.json
     python record.py pyg      # writes pyg.json; needs torch_geometric
+    python record.py cells    # writes cells.json, with the cells and two norms; needs it too
 
 A case holds inputs and weights, the output with its node's name, and the gradients for the seed
 cos(0), cos(1), ... A start holds the mean, spread and extreme of a new layer's parameters.
@@ -253,6 +254,33 @@ def graph_layers():
     start("transformer", pyg.TransformerConv(50, 50, heads=8, edge_dim=20, beta=True))
 
 
+def cells_and_norms():
+    from torch_geometric.nn import GraphNorm
+
+    def lstm(name, cell, *inputs):
+        def run(cell, x, *state):
+            return torch.stack(cell(x, state or None))
+
+        case(name, cell, *inputs, run=run, named=False)
+
+    case("gru", nn.GRUCell(3, 2), rand(4, 3), rand(4, 2), named=False)
+    case("gru_first", nn.GRUCell(3, 2), rand(2, 3), named=False)
+    case("gru_single", nn.GRUCell(3, 2, bias=False), rand(3), rand(2), named=False)
+    lstm("lstm", nn.LSTMCell(3, 2), rand(4, 3), rand(4, 2), rand(4, 2))
+    lstm("lstm_first", nn.LSTMCell(3, 2), rand(2, 3))
+    lstm("lstm_single", nn.LSTMCell(3, 2, bias=False), rand(3), rand(2), rand(2))
+    case("rms_norm", nn.RMSNorm(4), rand(3, 4), named=False)
+    case("rms_norm_matrix", nn.RMSNorm((2, 3), eps=0.1), rand(2, 2, 3), named=False)
+    case("rms_norm_tiny", nn.RMSNorm(3, elementwise_affine=False), rand(3) * 1e-8, named=False)
+    # Out of order, with a graph of no nodes and a graph of one.
+    case("graph_norm", GraphNorm(3), rand(6, 3), tensor([3, 0, 0, 3, 2, 0]), named=False)
+    case("graph_norm_single", GraphNorm(3, eps=0.1), rand(4, 3), named=False)
+    start("gru", nn.GRUCell(20, 200))
+    start("lstm", nn.LSTMCell(20, 200))
+    start("rms_norm", nn.RMSNorm(400))
+    start("graph_norm", GraphNorm(400))
+
+
 def main():
     source = sys.argv[1]
     groups = {
@@ -266,6 +294,7 @@ def main():
             cross_attention,
         ],
         "pyg": [graph_layers],
+        "cells": [cells_and_norms],
     }
     for record in groups[source]:
         record()

@@ -1,5 +1,6 @@
 //! Optimizers, schedules and clipping.
 
+mod plateau;
 mod recorded;
 mod settings;
 mod state;

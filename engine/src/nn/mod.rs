@@ -17,6 +17,7 @@
 //! ```
 
 mod attention;
+mod cells;
 mod conv;
 mod dropout;
 mod embedding;
@@ -41,6 +42,7 @@ mod windows;
 pub use attention::{
     AttentionOptions, scaled_dot_product_attention, scaled_dot_product_attention_with,
 };
+pub use cells::{CellOptions, GruCell, LstmCell};
 pub use conv::{Conv1d, Conv2d, ConvOptions, conv1d, conv1d_with, conv2d, conv2d_with};
 pub use dropout::Dropout;
 pub use embedding::{Embedding, EmbeddingOptions, embedding, embedding_with};

@@ -45,5 +45,5 @@ pub(crate) use reduce::widened;
 pub(crate) use reducer::Reducer;
 pub(crate) use softmax::softmax_segments;
 pub(crate) use sparse_matmul::{sddmm, spmm, times_dense};
-pub use subscript::{Subscript, Subscripts};
+pub use subscript::{Step, Subscript, Subscripts};
 pub(crate) use write::scatter_extreme;

@@ -2,12 +2,13 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::{Dims, ensure, shape};
 
 use crate::autograd::{call, op};
 use crate::{DType, Int, Result, Tensor};
 
-/// What [`Tensor::i`] takes for one dimension: an integer, a range, or a tensor of indices or bools.
+/// What [`Tensor::i`] takes for one dimension: an integer, a range, a [`Step`], or a tensor of
+/// indices or bools.
 pub trait Subscript {
     #[doc(hidden)]
     fn selector(self) -> Selector;
@@ -19,10 +20,14 @@ pub trait Subscripts {
     fn selectors(self) -> Vec<Selector>;
 }
 
+/// A range, and how far apart its positions are: `Step(1.., 2)` is Python's `1::2`.
+#[derive(Clone, Copy, Debug)]
+pub struct Step<R>(pub R, pub usize);
+
 #[doc(hidden)]
 pub enum Selector {
     Position(i128),
-    Run(i128, Option<i128>),
+    Run { start: i128, end: Option<i128>, step: usize },
     Listed(Tensor),
 }
 
@@ -42,18 +47,30 @@ macro_rules! subscripts {
     )*};
 }
 
+macro_rules! ranges {
+    ($([$($generics:tt)*] $type:ty, |$it:pat_param| $start:expr, $end:expr;)*) => {$(
+        subscripts! {
+            [$($generics)*] $type, |range| Step(range, 1).selector();
+            [$($generics)*] Step<$type>, |Step($it, step)| Selector::Run { start: $start, end: $end, step };
+        }
+    )*};
+}
+
 subscripts! {
     [] i32, |position| Selector::Position(position.widen());
     [] i64, |position| Selector::Position(position.widen());
     [] isize, |position| Selector::Position(position.widen());
     [] usize, |position| Selector::Position(position.widen());
-    [] RangeFull, |_| Selector::Run(0, None);
-    [T: Int] Range<T>, |range| Selector::Run(range.start.widen(), Some(range.end.widen()));
-    [T: Int] RangeFrom<T>, |range| Selector::Run(range.start.widen(), None);
-    [T: Int] RangeTo<T>, |range| Selector::Run(0, Some(range.end.widen()));
-    [T: Int] RangeInclusive<T>, |range| Selector::Run(range.start().widen(), after(*range.end()));
-    [T: Int] RangeToInclusive<T>, |range| Selector::Run(0, after(range.end));
     [] &Tensor, |index| Selector::Listed(index.clone());
+}
+
+ranges! {
+    [] RangeFull, |_| 0, None;
+    [T: Int] Range<T>, |range| range.start.widen(), Some(range.end.widen());
+    [T: Int] RangeFrom<T>, |range| range.start.widen(), None;
+    [T: Int] RangeTo<T>, |range| 0, Some(range.end.widen());
+    [T: Int] RangeInclusive<T>, |range| range.start().widen(), after(*range.end());
+    [T: Int] RangeToInclusive<T>, |range| 0, after(range.end);
 }
 
 impl<A: Subscript> Subscripts for A {
@@ -78,83 +95,174 @@ impl Tensor {
     /// Python's `x[...]`, for any layout.
     ///
     /// An integer drops its dimension, and a range is cut to fit it; both may count from the end.
-    /// One subscript may be a tensor: indices, whose shape takes the dimension's place, or a bool
-    /// mask over as many dimensions as it has.
+    /// A tensor holds indices, or is a bool mask over as many dimensions as it has.
+    ///
+    /// Several tensors broadcast with each other and name positions together. As in PyTorch, their
+    /// shape takes the place of their dimensions, or comes first if a range lies between them.
     ///
     /// ```
-    /// # use rushlight::{Device, Tensor};
+    /// # use rushlight::{Device, Step, Tensor};
     /// let x = Tensor::new([[1i64, 2, 3], [4, 5, 6]], Device::Cpu)?;
     /// assert_eq!(x.i((.., 0..2))?.to_vec::<i64>()?, [1, 2, 4, 5]);
-    /// assert_eq!(x.i((-1, 1..))?.to_vec::<i64>()?, [5, 6]);
+    /// assert_eq!(x.i((-1, Step(.., 2)))?.to_vec::<i64>()?, [4, 6]);
     /// assert_eq!(x.i(&x.gt(4)?)?.to_vec::<i64>()?, [5, 6]);
+    ///
+    /// let rows = Tensor::new([1i64, 0], Device::Cpu)?;
+    /// let columns = Tensor::new([0i64, -1], Device::Cpu)?;
+    /// assert_eq!(x.i((&rows, &columns))?.to_vec::<i64>()?, [4, 3]);
     /// # Ok::<(), rushlight::Error>(())
     /// ```
     #[track_caller]
     pub fn i(&self, subscripts: impl Subscripts) -> Result<Self> {
         call("i", || {
-            let selectors = subscripts.selectors();
-            let listed =
-                selectors.iter().filter(|selector| matches!(selector, Selector::Listed(_))).count();
-            ensure!(
-                listed <= 1,
-                Argument,
-                "only one subscript may be a tensor; use `index_select` or `gather`"
-            );
-            let (mut result, mut dim) = (self.clone(), 0);
-            for selector in selectors {
+            let (mut result, mut dim, mut listed) = (self.clone(), 0, vec![]);
+            for selector in subscripts.selectors() {
                 ensure!(
                     dim < result.dim(),
                     Shape,
                     "too many subscripts for shape {:?}",
                     self.shape()
                 );
-                let rest = result.dim() - dim;
-                let (next, consumed) = result.subscript(dim, selector)?;
-                (dim, result) = (next.dim() - (rest - consumed), next);
+                match selector {
+                    Selector::Position(position) => result = result.select(dim, position)?,
+                    Selector::Run { start, end, step } => {
+                        result = result.run(dim, start, end)?.every(dim, step)?;
+                        dim += 1;
+                    }
+                    Selector::Listed(mask) if mask.dtype() == DType::Bool => {
+                        ensure!(
+                            mask.dim() > 0 && result.shape()[dim..].starts_with(mask.shape()),
+                            Shape,
+                            "a mask of shape {:?} does not fit dimension {dim} of {:?}",
+                            mask.shape(),
+                            result.shape()
+                        );
+                        listed.push((dim, mask.clone()));
+                        dim += mask.dim();
+                    }
+                    Selector::Listed(index) if index.dim() == 0 => {
+                        result = result.at_listed(&[(dim, index)])?;
+                    }
+                    Selector::Listed(index) => {
+                        listed.push((dim, index));
+                        dim += 1;
+                    }
+                }
             }
-            Ok(result)
+            if listed.is_empty() { Ok(result) } else { result.at_listed(&listed) }
         })
     }
 
-    /// The result of one subscript at `dim`, and how many dimensions that stood for.
-    fn subscript(&self, dim: usize, selector: Selector) -> Result<(Self, usize)> {
+    fn run(&self, dim: usize, start: i128, end: Option<i128>) -> Result<Self> {
+        if (start, end) == (0, None) {
+            return Ok(self.clone());
+        }
         let size = self.shape()[dim];
-        match selector {
-            Selector::Position(position) => Ok((self.select(dim, position)?, 1)),
-            Selector::Run(0, None) => Ok((self.clone(), 1)),
-            Selector::Run(start, end) => {
-                let fit = |at: i128| {
-                    (if at < 0 { at + size as i128 } else { at }).clamp(0, size as i128) as usize
-                };
-                Ok((
-                    self.narrow(dim, fit(start), end.map_or(size, fit).saturating_sub(fit(start)))?,
-                    1,
-                ))
+        let fit = |at: i128| {
+            (if at < 0 { at + size as i128 } else { at }).clamp(0, size as i128) as usize
+        };
+        self.narrow(dim, fit(start), end.map_or(size, fit).saturating_sub(fit(start)))
+    }
+
+    fn every(&self, dim: usize, step: usize) -> Result<Self> {
+        ensure!(step > 0, Argument, "a step must be at least 1; to go backwards, use `flip`");
+        if step == 1 {
+            return Ok(self.clone());
+        }
+        let dense = |x: &Self, dim: usize| {
+            let size = x.shape()[dim];
+            let step = step.min(size.max(1));
+            x.index_select(dim, &Self::arange_step(0, size, step, DType::I64, x.device())?)
+        };
+        op("i", "SliceBackward0", &[self], || match self.is_sparse() {
+            true => self.parts()?.along(dim, |pattern| pattern.every(dim, step), dense),
+            false => dense(self, dim),
+        })
+    }
+
+    /// The result of the tensors among the subscripts, each with the first dimension that it is for.
+    fn at_listed(&self, listed: &[(usize, Self)]) -> Result<Self> {
+        op("i", "IndexBackward0", &[self], || match listed {
+            [(dim, mask)] if mask.dtype() == DType::Bool => {
+                self.flatten(*dim, dim + mask.dim() - 1)?.masked_select(*dim, &mask.flatten_all()?)
             }
-            Selector::Listed(mask) if mask.dtype() == DType::Bool => {
-                let fits = mask.dim() > 0 && self.shape()[dim..].starts_with(mask.shape());
-                ensure!(
-                    fits,
-                    Shape,
-                    "a mask of shape {:?} does not fit dimension {dim} of {:?}",
-                    mask.shape(),
-                    self.shape()
-                );
-                let select = || {
-                    self.flatten(dim, dim + mask.dim() - 1)?
-                        .masked_select(dim, &mask.flatten_all()?)
-                };
-                Ok((op("i", "IndexBackward0", &[self], select)?, mask.dim()))
+            &[(dim, ref index)] => {
+                let (own, positions) = (self.shape(), index.counted_from_start(self.shape()[dim])?);
+                let shape = shape::join(&[&own[..dim], index.shape(), &own[dim + 1..]]);
+                self.index_select(dim, &positions.flatten_all()?)?.reshape(shape)
             }
-            Selector::Listed(index) => {
-                let shape =
-                    shape::join(&[&self.shape()[..dim], index.shape(), &self.shape()[dim + 1..]]);
-                let select = || {
-                    self.index_select(dim, &index.counted_from_start(size)?.flatten_all()?)?
-                        .reshape(shape)
-                };
-                Ok((op("i", "IndexBackward0", &[self], select)?, 1))
+            _ => Positions::of(listed, self.shape())?.read(self),
+        })
+    }
+}
+
+/// Positions in several dimensions at once.
+struct Positions {
+    /// Rising.
+    dims: Dims,
+    /// The coordinates in each of `dims`, as vectors of one length.
+    lists: Vec<Tensor>,
+    /// The shape that the positions take in the result.
+    shape: Dims,
+}
+
+impl Positions {
+    fn of(listed: &[(usize, Tensor)], sizes: &[usize]) -> Result<Self> {
+        let (mut dims, mut indices) = (Dims::new(), vec![]);
+        for &(first, ref subscript) in listed {
+            if subscript.dtype() == DType::Bool {
+                let chosen = subscript.nonzero()?;
+                for axis in 0..subscript.dim() {
+                    dims.push(first + axis);
+                    indices.push(chosen.select(1, axis)?);
+                }
+            } else {
+                dims.push(first);
+                indices.push(subscript.counted_from_start(sizes[first])?);
             }
         }
+        let shape = indices
+            .iter()
+            .try_fold(Dims::new(), |joint, index| shape::broadcast(&joint, index.shape()))?;
+        let lists = indices.iter().map(|index| index.expand_to(&shape)?.flatten_all());
+        Ok(Self { dims, lists: lists.collect::<Result<_>>()?, shape })
+    }
+
+    /// Where the positions' shape goes among the other dimensions.
+    fn place(&self) -> usize {
+        let are_adjacent = self.dims.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+        if are_adjacent { self.dims[0] } else { 0 }
+    }
+
+    fn read(&self, x: &Tensor) -> Result<Tensor> {
+        let maps = self.dims.iter().zip(&self.lists).map(|(&dim, list)| x.index_map(dim, list));
+        let (maps, others) =
+            (maps.collect::<Result<Vec<_>>>()?, shape::others(x.dim(), &self.dims));
+        let (place, sizes) = (self.place(), shape::pick(x.shape(), &others));
+        let around = |middle: &[usize]| shape::join(&[&sizes[..place], middle, &sizes[place..]]);
+        let Some(sparse) = x.as_sparse() else {
+            let mut flat = self.lists[0].clone();
+            for (&dim, list) in self.dims.iter().zip(&self.lists).skip(1) {
+                flat = flat.mul(x.shape()[dim])?.add(list)?;
+            }
+            let order = shape::join(&[&others[..place], &self.dims, &others[place..]]);
+            let merged = x.permuted(&order)?.flatten(place, place + self.dims.len() - 1)?;
+            return merged.index_select(place, &flat)?.view_as(&around(&self.shape));
+        };
+        let (parts, rank) = (x.parts()?, sparse.pattern.rank());
+        if place >= rank {
+            let dims = self.dims.iter().map(|dim| dim + 1 - rank).collect();
+            let in_values = Self { dims, lists: self.lists.clone(), shape: self.shape.clone() };
+            return parts.map(|values| in_values.read(values))?.build();
+        }
+        let lists = maps.iter().map(|map| map.sources().to_host()).collect::<Result<Vec<_>>>()?;
+        let dense_dim = x.dim() - rank.max(self.dims[self.dims.len() - 1] + 1);
+        let shape = around(&self.shape);
+        parts
+            .with_dense_dim(dense_dim)?
+            .apply(|pattern| pattern.index(&self.dims, &lists, place))?
+            .apply(|pattern| pattern.reshape(&shape[..shape.len() - dense_dim]))?
+            .apply(|pattern| pattern.fit_to(x.layout().unblocked(), sparse.pattern.index_dtype()))?
+            .build()
     }
 }

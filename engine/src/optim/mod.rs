@@ -18,6 +18,7 @@ mod adagrad;
 mod adam;
 mod clip;
 mod groups;
+mod plateau;
 mod rule;
 mod schedule;
 mod sgd;
@@ -30,6 +31,7 @@ pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
 pub use clip::{ClipOptions, clip_grad_norm, clip_grad_norm_with, clip_grad_value};
 pub use groups::ParamGroup;
+pub use plateau::{PlateauOptions, ReduceLrOnPlateau};
 pub use schedule::Schedule;
 pub use sgd::Sgd;
 

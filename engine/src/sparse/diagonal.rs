@@ -1,4 +1,4 @@
-//! The main diagonal of a sparse matrix.
+//! The diagonals of a sparse matrix.
 
 use rushlight_dense::{ensure, shape};
 use rushlight_sparse::Pattern;
@@ -23,8 +23,14 @@ pub fn diag(values: &Tensor, layout: Layout) -> Result<Tensor> {
 /// `a` without the entries on its diagonal.
 #[track_caller]
 pub fn remove_diag(a: &Tensor) -> Result<Tensor> {
+    remove_diag_with(a, 0)
+}
+
+/// [`remove_diag`] for the diagonal at `offset` above the main one.
+#[track_caller]
+pub fn remove_diag_with(a: &Tensor, offset: i64) -> Result<Tensor> {
     op("sparse::remove_diag", "MaskedFillBackward0", &[a], || {
-        matrix_parts(a)?.apply(|pattern| pattern.band(0, 0, false))?.build()
+        matrix_parts(a)?.apply(|pattern| pattern.band(offset, offset, false))?.build()
     })
 }
 
@@ -39,21 +45,28 @@ pub fn remove_diag(a: &Tensor) -> Result<Tensor> {
 /// ```
 #[track_caller]
 pub fn set_diag(a: &Tensor, values: impl Into<Operand>) -> Result<Tensor> {
+    set_diag_with(a, values, 0)
+}
+
+/// [`set_diag`] for the diagonal at `offset` above the main one, which is as long as
+/// [`Tensor::diagonal`] gives it.
+#[track_caller]
+pub fn set_diag_with(a: &Tensor, values: impl Into<Operand>, offset: i64) -> Result<Tensor> {
     let values = &values.into().0;
     op("sparse::set_diag", "DiagonalScatterBackward0", &[a, values], || {
         let (parts, dtype) = (matrix_parts(a)?, result_dtype(&[a, values]));
         let values = values.or_scalar(dtype, a.device())?.to_dtype(dtype)?;
         values.array()?.device().expect_same(a.device())?;
-        let pattern = parts.pattern.main_diagonal()?;
-        let (batch, matrix) = pattern.shape().split_at(pattern.rank() - 2);
-        let diagonal = shape::join(&[batch, &[matrix[0].min(matrix[1])], parts.dense_shape()]);
+        let (pattern, len) = diagonal_of(&parts.pattern, offset)?;
+        let batch = &pattern.shape()[..pattern.rank() - 2];
+        let diagonal = shape::join(&[batch, &[len], parts.dense_shape()]);
         let values = values
             .expand_to(&diagonal)?
             .view_as(&shape::join(&[&[pattern.entries()], parts.dense_shape()]))?;
 
         let rest = parts
             .map(|values| values.to_dtype(dtype))?
-            .apply(|pattern| pattern.band(0, 0, false))?;
+            .apply(|pattern| pattern.band(offset, offset, false))?;
         let whole = rest.build()?.add(Parts { pattern, values }.build()?)?.parts()?;
         whole
             .apply(|pattern| {
@@ -61,4 +74,18 @@ pub fn set_diag(a: &Tensor, values: impl Into<Operand>) -> Result<Tensor> {
             })?
             .build()
     })
+}
+
+/// All positions on a diagonal of the matrices of `pattern`, and how many each matrix has.
+fn diagonal_of(pattern: &Pattern, offset: i64) -> Result<(Pattern, usize)> {
+    let (rows, mut sizes) = (pattern.rank() - 2, shape::copy(pattern.shape()));
+    let shifted = rows + usize::from(offset > 0);
+    let size = sizes[shifted];
+    let skipped = usize::try_from(offset.unsigned_abs()).map_or(size, |skipped| skipped.min(size));
+    sizes[shifted] -= skipped;
+    let diagonal = match offset {
+        0 => pattern.main_diagonal()?,
+        _ => Pattern::identity(&sizes)?.pad(shifted, skipped, size)?.pattern,
+    };
+    Ok((diagonal, sizes[rows].min(sizes[rows + 1])))
 }

@@ -9,6 +9,7 @@ mod pad;
 mod project;
 mod reshape;
 mod select;
+mod subscript;
 
 use std::ops::Range;
 

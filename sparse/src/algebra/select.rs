@@ -3,8 +3,8 @@
 use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, shape};
 
 use super::{Entries, Plan, Transfer};
-use crate::Pattern;
 use crate::pattern::Storage;
+use crate::{Layout, Pattern};
 
 impl Pattern {
     /// The offsets and plain indices, if `dim` is the compressed one of a single matrix.
@@ -66,20 +66,27 @@ impl Pattern {
                 transfer: Transfer::Gather(IndexMap::new(chosen, self.entries())),
             });
         }
-        let slices = self.project(&[dim])?;
+        self.slices_at(&[dim], std::slice::from_ref(index))?
+            .arrange(self.layout_after_selecting(dim))
+    }
+
+    /// The slices at the positions that `lists` give in `dims`, side by side along the first of those.
+    pub(super) fn slices_at(&self, dims: &[usize], lists: &[Indices]) -> Result<Entries> {
+        let (slices, dim, len) = (self.project(dims)?, dims[0], lists[0].len());
         let Groups { offsets, members } = slices.map.groups()?;
-        let found = slices.pattern.locate(std::slice::from_ref(index), index.len())?;
+        let found = slices.pattern.locate(lists, len)?;
         let (offsets, chosen) = choose_segments(offsets, &found)?;
         let chosen =
             members.as_ref().map_or(Ok(chosen.clone()), |members| members.pick(&chosen))?;
 
         let mut entries = Entries::of(self)?.repeat(&chosen)?;
-        (entries.lists[dim], entries.shape[dim]) = (offsets.segment_of_each_entry()?, index.len());
-        entries.arrange(if dim < self.batch_dim() {
-            self.layout()
-        } else {
-            self.layout().unblocked()
-        })
+        (entries.lists[dim], entries.shape[dim]) = (offsets.segment_of_each_entry()?, len);
+        Ok(entries)
+    }
+
+    /// Blocks survive a choice of whole matrices only.
+    pub(super) fn layout_after_selecting(&self, dim: usize) -> Layout {
+        if dim < self.batch_dim() { self.layout() } else { self.layout().unblocked() }
     }
 
     /// The entries with these numbers, which rise.

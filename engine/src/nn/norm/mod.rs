@@ -1,10 +1,14 @@
-//! What layer and batch normalisation share.
+//! What the normalisations share.
 
 mod batch;
+mod graph;
 mod layer;
+mod rms;
 
 pub use batch::{BatchNorm, BatchNormOptions, batch_norm, batch_norm_with};
+pub use graph::{GraphNorm, GraphNormOptions};
 pub use layer::{LayerNorm, LayerNormOptions, layer_norm, layer_norm_with};
+pub use rms::{RmsNorm, RmsNormOptions};
 use rushlight_dense::Dims;
 
 use super::weights::check_shape;

@@ -1,4 +1,4 @@
-//! The cache of large buffers, and counts of what is alive.
+//! The caches, their one budget, and counts of what is alive.
 //!
 //! ```
 //! # use rushlight::{DType, Device, Tensor, memory};
@@ -11,12 +11,7 @@
 //! ```
 
 pub use rushlight_autograd::live_nodes;
-pub use rushlight_dense::memory::{Stats, reset_peak, stats};
+pub use rushlight_dense::memory::{
+    Stats, cache_limit, empty_cache, reset_peak, set_cache_limit, stats,
+};
 pub use rushlight_sparse::live_patterns;
-
-/// Returns all cached memory to the system: freed buffers, on GPUs too, and the index lists of
-/// convolutions and pooling.
-pub fn empty_cache() {
-    crate::tensor::OF_SIZES.clear();
-    rushlight_dense::memory::empty_cache();
-}

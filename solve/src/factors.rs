@@ -8,7 +8,7 @@ use faer::sparse::linalg::cholesky::{LltRef, SymbolicCholesky, factorize_symboli
 use faer::sparse::linalg::lu::{LuRef, NumericLu, SymbolicLu, factorize_symbolic_lu};
 use faer::{Conj, MatMut, Par, Side};
 
-use crate::{Failure, Matrix, Structure};
+use crate::{Failure, Matrix, Structure, filled};
 
 /// A matrix counts as singular once rounding its entries could change a right-hand side by this
 /// share. A smaller one would refuse hard systems that still give a few digits.
@@ -50,6 +50,11 @@ impl Analysis {
         Ok(Self(Symbolic::Cholesky(Arc::new(symbolic.map_err(out_of_memory)?))))
     }
 
+    /// About the memory that it takes for this `structure`. faer does not tell.
+    pub fn bytes(structure: &Structure) -> usize {
+        2 * structure.bytes()
+    }
+
     /// The factors of a matrix of finite values with the analysed structure.
     pub fn factorize(&self, matrix: &Matrix) -> Result<Factors, Failure> {
         let factors = Factors(match &self.0 {
@@ -83,9 +88,7 @@ fn lu(symbolic: &SymbolicLu<usize>, matrix: &Matrix) -> Result<NumericLu<usize, 
 }
 
 fn cholesky(symbolic: &SymbolicCholesky<usize>, matrix: &Matrix) -> Result<Vec<f64>, Failure> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(symbolic.len_val()).map_err(out_of_memory)?;
-    values.resize(symbolic.len_val(), 0.);
+    let mut values = filled(0., symbolic.len_val())?;
     let mut memory =
         scratch(symbolic.factorize_numeric_llt_scratch::<f64>(Par::Seq, Default::default()))?;
     let (stack, no_regularization) = (MemStack::new(&mut memory), Default::default());
@@ -141,16 +144,17 @@ impl Factors {
     /// Bad scaling is not singularity: each row is measured in its own units, and a probe that
     /// fails gives the next one the units of the unknowns.
     fn check_regular(&self, matrix: &Matrix) -> Result<(), Failure> {
-        let mut units = vec![1.; matrix.size()];
+        let mut units = filled(1., matrix.size())?;
         for _ in 0..PROBES {
-            let mut side = matrix.magnitudes_times(&units);
+            let mut side = matrix.magnitudes_times(&units)?;
             for (row, value) in side.iter_mut().enumerate() {
                 // Roots obey no linear rule that a matrix's rows could share.
                 *value *= 0.25 + (1000. * (row as f64 + 2.).sqrt()).fract();
             }
-            let mut x = side.clone();
+            let mut x = filled(0., side.len())?;
+            x.copy_from_slice(&side);
             self.solve(false, &mut x)?;
-            let mut rows = matrix.magnitudes_times(&x).into_iter().zip(side);
+            let mut rows = matrix.magnitudes_times(&x)?.into_iter().zip(side);
             let is_quiet = rows.all(|(terms, side)| terms * f64::EPSILON < SINGULAR_NOISE * side);
             if is_quiet && x.iter().all(|x| x.is_finite()) {
                 return Ok(());

@@ -22,3 +22,11 @@ pub enum Failure {
     /// The factors don't fit in memory.
     OutOfMemory,
 }
+
+/// `vec![value; len]`, if the memory can be had.
+fn filled(value: f64, len: usize) -> Result<Vec<f64>, Failure> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(len).map_err(|_| Failure::OutOfMemory)?;
+    values.resize(len, value);
+    Ok(values)
+}

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use faer::sparse::{SparseColMatRef, SymbolicSparseColMat};
 
+use crate::{Failure, filled};
+
 /// Where the entries of a square matrix are. Clones share it.
 #[derive(Clone)]
 pub struct Structure(pub(crate) Arc<SymbolicSparseColMat<usize>>);
@@ -13,6 +15,11 @@ impl Structure {
     pub fn new(pointers: Vec<usize>, rows: Vec<usize>) -> Self {
         let size = pointers.len() - 1;
         Self(Arc::new(SymbolicSparseColMat::new_checked(size, size, pointers, None, rows)))
+    }
+
+    /// The memory that it takes.
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.0.col_ptr()) + size_of_val(self.0.row_idx())
     }
 }
 
@@ -44,12 +51,12 @@ impl Matrix {
     }
 
     /// The product with `x` if no term had a sign.
-    pub(crate) fn magnitudes_times(&self, x: &[f64]) -> Vec<f64> {
-        let mut sums = vec![0.; self.size()];
+    pub(crate) fn magnitudes_times(&self, x: &[f64]) -> Result<Vec<f64>, Failure> {
+        let mut sums = filled(0., self.size())?;
         for (column, x) in x.iter().enumerate() {
             self.column(column).for_each(|(row, value)| sums[row] += (value * x).abs());
         }
-        sums
+        Ok(sums)
     }
 
     /// Solves in place with the matrix, or its transpose, that has this strictly `upper` or lower

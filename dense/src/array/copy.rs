@@ -6,6 +6,7 @@ use super::transpose::transpose;
 use super::{Array, walk};
 use crate::cuda::Launch;
 use crate::dtype::with_bits;
+use crate::pointwise::{self, formulas};
 use crate::simd::{CACHE_LINE, prefetch};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Device, Result, shape};
@@ -56,6 +57,33 @@ impl Array {
         let mut out = Self::zeros(&shape, self.dtype(), self.device())?;
         out.write_along(dim, start, self)?;
         Ok(out)
+    }
+
+    /// Adds `part` to the positions from `start` on along `dim` of this writable array.
+    pub fn add_along(&mut self, dim: usize, start: usize, part: &Self) -> Result<()> {
+        let old = self.narrow(dim, start, part.shape[dim]);
+        let sums = pointwise::map(&formulas::ADD, &[(&old).into(), part.into()], self.dtype())?;
+        drop(old);
+        self.write_along(dim, start, &sums)
+    }
+
+    /// Whether the buffer is this array's alone, and has room for the rows of `more` after it.
+    pub fn has_room_for(&mut self, more: &Self) -> bool {
+        self.is_writable() && self.offset + self.numel() + more.numel() <= self.buffer.len()
+    }
+
+    /// Adds the rows of `more` to the end. Like a `Vec`, it then keeps room for as many again, so
+    /// that a run of calls costs what they add. If it fails, nothing has changed.
+    pub fn append(&mut self, more: &Self) -> Result<()> {
+        let (len, new_len) = (self.shape[0], self.shape[0] + more.shape[0]);
+        if !self.has_room_for(more) {
+            let shape = shape::resized(&self.shape, 0, 2 * new_len);
+            let mut roomy = Self::empty(&shape, self.dtype(), self.device())?;
+            roomy.write_along(0, 0, self)?;
+            *self = roomy;
+        }
+        (self.shape[0], self.strides) = (new_len, shape::row_major_strides(&self.shape));
+        self.write_along(0, len, more).inspect_err(|_| self.shape[0] = len)
     }
 
     fn write_along(&mut self, dim: usize, start: usize, source: &Self) -> Result<()> {

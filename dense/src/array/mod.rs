@@ -36,6 +36,8 @@ impl Clone for Array {
     }
 }
 
+crate::footprint!(Array: buffer);
+
 /// Equal stamps mean equal contents, so a stamp can key a cache without keeping the buffer alive.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stamp(u64, usize, Dims, Dims);

@@ -3,6 +3,7 @@
 use parking_lot::Mutex;
 
 use super::{Indices, Ints};
+use crate::memory::{Shortage, try_filled};
 use crate::threads::{self, GRAIN};
 use crate::{Offsets, Result};
 
@@ -21,17 +22,21 @@ impl Offsets {
         // A stable sort has one result however it is cut, so here the threads may decide.
         let grain = keys.len().div_ceil(rayon::current_num_threads()).max(GRAIN / 2).max(count / 2);
         let parts: Vec<_> = keys.chunks(grain).map(|_| Mutex::new(Vec::new())).collect();
-        let mut offsets = None;
+        let (mut offsets, shortage) = (None, Shortage::default());
         let places = Indices::build(keys.len(), |places| {
             // First each entry's rank among the equal keys of its part.
             threads::for_each_chunk(places, grain, |start, ranks| {
-                let mut counts = vec![0i32; count];
+                let Some(mut counts) = shortage.note(try_filled(0i32, count)) else { return };
                 for (rank, &key) in ranks.iter_mut().zip(&keys[start..]) {
                     let count = &mut counts[key as usize];
                     (*rank, *count) = (*count, *count + 1);
                 }
                 *parts[start / grain].lock() = counts;
             });
+            if let Err(error) = shortage.check() {
+                offsets = Some(Err(error));
+                return;
+            }
             let mut parts: Vec<_> = parts.into_iter().map(Mutex::into_inner).collect();
             offsets = Some(starts_from_counts(&mut parts, count));
             threads::for_each_chunk(places, grain, |start, places| {

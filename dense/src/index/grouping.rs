@@ -2,6 +2,7 @@
 
 use super::radix::{self, bits_below, mask};
 use super::{Groups, Indices, Ints, sort_order};
+use crate::memory::{Shortage, try_filled};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Device, Offsets, Result};
 
@@ -108,6 +109,7 @@ fn by_buckets(
     let [bounds, members, minors] =
         lists.each_mut().map(|list| Disjoint::new(list.as_mut_slice::<i32>()));
     let items = Disjoint::new(items.as_mut_slice::<u64>());
+    let shortage = Shortage::default();
     threads::for_each_sized(buckets, 16 * len, |bucket| {
         let (span, first) = (starts[bucket]..starts[bucket + 1], bucket << low_bits);
         // SAFETY: buckets share no entry and no key.
@@ -123,12 +125,11 @@ fn by_buckets(
         items.iter().for_each(|item| ends[(item >> major_shift) as usize] += 1);
         let squares = || ends.iter().map(|&len| (len as usize).pow(2)).sum::<usize>();
         let sorts_groups = unsorted_bits.is_some() && squares() <= SHORT_GROUP * items.len();
-        let mut spare = Vec::new();
-        let items = match unsorted_bits.clone().filter(|_| !sorts_groups) {
-            Some(bits) => {
-                spare.resize(items.len(), 0);
-                radix::sort_bucket(items, &mut spare, bits)
-            }
+        let bits = unsorted_bits.clone().filter(|_| !sorts_groups);
+        let spare = try_filled(0, if bits.is_some() { items.len() } else { 0 });
+        let Some(mut spare) = shortage.note(spare) else { return };
+        let items = match bits {
+            Some(bits) => radix::sort_bucket(items, &mut spare, bits),
             None => items,
         };
         let mut total = span.start as i32;
@@ -152,6 +153,7 @@ fn by_buckets(
             insertion_sort(ends.iter().map(|&end| end as usize - span.start), minors, members);
         }
     });
+    shortage.check()?;
     let [bounds, members, minors] = lists.map(Indices::from_array);
     Ok(Some((
         Groups { offsets: Offsets::new(bounds), members: Some(members) },

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::residence::Residence;
-use crate::threads;
 use crate::{Array, DType, Device, Result, ensure};
 
 /// The most entries of a sparse tensor or an index, so that kernels can count them in 32 bits.
@@ -117,16 +116,7 @@ impl Indices {
 
     /// The positions below `len` for which `keep` holds, in order.
     pub fn filter(len: usize, keep: impl Fn(usize) -> bool + Sync) -> Result<Self> {
-        Self::check_len(len)?;
-        let parts = threads::map_ranges(len, threads::GRAIN, |range| {
-            range.filter(|&position| keep(position)).map(|kept| kept as i32).collect::<Vec<_>>()
-        });
-        Self::build(parts.iter().map(Vec::len).sum(), |mut out| {
-            for part in &parts {
-                out[..part.len()].copy_from_slice(part);
-                out = &mut out[part.len()..];
-            }
-        })
+        super::search::filter(len, keep).map(Self::from_array)
     }
 
     /// The number of positions.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Indices, Ints, cuda, rows, sort_cuda};
+use super::{Indices, Ints, cuda, rows, sort_cuda, sort_order};
 use crate::pointwise::formulas;
 use crate::threads;
 use crate::{Array, DType, Device, Fold, Offsets, Result, Segments, bail, ensure, shape};
@@ -20,6 +20,10 @@ struct Map {
     kind: Kind,
     groups: OnceLock<Groups>,
 }
+
+crate::footprint!(IndexMap: 0);
+crate::footprint!(Map: sources, groups);
+crate::footprint!(Groups: offsets, members);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -199,16 +203,17 @@ impl IndexMap {
         Ok(sums.transpose(0, dim))
     }
 
-    /// Adds [`sum(x, 0)`](Self::sum) to the writable `total`, in only the rows that are listed.
+    /// Adds [`sum(x, 0)`](Self::sum) to the writable `total` on the CPU. It costs what is listed,
+    /// however many sources there are.
     pub fn add_sum_to(&self, x: &Array, total: &mut Array) -> Result<()> {
-        let Groups { offsets, members } = self.groups()?;
-        let bounds = offsets.bounds();
-        let listed = Indices::filter(self.bound(), |source| bounds[source] < bounds[source + 1])?;
-        let sources = listed.narrow();
-        let start =
-            |nth| sources.get(nth).map_or(offsets.total(), |&at| bounds[at as usize] as usize);
-        let groups = Segments::Ragged(Offsets::from_fn(listed.len(), start)?);
-        let sums = groups.fold_members(x, members.as_ref(), Fold::Sum)?.to_dtype(x.dtype())?;
+        let all = self.sources().ints();
+        let kept = Indices::filter(self.targets(), |target| all.at(target) != Indices::NONE)?;
+        let order = sort_order(&[(&self.sources().pick(&kept)?, self.bound())], kept.len())?;
+        let members = kept.reordered(order.as_ref())?;
+        let sorted = self.sources().pick(&members)?;
+        let (offsets, listed) = Offsets::of_runs(std::slice::from_ref(&sorted), sorted.len())?;
+        let listed = sorted.pick(&listed)?;
+        let sums = Segments::Ragged(offsets).fold_members(x, Some(&members), Fold::Sum)?;
         let mut rows = listed.gather_rows(total)?;
         rows.update(&formulas::ADD, &[(&sums).into()])?;
         rows::scatter(&rows, &listed, total)

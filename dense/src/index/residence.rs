@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::Indices;
+use crate::memory::{Footprint, Tally};
 use crate::{Array, Device, Result};
 
 pub(super) struct Residence {
@@ -16,6 +17,16 @@ pub(super) struct Residence {
     /// A copy, if that was not the host.
     on_host: OnceLock<Array>,
     on_gpus: Mutex<Vec<Array>>,
+}
+
+crate::footprint!(Indices: 0);
+
+impl Footprint for Residence {
+    fn tally(&self, tally: &mut Tally) {
+        self.original.tally(tally);
+        self.on_host.tally(tally);
+        self.on_gpus.lock().tally(tally);
+    }
 }
 
 impl Residence {
@@ -70,6 +81,16 @@ impl Indices {
         }
         let on_gpus = Mutex::new(vec![self.0.original.clone()]);
         Ok(Self(Arc::new(Residence { on_gpus, ..Residence::new(self.on(Device::Cpu)?) })))
+    }
+
+    /// Adds `more`, of the same width, to the end. See [`Array::append`].
+    pub fn append(&mut self, more: &Self) -> Result<()> {
+        if self.home() != Device::Cpu || Arc::get_mut(&mut self.0).is_none() {
+            *self = Self::from_array(self.on(Device::Cpu)?);
+        }
+        let own = Arc::get_mut(&mut self.0).expect("the only handle");
+        own.on_gpus.get_mut().clear();
+        own.original.append(&more.on(Device::Cpu)?.to_dtype(own.original.dtype())?)
     }
 
     /// A GPU that has a copy of the list.

@@ -9,7 +9,7 @@ use candle_core::{Storage, Tensor};
 use parking_lot::Mutex;
 
 use super::cache::{self, Block};
-use super::{host, out_of_memory};
+use super::{Footprint, Tally, budget, giving_way, host, out_of_memory};
 use crate::cuda::Gpu;
 use crate::shape::MAX_SIZE;
 use crate::{DType, Device, Result};
@@ -57,15 +57,18 @@ impl Buffer {
         let bytes = len.checked_mul(size).filter(|&bytes| bytes <= MAX_SIZE);
         let bytes = bytes.ok_or_else(|| out_of_memory(len, size))?;
         count_requested(bytes as u64);
+        if bytes >= cache::MIN_BYTES {
+            budget::count_growth(bytes);
+        }
         if device != Device::Cpu {
-            let (storage, address) = Gpu::of(device)?.allocate(dtype, len)?;
+            let (storage, address) = giving_way(|| Gpu::of(device)?.allocate(dtype, len))?;
             return Ok((Self::at(Some(storage), address as *mut u8, len, dtype, device), false));
         }
         let (mut storage, padding, cached_bytes, zeroed) = if bytes < cache::MIN_BYTES {
-            (host::allocate(dtype, len)?, 0, None, true)
+            (giving_way(|| host::allocate(dtype, len))?, 0, None, true)
         } else {
             let (block, zeroed) =
-                cache::take(dtype, bytes).map_err(|_| out_of_memory(len, size))?;
+                giving_way(|| cache::take(dtype, bytes)).map_err(|_| out_of_memory(len, size))?;
             (block.storage, block.padding, Some(block.bytes), zeroed)
         };
         let start = host::bytes_mut(&mut storage).as_mut_ptr();
@@ -163,6 +166,12 @@ impl Buffer {
     pub(crate) fn version(&self) -> u64 {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         *self.version.get_or_init(|| NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+impl Footprint for Buffer {
+    fn tally(&self, tally: &mut Tally) {
+        tally.add(self.cached_bytes.unwrap_or(self.len * self.dtype.size_in_bytes()));
     }
 }
 

@@ -5,14 +5,13 @@ use std::collections::VecDeque;
 use candle_core::CpuStorage;
 use parking_lot::Mutex;
 
-use super::host;
-use crate::cuda::Gpu;
+use super::{budget, host};
 use crate::{DType, Result};
 
 /// Smaller buffers are left to the system allocator, which is quick for them.
 pub(super) const MIN_BYTES: usize = 16 << 10;
 
-/// The cache may always hold this much. Beyond it, the cache and the live buffers together stay
+/// Within the budget, the cache may hold this much. Beyond it, the cache and the live buffers together stay
 /// within a sixteenth above the peak of the live ones. More would save page faults and cost memory.
 const ALLOWANCE: usize = 32 << 20;
 
@@ -23,12 +22,15 @@ const MAX_BLOCKS: usize = 256;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Bytes that tensors and patterns hold.
+    /// Bytes that tensors and patterns hold, with what they remember.
     pub live_bytes: usize,
     /// The most that `live_bytes` has been since the start or [`reset_peak`].
     pub peak_bytes: usize,
-    /// Bytes that wait for reuse.
+    /// Bytes of freed buffers that wait for reuse.
     pub cached_bytes: usize,
+    /// Bytes that are alive only because a pattern, an index tensor or a layer remembers them.
+    /// This counts small buffers and those on GPUs too.
+    pub remembered_bytes: usize,
     /// Buffers that came from the cache.
     pub hits: u64,
     /// Buffers that came from the system.
@@ -51,7 +53,14 @@ struct Cache {
 
 static CACHE: Mutex<Cache> = Mutex::new(Cache {
     blocks: VecDeque::new(),
-    stats: Stats { live_bytes: 0, peak_bytes: 0, cached_bytes: 0, hits: 0, misses: 0 },
+    stats: Stats {
+        live_bytes: 0,
+        peak_bytes: 0,
+        cached_bytes: 0,
+        remembered_bytes: 0,
+        hits: 0,
+        misses: 0,
+    },
 });
 
 impl Cache {
@@ -79,6 +88,7 @@ impl Cache {
     fn evict(&mut self) -> Vec<Block> {
         let Stats { live_bytes, peak_bytes, .. } = self.stats;
         let budget = ALLOWANCE.max(peak_bytes + peak_bytes / 16 - live_bytes);
+        let budget = budget.min(budget::room_for_buffers());
         let mut evicted = Vec::new();
         while self.stats.cached_bytes > budget || self.blocks.len() > MAX_BLOCKS {
             evicted.extend(self.remove(0));
@@ -99,11 +109,7 @@ pub(super) fn take(dtype: DType, bytes: usize) -> Result<(Block, bool)> {
 
     // Sixteen sizes to each power of two, so that shapes which drift share their blocks.
     let bytes = bytes.next_multiple_of(1 << (bytes.ilog2() - 4));
-    let allocate = || host::allocate_aligned(dtype, bytes);
-    let (storage, padding) = allocate().or_else(|_| {
-        free_blocks();
-        allocate()
-    })?;
+    let (storage, padding) = host::allocate_aligned(dtype, bytes)?;
     let mut cache = CACHE.lock();
     cache.stats.misses += 1;
     cache.count_live(bytes);
@@ -128,8 +134,7 @@ pub(super) fn forget(bytes: usize) {
     CACHE.lock().stats.live_bytes -= bytes;
 }
 
-/// How much memory is in use and how much is cached.
-pub fn stats() -> Stats {
+pub(super) fn stats() -> Stats {
     CACHE.lock().stats
 }
 
@@ -139,13 +144,13 @@ pub fn reset_peak() {
     stats.peak_bytes = stats.live_bytes;
 }
 
-/// Returns all cached memory to the system, that of GPUs too.
-pub fn empty_cache() {
-    free_blocks();
-    Gpu::release_unused_memory();
+/// Frees the blocks that are over budget.
+pub(super) fn trim() {
+    let evicted = CACHE.lock().evict();
+    release(evicted);
 }
 
-fn free_blocks() {
+pub(super) fn free_blocks() {
     let mut cache = CACHE.lock();
     cache.stats.cached_bytes = 0;
     let blocks = std::mem::take(&mut cache.blocks);

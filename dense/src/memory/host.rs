@@ -100,3 +100,27 @@ fn drop_pages(_: &mut [u8]) {}
 
 #[cfg(not(target_os = "linux"))]
 fn ask_for_huge_pages(_: &mut [u8]) {}
+
+/// Gives the system the free pages of the allocator, which keeps those of small blocks resident.
+pub(super) fn release_free_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// The machine's main memory.
+#[cfg(all(unix, not(miri)))]
+pub(super) fn installed_bytes() -> usize {
+    // SAFETY: these only read settings.
+    let [pages, size] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    (pages as usize).saturating_mul(size as usize)
+}
+
+/// That of a usual machine.
+#[cfg(not(all(unix, not(miri))))]
+pub(super) fn installed_bytes() -> usize {
+    16usize.saturating_mul(1 << 30)
+}

@@ -1,12 +1,20 @@
-//! Buffers, the cache that recycles them, and allocation that fails with an error.
+//! Buffers, the caches and their budget, and allocation that fails with an error.
 
+mod budget;
 mod buffer;
 mod cache;
+mod footprint;
 mod host;
+mod memo;
 
+use std::sync::OnceLock;
+
+pub use budget::{cache_limit, empty_cache, giving_way, set_cache_limit, stats};
 pub use buffer::requested_bytes;
 pub(crate) use buffer::{Buffer, count_requested};
-pub use cache::{Stats, empty_cache, reset_peak, stats};
+pub use cache::{Stats, reset_peak};
+pub use footprint::{Footprint, Tally};
+pub use memo::Memo;
 
 use crate::{Error, Result, error};
 
@@ -24,7 +32,7 @@ pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
 
 /// Makes room for `len` more items.
 pub fn try_reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<()> {
-    vector.try_reserve(len).map_err(|_| out_of_memory(len, size_of::<T>()))
+    giving_way(|| vector.try_reserve(len).map_err(|_| out_of_memory(len, size_of::<T>())))
 }
 
 /// `vec![value; len]`, or an error if the memory can't be had.
@@ -32,4 +40,20 @@ pub fn try_filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     let mut vector = try_with_capacity(len)?;
     vector.resize(len, value);
     Ok(vector)
+}
+
+/// Carries a failed allocation out of a kernel's tasks, which return nothing.
+#[derive(Default)]
+pub struct Shortage(OnceLock<Error>);
+
+impl Shortage {
+    /// The value, or `None` if the task has to give up.
+    pub fn note<T>(&self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.0.set(error)).ok()
+    }
+
+    /// Fails if any task gave up.
+    pub fn check(self) -> Result<()> {
+        self.0.into_inner().map_or(Ok(()), Err)
+    }
 }

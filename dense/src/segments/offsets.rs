@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Segments;
 use super::tasks::{self, Task};
+use crate::memory::{Footprint, Tally};
 use crate::pointwise::{self, formulas};
 use crate::threads::Disjoint;
 use crate::{Array, DType, Device, Indices, MAX_ENTRIES, Result, threads};
@@ -38,6 +39,16 @@ impl Offsets {
         })?;
         Indices::check_len(total)?;
         Ok(Self::new(bounds))
+    }
+
+    /// A segment for each run of entries that agree in all `lists`, and its first entry.
+    pub fn of_runs(lists: &[Indices], len: usize) -> Result<(Self, Indices)> {
+        let ints: Vec<_> = lists.iter().map(Indices::ints).collect();
+        let starts = Indices::filter(len, |entry| {
+            entry == 0 || ints.iter().any(|list| list.at(entry - 1) != list.at(entry))
+        })?;
+        let (count, bounds) = (starts.len(), starts.ints());
+        Ok((Self::from_fn(count, |run| if run < count { bounds.at(run) } else { len })?, starts))
     }
 
     /// A segment for each number below `count`, as long as that number is frequent in `keys`.
@@ -79,7 +90,7 @@ impl Offsets {
     }
 
     /// The length of the longest segment, unless only a GPU knows it.
-    pub(crate) fn longest(&self) -> Option<usize> {
+    pub fn longest(&self) -> Option<usize> {
         let find = || (0..self.count()).map(|segment| self.span(segment).len()).max().unwrap_or(0);
         (self.list().home() == Device::Cpu).then(|| *self.0.2.get_or_init(find))
     }
@@ -156,6 +167,15 @@ impl Offsets {
                 }
             });
         })
+    }
+}
+
+impl Footprint for Offsets {
+    fn tally(&self, tally: &mut Tally) {
+        tally.shared(&self.0, |(bounds, tasks, _), tally| {
+            bounds.tally(tally);
+            tally.add(tasks.get().map_or(0, |tasks| size_of_val(&tasks[..])));
+        });
     }
 }
 

@@ -1,5 +1,6 @@
 //! Running sums.
 
+use crate::memory::{Shortage, try_filled};
 use crate::threads::{self, GRAIN};
 use crate::{Array, Device, Number, Result, Scalar, shape, with_number};
 
@@ -13,17 +14,17 @@ impl Array {
         if out.numel() > 0 {
             out.make_writable()?;
             let [_, len, width] = shape::around(self.shape(), dim);
-            with_number!(self.dtype(), T => scan::<T>(out.as_mut_slice(), len, width, reverse));
+            with_number!(self.dtype(), T => scan::<T>(out.as_mut_slice(), len, width, reverse))?;
         }
         Ok(out)
     }
 }
 
-fn scan<T: Number>(x: &mut [T], len: usize, width: usize, reverse: bool) {
-    let segment = len * width;
+fn scan<T: Number>(x: &mut [T], len: usize, width: usize, reverse: bool) -> Result<()> {
+    let (segment, shortage) = (len * width, Shortage::default());
     threads::for_each_chunk(x, (GRAIN / segment).max(1) * segment, |_, x| {
         // Totals in 64 bits, since a running sum can't be blocked.
-        let mut totals = vec![(0f64, 0i64); width];
+        let Some(mut totals) = shortage.note(try_filled((0f64, 0i64), width)) else { return };
         for segment in x.chunks_exact_mut(segment) {
             totals.fill((0., 0));
             for row in (0..len).map(|row| if reverse { len - 1 - row } else { row }) {
@@ -37,4 +38,5 @@ fn scan<T: Number>(x: &mut [T], len: usize, width: usize, reverse: bool) {
             }
         }
     });
+    shortage.check()
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use super::fold::{fold_rows, fold_run};
 use super::{Segments, cuda, row_width, window};
+use crate::memory::{Shortage, try_filled};
 use crate::simd::{vectorized, with_known_width};
 use crate::threads::Disjoint;
 use crate::{Array, DType, Device, Real, Result, with_real};
@@ -36,8 +37,8 @@ impl Segments {
         with_real!(x.dtype(), T => self.map_segments::<T, 1>([x], |task, [x], out| {
             let Spans { ranges, width } = task;
             vectorized(#[inline(always)] || {
-                with_known_width!(width, forward(Spans { ranges, width }, x, out, kind), 1 8);
-            });
+                with_known_width!(width, forward(Spans { ranges, width }, x, out, kind), 1 8)
+            })
         }))
     }
 
@@ -49,8 +50,8 @@ impl Segments {
         with_real!(y.dtype(), T => self.map_segments::<T, 2>([grad, y], |task, [grad, y], out| {
             let Spans { ranges, width } = task;
             vectorized(#[inline(always)] || {
-                with_known_width!(width, backward(Spans { ranges, width }, grad, y, out, kind), 1 8);
-            });
+                with_known_width!(width, backward(Spans { ranges, width }, grad, y, out, kind), 1 8)
+            })
         }))
     }
 
@@ -58,14 +59,14 @@ impl Segments {
     fn map_segments<T: Real, const N: usize>(
         &self,
         inputs: [&Array; N],
-        kernel: impl Fn(Spans<'_>, [&[T]; N], &mut [T]) + Sync,
+        kernel: impl Fn(Spans<'_>, [&[T]; N], &mut [T]) -> Result<()> + Sync,
     ) -> Result<Array> {
         let (first, width) = (inputs[0], row_width(inputs[0]));
         let mut result = Array::empty(first.shape(), T::DTYPE, first.device())?;
         if result.numel() > 0 {
             let inputs: Vec<_> =
                 inputs.iter().map(|x| x.packed(T::DTYPE)).collect::<Result<_>>()?;
-            let out = Disjoint::new(result.as_mut_slice::<T>());
+            let (out, shortage) = (Disjoint::new(result.as_mut_slice::<T>()), Shortage::default());
             // An exponential costs several cheap steps.
             self.for_each_whole(16 * width, |task| {
                 let part = task.entries.start * width..task.entries.end * width;
@@ -74,8 +75,9 @@ impl Segments {
                 let spans = Spans { ranges: &ranges.collect::<Vec<_>>(), width };
                 let inputs = std::array::from_fn(|i| &inputs[i].as_slice()[part.clone()]);
                 // SAFETY: each entry belongs to one task.
-                kernel(spans, inputs, unsafe { out.part(part) });
+                shortage.note(kernel(spans, inputs, unsafe { out.part(part) }));
             });
+            shortage.check()?;
         }
         result.to_dtype(first.dtype())
     }
@@ -91,21 +93,26 @@ struct Spans<'a> {
 impl Spans<'_> {
     /// The fold of each column of each segment.
     #[inline(always)]
-    fn fold<T: Real>(&self, x: &[T], start: T, combine: impl Fn(T, T) -> T + Copy) -> Vec<T> {
-        let mut totals = vec![start; self.ranges.len() * self.width];
+    fn fold<T: Real>(
+        &self,
+        x: &[T],
+        start: T,
+        combine: impl Fn(T, T) -> T + Copy,
+    ) -> Result<Vec<T>> {
+        let mut totals = try_filled(start, self.ranges.len() * self.width)?;
         for (range, totals) in self.ranges.iter().zip(totals.chunks_exact_mut(self.width)) {
             if self.width == 1 {
                 totals[0] = fold_run(&x[range.clone()], start, combine);
                 continue;
             }
             match range.len() > LONG * self.width {
-                true => fold_halves(&x[range.clone()], totals, start, combine),
+                true => fold_halves(&x[range.clone()], totals, start, combine)?,
                 false => {
                     fold_rows(x[range.clone()].chunks_exact(self.width), totals, start, combine)
                 }
             }
         }
-        totals
+        Ok(totals)
     }
 
     /// Sets each element of `out` to `step(itself, x, its column's total)`.
@@ -129,19 +136,26 @@ impl Spans<'_> {
 
 /// Folds the rows of `x` into `totals` pairwise, so that the rounding error of a long sum does not
 /// grow like its length.
-fn fold_halves<T: Real>(x: &[T], totals: &mut [T], start: T, combine: impl Fn(T, T) -> T + Copy) {
+fn fold_halves<T: Real>(
+    x: &[T],
+    totals: &mut [T],
+    start: T,
+    combine: impl Fn(T, T) -> T + Copy,
+) -> Result<()> {
     let width = totals.len();
     if x.len() <= LONG * width {
-        return with_known_width!(
+        with_known_width!(
             width,
             fold_rows(x.chunks_exact(width), &mut totals[..width], start, combine)
         );
+        return Ok(());
     }
     let ((first, second), mut others) =
-        (x.split_at(x.len() / width / 2 * width), vec![start; width]);
-    fold_halves(first, totals, start, combine);
-    fold_halves(second, &mut others, start, combine);
+        (x.split_at(x.len() / width / 2 * width), try_filled(start, width)?);
+    fold_halves(first, totals, start, combine)?;
+    fold_halves(second, &mut others, start, combine)?;
     totals.iter_mut().zip(others).for_each(|(total, other)| *total = combine(*total, other));
+    Ok(())
 }
 
 /// Whether the exponentials, their sums and their ratios all stay normal numbers, so that no peak
@@ -152,23 +166,25 @@ pub(super) fn is_moderate<T: Real>(x: &[T]) -> bool {
 }
 
 #[inline(always)]
-fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) {
+fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) -> Result<()> {
     if kind == Softmax::Plain && is_moderate(x) {
         for (out, x) in out.iter_mut().zip(x) {
             *out = x.exponential();
         }
-        let sums = spans.fold(out, T::ZERO, T::plus);
-        return spans.spread(&sums, x, out, |power, _, sum| power / sum);
+        let sums = spans.fold(out, T::ZERO, T::plus)?;
+        spans.spread(&sums, x, out, |power, _, sum| power / sum);
+        return Ok(());
     }
     // A NaN that this maximum misses still reaches the whole segment through the sum.
-    let peaks = spans.fold(x, T::LOWEST, |a, b| if a > b { a } else { b });
+    let peaks = spans.fold(x, T::LOWEST, |a, b| if a > b { a } else { b })?;
     spans.spread(&peaks, x, out, |_, x, peak| x - peak);
     for out in &mut *out {
         *out = out.exponential();
     }
-    let mut sums = spans.fold(out, T::ZERO, T::plus);
+    let mut sums = spans.fold(out, T::ZERO, T::plus)?;
     if kind == Softmax::Plain {
-        return spans.spread(&sums, x, out, |power, _, sum| power / sum);
+        spans.spread(&sums, x, out, |power, _, sum| power / sum);
+        return Ok(());
     }
     for sum in &mut sums {
         *sum = sum.logarithm();
@@ -176,20 +192,29 @@ fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) {
     // In two steps: adding a large peak to the logarithm first would round the latter away.
     spans.spread(&peaks, x, out, |_, x, peak| x - peak);
     spans.spread(&sums, x, out, |shifted, _, log_sum| shifted - log_sum);
+    Ok(())
 }
 
 #[inline(always)]
-fn backward<T: Real>(spans: Spans<'_>, grad: &[T], y: &[T], out: &mut [T], kind: Softmax) {
+fn backward<T: Real>(
+    spans: Spans<'_>,
+    grad: &[T],
+    y: &[T],
+    out: &mut [T],
+    kind: Softmax,
+) -> Result<()> {
     if kind == Softmax::Plain {
         for ((out, &grad), &y) in out.iter_mut().zip(grad).zip(y) {
             *out = grad * y;
         }
-        let sums = spans.fold(out, T::ZERO, T::plus);
-        return spans.spread(&sums, y, out, |product, y, sum| product - y * sum);
+        let sums = spans.fold(out, T::ZERO, T::plus)?;
+        spans.spread(&sums, y, out, |product, y, sum| product - y * sum);
+        return Ok(());
     }
     for (out, y) in out.iter_mut().zip(y) {
         *out = y.exponential();
     }
-    let sums = spans.fold(grad, T::ZERO, T::plus);
+    let sums = spans.fold(grad, T::ZERO, T::plus)?;
     spans.spread(&sums, grad, out, |share, grad, sum| grad - share * sum);
+    Ok(())
 }

@@ -11,7 +11,8 @@ use pulp::{Simd, WithSimd};
 use super::Softmax;
 use super::fold::fold_run;
 use super::softmax::is_moderate;
-use crate::{Real, simd};
+use crate::memory::try_filled;
+use crate::{Real, Result, simd};
 
 /// Wider windows end fewer loops late and waste more lanes.
 const WINDOW: usize = 16;
@@ -22,8 +23,13 @@ const LANE_NUMBERS: [f32; WINDOW] =
 const LONG: usize = 256;
 
 /// The softmax within each of the consecutive `runs` of `x`.
-pub(super) fn softmax(runs: &[Range<usize>], x: &[f32], out: &mut [f32], kind: Softmax) {
-    simd::dispatch(size_of::<[f32; WINDOW]>(), Kernel { runs, x, out, kind });
+pub(super) fn softmax(
+    runs: &[Range<usize>],
+    x: &[f32],
+    out: &mut [f32],
+    kind: Softmax,
+) -> Result<()> {
+    simd::dispatch(size_of::<[f32; WINDOW]>(), Kernel { runs, x, out, kind })
 }
 
 struct Kernel<'a> {
@@ -34,13 +40,13 @@ struct Kernel<'a> {
 }
 
 impl WithSimd for Kernel<'_> {
-    type Output = ();
+    type Output = Result<()>;
 
     #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
+    fn with_simd<S: Simd>(self, simd: S) -> Result<()> {
         let Self { runs, x, out, kind } = self;
-        let mut shifted = vec![0.; x.len() + WINDOW];
-        let mut source = shifted.clone();
+        let mut shifted = try_filled(0., x.len() + WINDOW)?;
+        let mut source = try_filled(0., shifted.len())?;
         let needs_shift = kind == Softmax::Log || !is_moderate(x);
         if needs_shift {
             source[..x.len()].copy_from_slice(x);
@@ -63,7 +69,8 @@ impl WithSimd for Kernel<'_> {
                     &mut shifted,
                 );
             }
-            return out.copy_from_slice(&shifted[..x.len()]);
+            out.copy_from_slice(&shifted[..x.len()]);
+            return Ok(());
         }
         let mut totals = vec![0.; runs.len()];
         for (run, total) in runs.iter().zip(&mut totals) {
@@ -76,6 +83,7 @@ impl WithSimd for Kernel<'_> {
             map::<S, true>(simd, &shifted, run, total, &mut source);
         }
         out.copy_from_slice(&source[..x.len()]);
+        Ok(())
     }
 }
 

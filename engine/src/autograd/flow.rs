@@ -81,7 +81,9 @@ impl Slot {
 
     fn conform(&self, mut gradient: Tensor, keeps_rows: bool) -> Result<Tensor> {
         if !shape::equal(gradient.shape(), &self.shape) {
-            gradient = gradient.sum_to(&self.shape)?;
+            // A sum that a 16-bit gradient can't hold may fit its wider input.
+            gradient =
+                gradient.to_dtype(gradient.dtype().promote(self.dtype))?.sum_to(&self.shape)?;
         }
         if (gradient.dtype(), gradient.device()) != (self.dtype, self.device) {
             gradient = gradient.to_dtype(self.dtype)?.to_device(self.device)?;
@@ -115,6 +117,9 @@ impl Value for Tensor {
     }
 
     fn accumulate(mut self, mut other: Self) -> Result<Self> {
+        if self.add_rows_in_place(&other)? {
+            return Ok(self);
+        }
         if self.writable_array().is_none() && other.writable_array().is_some() {
             std::mem::swap(&mut self, &mut other);
         }

@@ -12,6 +12,7 @@ mod hooks;
 mod outputs;
 mod profiler;
 mod record;
+mod rows;
 mod scope;
 mod walk;
 

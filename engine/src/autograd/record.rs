@@ -83,6 +83,15 @@ fn restore_all(saved: &[Saved], node: &Arc<Node>) -> SmallVec<[Tensor; 3]> {
     saved.iter().map(|saved| saved.restore(node)).collect()
 }
 
+/// The numbers of the gradient `total`, if it has the form of `slot` and may change in place.
+fn writable_values<'a>(total: &'a mut Tensor, slot: &Slot) -> Option<&'a mut Array> {
+    if slot.pattern.is_none() {
+        return total.writable_array();
+    }
+    let values = &mut total.own_sparse()?.values;
+    values.is_writable().then_some(values)
+}
+
 impl Rule<Tensor> for PerInput {
     fn apply(
         &self,
@@ -126,9 +135,12 @@ impl Rule<Tensor> for PerInput {
         if let (Some(Shortcut::AddInPlace(add)), Some(gradient)) = (&self.shortcut, &gradients[0])
             && !is_grad_enabled()
             && !anomaly::is_detecting()
-            && let Some(total) = total.writable_array()
+            && let [Some(input)] = node.edges()
+            && let Some(total) = writable_values(total, input.slot())
         {
-            scope::backward_of(node, || add(&gradient.array()?, total).map(|()| Gradients::new()))?;
+            let values =
+                gradient.as_sparse().map_or_else(|| gradient.array(), |it| Ok(it.values))?;
+            scope::backward_of(node, || add(&values, total).map(|()| Gradients::new()))?;
             return Ok(true);
         }
         Ok(false)
@@ -207,7 +219,8 @@ impl Record {
     }
 
     /// Adds a faster way for a pass that is not recorded and has a gradient of the only input
-    /// already. It gets the output's gradient, and adds the input's to that one.
+    /// already. It gets the output's gradient, and adds the input's to that one. Of a sparse
+    /// gradient it gets the values.
     pub(crate) fn adding_in_place(
         mut self,
         formula: impl Fn(&Array, &mut Array) -> Result<()> + Send + Sync + 'static,

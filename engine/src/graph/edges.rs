@@ -18,6 +18,8 @@ pub(super) struct Edges {
     pub(super) looped: OnceLock<Looped>,
 }
 
+rushlight_dense::footprint!(Edges: sources, targets, matrix, pattern, looped);
+
 impl Edges {
     pub(super) fn new(sources: IndexMap, targets: IndexMap) -> Result<Self> {
         check_count(sources.bound().max(targets.bound()))?;

@@ -42,6 +42,8 @@ pub(super) struct Looped {
     loops: IndexMap,
 }
 
+rushlight_dense::footprint!(Looped: edges, others, loops);
+
 impl Edges {
     /// How many loops there can be. In a sampled block, the targets are the first sources.
     fn loop_count(&self) -> usize {

@@ -7,7 +7,7 @@ use rushlight_solve::{Analysis, Factors};
 
 use super::adjoint::{self, NODE, Solver};
 use super::checks::{check_square, check_symmetric, check_system};
-use super::host::{HostMatrix, explain, solve_copy};
+use super::host::{HostMatrix, Weighed, attempt, solve_copy};
 use crate::autograd::{call, is_grad_enabled, op};
 use crate::{Result, Tensor};
 
@@ -85,13 +85,14 @@ impl Factorization {
         // Not the handle, whose values an optimizer may change.
         let a = Tensor::with_edge(a.data().into_owned(), a.edge().filter(|_| is_grad_enabled()));
         let HostMatrix { matrix, structure, keeper } = HostMatrix::of(&a)?;
-        let analysis = if options.cholesky {
+        if options.cholesky {
             check_symmetric(&a, "LU")?;
-            keeper.view("cholesky", &[], || Analysis::cholesky(&structure).map_err(explain))?
-        } else {
-            keeper.view("lu", &[], || Analysis::lu(&structure).map_err(explain))?
-        };
-        Ok(Self { matrix: a, factors: Arc::new(analysis.factorize(&matrix).map_err(explain)?) })
+        }
+        let analyse = if options.cholesky { Analysis::cholesky } else { Analysis::lu };
+        let Weighed(analysis, _) = keeper.view("analysis", &[options.cholesky.into()], || {
+            Ok(Weighed(attempt(|| analyse(&structure))?, Analysis::bytes(&structure)))
+        })?;
+        Ok(Self { matrix: a, factors: Arc::new(attempt(|| analysis.factorize(&matrix))?) })
     }
 
     /// The `x` with `a @ x = b`.
@@ -123,6 +124,6 @@ impl fmt::Debug for Factorization {
 
 impl Solver for Factors {
     fn solve(&self, sides: &Tensor, transposed: bool) -> Result<Tensor> {
-        solve_copy(sides, |sides| Factors::solve(self, transposed, sides).map_err(explain))
+        solve_copy(sides, |sides| attempt(|| Factors::solve(self, transposed, sides)))
     }
 }

@@ -1,6 +1,7 @@
 //! Tensors as the plain matrices and slices that the direct solvers take.
 
-use rushlight_dense::{ensure, error};
+use rushlight_dense::memory::{Footprint, Tally, giving_way, try_with_capacity};
+use rushlight_dense::{Ints, ensure, error};
 use rushlight_solve::{Failure, Matrix, Structure};
 use rushlight_sparse::Pattern;
 
@@ -13,6 +14,16 @@ pub(super) struct HostMatrix {
     pub structure: Structure,
     /// The pattern that remembers what follows from the structure: the user's, if there is one.
     pub keeper: Pattern,
+}
+
+/// Something of the solver's that a pattern remembers, and its bytes.
+#[derive(Clone)]
+pub(super) struct Weighed<T>(pub T, pub usize);
+
+impl<T> Footprint for Weighed<T> {
+    fn tally(&self, tally: &mut Tally) {
+        tally.add(self.1);
+    }
 }
 
 impl HostMatrix {
@@ -28,11 +39,17 @@ impl HostMatrix {
         check_finite(&a)?;
         let columns = a.to_layout(Layout::Csc)?;
         let keeper = if a.is_sparse() { &a } else { &columns }.expect_sparse()?.pattern;
-        let structure = keeper.view("solver structure", &[], || {
+        let Weighed(structure, _) = keeper.view("solver structure", &[], || {
             let list = |indices: Tensor| -> Result<_> {
-                Ok(indices.to_vec::<i64>()?.into_iter().map(|index| index as usize).collect())
+                let indices = indices.array()?;
+                let (ints, mut list) = (Ints::of(&indices), try_with_capacity(indices.numel())?);
+                list.extend((0..indices.numel()).map(|position| ints.at(position)));
+                Ok(list)
             };
-            Ok(Structure::new(list(columns.ccol_indices()?)?, list(columns.row_indices()?)?))
+            let structure =
+                Structure::new(list(columns.ccol_indices()?)?, list(columns.row_indices()?)?);
+            let bytes = structure.bytes();
+            Ok(Weighed(structure, bytes))
         })?;
         let matrix = Matrix::new(structure.clone(), columns.values()?.to_vec()?);
         Ok(Self { matrix, structure, keeper })
@@ -49,7 +66,12 @@ pub(super) fn solve_copy(
     Ok(Tensor::constant(copy))
 }
 
-pub(super) fn explain(failure: Failure) -> Error {
+/// Runs a `step` of the solver that may be tried again.
+pub(super) fn attempt<T>(mut step: impl FnMut() -> Result<T, Failure>) -> Result<T> {
+    giving_way(|| step().map_err(explain))
+}
+
+fn explain(failure: Failure) -> Error {
     match failure {
         Failure::Singular => error!(
             Numerical,

@@ -13,7 +13,8 @@ options! {
     AttentionOptions {
         /// Which pairs count. A bool mask is true where a query may attend, and a floating-point
         /// one is added to the scores. A dense mask broadcasts to `[batch..., queries, keys]`. A
-        /// sparse one is `[queries, keys]`, and only its stored pairs are computed.
+        /// sparse one is `[queries, keys]`, and only its stored pairs are computed. In blocks, a
+        /// floating-point one can't store zeros, which would look like padding.
         attn_mask(&Tensor => kept): Option<Tensor> = None;
         /// The probability of dropping an attention weight. Default: 0.
         dropout_p: f64 = 0.;
@@ -61,7 +62,11 @@ pub(super) fn as_offsets(mask: &Tensor, counts: bool, dtype: DType) -> Result<Te
     match mask.dtype() {
         DType::Bool => mask.eq(counts)?.where_cond(0., f64::NEG_INFINITY)?.to_dtype(dtype),
         given if given.is_float() => mask.to_dtype(dtype),
-        given => bail!(DType, "a mask must be bool or floating-point, got {given}; use `to_dtype`"),
+        given => bail!(
+            DType,
+            "a mask must be bool or floating-point, got {given}; for ones and zeros use \
+             `to_dtype(DType::Bool)`, since floating-point numbers are added to the scores"
+        ),
     }
 }
 
@@ -79,8 +84,10 @@ pub(super) fn attend(
     offsets: Option<Tensor>,
     options: &AttentionOptions,
 ) -> Result<Tensor> {
-    let [query, key, value] = inputs;
     let pairs = shape_of_scores(inputs)?;
+    // In 16 bits, scores overflow and their differences are rounded away.
+    let [query, key, value] = inputs.map(Tensor::widen);
+    let (query, key, value) = (&query?, &key?, &value?);
     let (sparse_mask, dense_mask) = match &options.attn_mask {
         Some(mask) if mask.is_sparse() => (Some(mask), None),
         mask => (None, mask.as_ref()),
@@ -98,7 +105,26 @@ pub(super) fn attend(
     match sparse_mask {
         Some(mask) => over_stored_pairs([query, key, value], &pairs, mask, offsets, options),
         None => over_all_pairs([query, key, value], offsets, options),
+    }?
+    .to_dtype(inputs[0].dtype())
+}
+
+/// Fails for a floating-point mask in blocks that stores a zero. That may be an offset of 0, or
+/// the padding of a block, which must not attend.
+fn check_no_padding(mask: &Tensor) -> Result<()> {
+    if !mask.dtype().is_float() || mask.layout().block().is_none_or(|block| block == [1, 1]) {
+        return Ok(());
     }
+    Tensor::remembered(Some(mask), &[], || {
+        ensure!(
+            mask.detach().values()?.ne(0)?.all_all()?.item::<bool>()?,
+            Layout,
+            "a floating-point {} mask stores zeros, which may be offsets or only pad its blocks; \
+             give a bool mask, with `to_dtype(DType::Bool)`, or offsets in the CSR layout",
+            mask.layout()
+        );
+        Ok(())
+    })
 }
 
 /// `[batch..., queries, keys]`, if the inputs fit each other.
@@ -158,6 +184,7 @@ fn over_stored_pairs(
     let (batch, matrix) = pairs.split_at(pairs.len() - 2);
     let (given, rank) = (mask.shape(), batch.len());
     ensure!(given == matrix, Shape, "a sparse mask must have shape {matrix:?}, got {given:?}");
+    check_no_padding(mask)?;
     let mask = mask.parts()?.with_dense_dim(0)?.build()?;
     let mask = if options.is_causal { mask.tril(0)? } else { mask };
     let batch_dims: shape::Dims = (0..rank).collect();

@@ -2,12 +2,12 @@
 
 use rushlight_dense::{ensure, shape};
 
+use super::linear::widened_for;
 use super::options::options;
 use super::weights::check_shape;
 use super::windows::{Sizes, Windows, Zone};
-use super::{Init, Module, ParamStore, at_precision_of};
+use super::{Init, Module, ParamStore};
 use crate::autograd::{call, op};
-use crate::ops::check_alike;
 use crate::{IntList, Result, Tensor};
 
 options! {
@@ -62,7 +62,7 @@ fn convolve(
         );
         let (outputs, outputs_per_group) = (sizes[0], options.per_group(sizes[0])?);
         let windows = options.windows(&Sizes::of(&sizes[2..]), rank)?;
-        let (unfolded, counts) = windows.unfold(x, Zone::Input)?;
+        let (unfolded, counts) = windows.unfold(&x.widen()?, Zone::Input)?;
         let [batch, channels, taps, len] = [0, 1, 2, 3].map(|dim| unfolded.shape()[dim]);
         ensure!(
             sizes[1].checked_mul(groups) == Some(channels),
@@ -73,16 +73,16 @@ fn convolve(
         );
 
         let filters =
-            at_precision_of(x, weight)?.reshape([groups, outputs_per_group, sizes[1] * taps])?;
+            widened_for(x, weight)?.reshape([groups, outputs_per_group, sizes[1] * taps])?;
         let mut result =
             filters.matmul(&unfolded.view_as(&[batch, groups, sizes[1] * taps, len])?)?;
         if let Some(bias) = bias {
             check_shape("the bias", bias, &[outputs])?;
-            let bias = at_precision_of(x, bias)?.to_dense()?;
-            check_alike(x, &bias)?;
+            let bias = widened_for(x, bias)?.to_dense()?;
             result = result.add(bias.view_as(&[groups, outputs_per_group, 1])?)?;
         }
-        result.view_as(&shape::join(&[&x.shape()[..x.dim() - rank - 1], &[outputs], &counts]))
+        let batch = &x.shape()[..x.dim() - rank - 1];
+        result.to_dtype(x.dtype())?.view_as(&shape::join(&[batch, &[outputs], &counts]))
     })
 }
 

@@ -5,7 +5,7 @@ use rushlight_sparse::Pattern;
 
 use super::groups::Grouping;
 use super::options::options;
-use super::table::{checked_rows, look_up, table_layer, without_padding};
+use super::table::{checked_rows, look_up, table_layer, unpadded};
 use super::weights::check_shape;
 use super::{Init, Module, ParamStore};
 use crate::autograd::op;
@@ -66,13 +66,12 @@ pub fn embedding_bag_with(
     op("embedding_bag", "EmbeddingBagBackward0", &inputs, || {
         let rows = checked_rows(indices, weight, options.padding_idx)?;
         let bounds = bag_bounds(indices, offsets, options.include_last_offset)?;
-        let kept = without_padding(rows.sources(), options.padding_idx)?;
+        let (kept, rows) = unpadded(&rows, options.padding_idx)?;
         let (bags, len, places) = (bounds.len() - 1, kept.targets(), kept.sources().ints());
         let starts = bounds.narrow();
         let bag_of =
             |entry| starts.partition_point(|&start| start as usize <= places.at(entry)) - 1;
         let owners = IndexMap::new(Indices::from_fn(len, bags, bag_of)?, bags);
-        let rows = IndexMap::new(rows.sources().pick(kept.sources())?, rows.bound());
 
         let factors = match per_sample_weights {
             Some(factors) => checked_factors(factors, indices, weight, options.mode)?,
@@ -83,11 +82,13 @@ pub fn embedding_bag_with(
             return bags.reduce(&look_up(weight, &rows, None, options.sparse)?, options.mode);
         }
         let sums = weighted_sums(weight, &rows, &bags, &factors.gather_by(&kept, 0)?, &options)?;
-        if options.mode == Reduce::Mean { bags.averaged(&sums) } else { Ok(sums) }
+        if options.mode == Reduce::Mean { bags.averaged(&sums)? } else { sums }
+            .to_dtype(weight.dtype())
     })
 }
 
 /// A sparse product with the distinct `rows` of `weight`, so that none is copied for each use.
+/// It has at least 32 bits.
 fn weighted_sums(
     weight: &Tensor,
     rows: &IndexMap,
@@ -101,8 +102,9 @@ fn weighted_sums(
     let table = look_up(weight, &distinct.pattern.positions_in(&[0])?, None, options.sparse)?;
     let lists = vec![bags.sources().clone(), distinct.map.sources().clone()];
     let uses = Pattern::from_coordinates(lists, len, &[bags.bound(), distinct.map.bound()]);
-    let table = table.view_as(&[distinct.map.bound(), 1, width])?;
-    spmm(&uses.matrix(&[0], &[1])?, factors, &table, None)?.view_as(&[bags.bound(), width])
+    let table = table.widen()?.view_as(&[distinct.map.bound(), 1, width])?;
+    spmm(&uses.matrix(&[0], &[1])?, &factors.widen()?, &table, None)?
+        .view_as(&[bags.bound(), width])
 }
 
 /// A user's `per_sample_weights`, as a column.
@@ -141,6 +143,7 @@ fn bag_bounds(indices: &Tensor, offsets: Option<&Tensor>, has_end: bool) -> Resu
     );
     let mut bounds = offsets.to_vec::<i64>()?;
     if !has_end {
+        rushlight_dense::memory::try_reserve(&mut bounds, 1)?;
         bounds.push(len as i64);
     }
     let ends = (bounds.first(), bounds.last());

@@ -15,6 +15,8 @@ pub(super) struct Grouping {
     members: Pattern,
 }
 
+rushlight_dense::footprint!(Grouping: owners, members);
+
 impl Grouping {
     pub(super) fn new(owners: IndexMap) -> Result<Self> {
         let rows = owners.targets();

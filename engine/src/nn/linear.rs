@@ -3,9 +3,11 @@
 use rushlight_dense::{ensure, shape};
 
 use super::options::options;
-use super::{Init, Module, ParamStore, at_precision_of};
+use super::weights::check_shape;
+use super::{Init, Module, ParamStore};
 use crate::autograd::{call, op};
-use crate::{Result, Tensor};
+use crate::ops::check_alike;
+use crate::{DType, Result, Tensor};
 
 /// `x @ weight.t() + bias`, from `[..., in]` and `[out, in]` to a dense `[..., out]`. Both `x` and
 /// `weight` may have any layout.
@@ -13,24 +15,46 @@ use crate::{Result, Tensor};
 pub fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     call("linear", || {
         check_features(x, weight)?;
-        let transposed = at_precision_of(x, weight)?.t()?;
-        let Some(bias) = bias else { return x.matmul(&transposed)?.to_dense() };
-        let (outputs, given) = (weight.shape()[0], bias.shape());
-        ensure!(given == [outputs], Shape, "the bias must have shape [{outputs}], got {given:?}");
-        let bias = at_precision_of(x, bias)?;
-        if x.is_sparse() && (weight.is_sparse() || x.dim() != 2) {
-            return x.matmul(&transposed)?.to_dense()?.add(bias);
+        check_shape("the bias", bias, &weight.shape()[..1])?;
+        let parameters = || [weight].into_iter().chain(bias);
+        // The plain product of one dtype rounds only once by itself.
+        let is_plain =
+            parameters().all(|it| it.dtype() == x.dtype()) && !weight.is_sparse() && !x.is_sparse();
+        if is_plain || !x.is_half() {
+            return affine_map(x, weight, bias);
         }
-        if x.dim() == 2 {
-            return bias.addmm(x, &transposed);
-        }
-        let (batch, inputs) = x.shape().split_at(x.dim() - 1);
-        let rows = x.reshape([shape::count(batch)?, inputs[0]])?;
-        let result = bias.addmm(&rows, &transposed)?;
-        op("linear", "UnsafeViewBackward0", &[&result], || {
-            result.view_as(&shape::join(&[batch, &[outputs]]))
+        let node = if bias.is_some() { "AddmmBackward0" } else { "MmBackward0" };
+        op("linear", node, &Vec::from_iter([x].into_iter().chain(parameters())), || {
+            let bias = bias.map(|bias| widened_for(x, bias)).transpose()?;
+            affine_map(&x.widen()?, &widened_for(x, weight)?, bias.as_ref())?.to_dtype(x.dtype())
         })
     })
+}
+
+fn affine_map(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    let (transposed, outputs) = (weight.t()?, weight.shape()[0]);
+    let Some(bias) = bias else { return x.matmul(&transposed)?.to_dense() };
+    if x.is_sparse() && (weight.is_sparse() || x.dim() != 2) {
+        return x.matmul(&transposed)?.to_dense()?.add(bias);
+    }
+    if x.dim() == 2 {
+        return bias.addmm(x, &transposed);
+    }
+    let (batch, inputs) = x.shape().split_at(x.dim() - 1);
+    let rows = x.reshape([shape::count(batch)?, inputs[0]])?;
+    let result = bias.addmm(&rows, &transposed)?;
+    op("linear", "UnsafeViewBackward0", &[&result], || {
+        result.view_as(&shape::join(&[batch, &[outputs]]))
+    })
+}
+
+/// A `parameter` in the dtype in which a layer computes on `x`: `F32` for a 16-bit input, whose
+/// parameters have its dtype or that one.
+pub(super) fn widened_for(x: &Tensor, parameter: &Tensor) -> Result<Tensor> {
+    if !(x.is_half() && parameter.dtype() == DType::F32) {
+        check_alike(x, parameter)?;
+    }
+    parameter.widen()
 }
 
 /// Fails unless the matrix `weight` takes the last dimension of `x`.

@@ -60,7 +60,7 @@ impl MaskOptions {
                     mask.shape()
                 );
             };
-            as_offsets(mask, false, query.dtype())?.view_as(view).map(Some)
+            as_offsets(mask, false, query.dtype().widened())?.view_as(view).map(Some)
         };
         let of_pairs = [
             (&[queries, keys][..], [1, 1, queries, keys]),

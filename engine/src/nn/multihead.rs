@@ -7,7 +7,7 @@ use super::options::options;
 use super::weights::{check_shape, sizes_of, weights};
 use super::{Dropout, Init, Linear, LinearOptions, MaskOptions, ParamStore, linear};
 use crate::autograd::call;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 options! {
     /// The options of [`multi_head_attention_with`] and [`MultiheadAttention::new_with`].
@@ -108,7 +108,9 @@ pub fn multi_head_attention_with(
 ) -> Result<Tensor> {
     call("multi_head_attention", || {
         check_inputs([query, key, value], weights.channels(num_heads)?, options.batch_first)?;
-        let project = |x, weight, bias: &Option<Tensor>| {
+        let project = |x: &Tensor, weight: &Tensor, bias: &Option<Tensor>| {
+            // Over `F32` parameters, only the output is rounded to a 16-bit input's dtype.
+            let x = &if weight.dtype() == DType::F32 { x.widen()? } else { x.clone() };
             split_heads(&linear(x, weight, bias.as_ref())?, num_heads, options.batch_first)
         };
         let heads = [
@@ -122,7 +124,7 @@ pub fn multi_head_attention_with(
         // As in PyTorch, the projection sees the length first, and `batch_first` is a view.
         let mixed = mixed.permute([2, 0, 1, 3])?.flatten(2, 3)?;
         let output = linear(&mixed.flatten(0, 1)?, &weights.out_proj, weights.out_bias.as_ref())?;
-        let output = output.reshape(mixed.shape())?;
+        let output = output.to_dtype(query.dtype())?.reshape(mixed.shape())?;
         match (query.dim(), options.batch_first) {
             (2, _) => output.squeeze(1),
             (_, true) => output.transpose(0, 1),

@@ -6,7 +6,7 @@ use rushlight_sparse::Pattern;
 use super::{Init, ParamStore};
 use crate::autograd::Record;
 use crate::ops::Parts;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
 /// The row of the table `weight` that each of `indices` names.
 pub(super) fn checked_rows(
@@ -28,11 +28,12 @@ fn check_padding(padding: Option<usize>, rows: usize) -> Result<()> {
     Ok(())
 }
 
-/// The places in `rows` that don't name the `padding`.
-pub(super) fn without_padding(rows: &Indices, padding: Option<usize>) -> Result<IndexMap> {
-    let named = rows.ints();
-    let kept = Indices::filter(rows.len(), |place| Some(named.at(place)) != padding)?;
-    Ok(IndexMap::injective(kept, rows.len()))
+/// The places in `rows` that don't name the `padding`, and the rows that they name.
+pub(super) fn unpadded(rows: &IndexMap, padding: Option<usize>) -> Result<(IndexMap, IndexMap)> {
+    let named = rows.sources().ints();
+    let kept = Indices::filter(rows.targets(), |place| Some(named.at(place)) != padding)?;
+    let others = IndexMap::new(rows.sources().pick(&kept)?, rows.bound());
+    Ok((IndexMap::injective(kept, rows.targets()), others))
 }
 
 /// The `rows` of `weight`, as a matrix.
@@ -43,12 +44,19 @@ pub(super) fn look_up(
     sparse: bool,
 ) -> Result<Tensor> {
     let (found, rows) = (rows.gather(&weight.array()?, 0)?, rows.clone());
+    let mut record = Record::new(found);
+    if rows.targets() < rows.bound() / 4 && weight.device() == Device::Cpu {
+        let rows = rows.clone();
+        record = record.adding_in_place(move |grad, total| {
+            let (kept, rows) = unpadded(&rows, padding)?;
+            rows.add_sum_to(&kept.gather(grad, 0)?, total)
+        });
+    }
     let rule = move |grad: &Tensor, _: &[Tensor; 0]| {
         let (mut grad, mut rows) = (grad.clone(), rows.clone());
         if padding.is_some() {
-            let kept = without_padding(rows.sources(), padding)?;
-            grad = grad.gather_by(&kept, 0)?;
-            rows = IndexMap::new(rows.sources().pick(kept.sources())?, rows.bound());
+            let (kept, others) = unpadded(&rows, padding)?;
+            (grad, rows) = (grad.gather_by(&kept, 0)?, others);
         }
         if !sparse {
             return grad.sum_by(&rows, 0);
@@ -57,7 +65,7 @@ pub(super) fn look_up(
         let pattern = Pattern::from_coordinates(lists, rows.targets(), &[rows.bound()]);
         Parts { pattern, values: grad }.build()
     };
-    Record::new(found).input(weight, [], rule).finish()
+    record.input(weight, [], rule).finish()
 }
 
 /// Adds the parameter `weight`, with zeros in the row `padding`.

@@ -1,4 +1,4 @@
-//! The windows that a kernel slides over, as one list of positions.
+//! The windows that a kernel slides over, as a list of positions for each dimension.
 
 use rushlight_dense::{Dims, IndexMap, Indices, ensure, shape};
 use smallvec::SmallVec;
@@ -93,6 +93,21 @@ impl Slide {
         }
     }
 
+    /// For `[size, later]` rows, the row of each of `[taps, later, windows]`.
+    fn rows(self, size: usize, later: usize, reach: Zone) -> Result<IndexMap> {
+        let key = shape::join(&[&self.key(), &[size, later, reach as usize]]);
+        Tensor::remembered(None, &key, || {
+            let ((taps, count), bound) = (self.grid(size)?, shape::count(&[size, later])?);
+            let row = |position: usize| {
+                let (rest, window) = (position / count, position % count);
+                let (nearest, zone) = self.place(size, window, rest / later);
+                if zone <= reach { nearest * later + rest % later } else { Indices::NONE }
+            };
+            let rows = Indices::from_fn(shape::count(&[taps, later, count])?, bound, row)?;
+            Ok(IndexMap::partial(rows, bound))
+        })
+    }
+
     /// Numbers that no other slide has.
     fn key(self) -> [usize; 5] {
         match self {
@@ -106,10 +121,6 @@ impl Slide {
 
 /// The windows along each spatial dimension.
 pub(super) struct Windows(SmallVec<[Slide; 2]>);
-
-/// Each tap of each window's element, among those of one channel.
-#[derive(Clone)]
-struct Taps(IndexMap);
 
 impl Windows {
     /// Even windows in `rank` dimensions, from a user's kernel, stride, padding and dilation.
@@ -155,28 +166,14 @@ impl Windows {
         let grids = self.0.iter().zip(sizes).map(|(slide, &size)| slide.grid(size));
         let (kernel, counts): (Dims, Dims) = grids.collect::<Result<_>>()?;
 
-        let slides: Dims = self.0.iter().flat_map(|slide| slide.key()).collect();
-        let key = shape::join(&[sizes, &slides, &[reach as usize]]);
-        let build = || self.taps(sizes, &shape::join(&[&kernel, &counts]), reach);
-        let Taps(taps) = Tensor::remembered(None, &key, build)?;
-        let unfolded =
-            x.view_as(&shape::join(&[&leading, &[taps.bound()]]))?.gather_by(&taps, 2)?;
-        let window_sizes = [shape::count(&kernel)?, shape::count(&counts)?];
-        Ok((unfolded.view_as(&shape::join(&[&leading, &window_sizes]))?, counts))
-    }
-
-    /// `grid` holds the taps along each dimension, and then the windows.
-    fn taps(&self, sizes: &[usize], grid: &[usize], reach: Zone) -> Result<Taps> {
-        let element = |position: usize| {
-            let place = shape::unravel(position, grid);
-            let (tap, window) = place.split_at(sizes.len());
-            let found = (0..sizes.len()).try_fold(0, |element, dim| {
-                let (nearest, zone) = self.0[dim].place(sizes[dim], window[dim], tap[dim]);
-                (zone <= reach).then_some(element * sizes[dim] + nearest)
-            });
-            found.unwrap_or(Indices::NONE)
-        };
-        let bound = shape::count(sizes)?;
-        Ok(Taps(IndexMap::partial(Indices::from_fn(shape::count(grid)?, bound, element)?, bound)))
+        // One dimension at a time, from the last: the lists stay short, and whole rows are copied.
+        let (mut unfolded, mut taps, mut windows) = (x.clone(), 1, 1);
+        for dim in (0..rank).rev() {
+            let rows = self.0[dim].rows(sizes[dim], taps, reach)?;
+            let outer = shape::count(&given[..given.len() - rank + dim])?;
+            unfolded = unfolded.view_as(&[outer, rows.bound(), windows])?.gather_by(&rows, 1)?;
+            (taps, windows) = (shape::count(&kernel[dim..])?, shape::count(&counts[dim..])?);
+        }
+        Ok((unfolded.view_as(&shape::join(&[&leading, &[taps, windows]]))?, counts))
     }
 }

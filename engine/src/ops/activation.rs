@@ -98,7 +98,8 @@ impl Tensor {
     pub fn elu(&self, alpha: f64) -> Result<Self> {
         let scale = move || Self::number(alpha.into());
         let rule = move |grad: &Self, [x]: &[Self; 1]| {
-            let composite = || grad * x.gt(0)?.where_cond(1, x.clamp_max(0)?.exp()?.mul(alpha)?);
+            let composite =
+                || grad * x.gt(0)?.where_cond(1, x.widen()?.clamp_max(0)?.exp()?.mul(alpha)?);
             fused(&formulas::ELU_GRAD, &[grad, x, &scale()], composite)
         };
         op("elu", "EluBackward0", &[self], || {

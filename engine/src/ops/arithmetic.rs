@@ -118,16 +118,23 @@ fn sub_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 fn mul_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let [of_a, of_b] = [a, b].map(Tensor::dtype);
     Record::new(compute(&formulas::MUL, &[a, b])?)
-        .input(a, [b], |grad, [b]| grad.mul(b))
-        .input(b, [a], |grad, [a]| grad.mul(a))
+        .input(a, [b], move |grad, [b]| at_least(of_a, grad)?.mul(b))
+        .input(b, [a], move |grad, [a]| at_least(of_b, grad)?.mul(a))
         .finish()
 }
 
+/// `grad`, in `F32` if its input of `dtype` is wider, as a scalar factor may be.
+fn at_least(dtype: DType, grad: &Tensor) -> Result<Tensor> {
+    if dtype == grad.dtype() { Ok(grad.clone()) } else { grad.widen() }
+}
+
 fn div_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let of_a = a.dtype();
     Record::new(compute(&formulas::DIV, &[a, b])?)
-        .input(a, [b], |grad, [b]| grad.div(b))
-        .input(b, [b, &Output], |grad, [b, quotient]| grad.mul(quotient.div(b)?)?.neg())
+        .input(a, [b], move |grad, [b]| at_least(of_a, grad)?.div(b))
+        .input(b, [b, &Output], |grad, [b, quotient]| grad.mul(quotient.widen()?.div(b)?)?.neg())
         .finish()
 }
 
@@ -137,7 +144,9 @@ fn remainder_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     ensure!(is_defined, Argument, "integers can't be divided by zero");
     Record::new(result)
         .input(a, [], |grad, []| Ok(grad.clone()))
-        .input(b, [a, b], |grad, [a, b]| grad.mul(a.div(b)?.detach().floor()?)?.neg())
+        .input(b, [a, b], |grad, [a, b]| {
+            grad.mul(a.widen()?.div(b.widen()?)?.detach().floor()?)?.neg()
+        })
         .finish()
 }
 
@@ -157,7 +166,7 @@ fn pow_number(x: &Tensor, exponent: &Tensor, power: f64) -> Result<Tensor> {
     };
     let rule = move |grad: &Tensor, [x]: &[Tensor; 1]| match power {
         0. => grad.zeros_like(),
-        _ => grad.mul(x.pow(power - 1.)?.mul(power)?),
+        _ => grad.mul(x.widen()?.pow(power - 1.)?.mul(power)?),
     };
     Record::new(result).input(x, [x], rule).finish()
 }
@@ -165,11 +174,13 @@ fn pow_number(x: &Tensor, exponent: &Tensor, power: f64) -> Result<Tensor> {
 fn pow_dense(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::POW, &[base, exponent])?)
         .input(base, [base, exponent], |grad, [base, exponent]| {
+            let (grad, base, exponent) = (grad.widen()?, &base.widen()?, &exponent.widen()?);
             // x^0 is constant, also at 0, where x^-1 is not finite.
             let is_flat = exponent.eq(0)?.mul(base.eq(0)?)?;
             grad.mul(exponent)?.mul(is_flat.where_cond(1, base)?.pow(exponent.sub(1)?)?)
         })
         .input(exponent, [base, &Output], |grad, [base, power]| {
+            let power = power.widen()?;
             let base = base.to_dtype(power.dtype())?;
             grad.mul(power)?.mul(base.eq(0)?.where_cond(1, &base)?.log()?)
         })

@@ -50,6 +50,17 @@ impl Tensor {
         })
     }
 
+    /// The tensor as `F32` if it is `F16` or `BF16`, so that the steps of a composite op neither
+    /// overflow nor round.
+    pub(crate) fn widen(&self) -> Result<Self> {
+        if self.is_half() { self.to_dtype(DType::F32) } else { Ok(self.clone()) }
+    }
+
+    /// Whether the elements are floats of 16 bits.
+    pub(crate) fn is_half(&self) -> bool {
+        matches!(self.dtype(), DType::F16 | DType::BF16)
+    }
+
     /// The tensor on `device`.
     #[track_caller]
     pub fn to_device(&self, device: Device) -> Result<Self> {

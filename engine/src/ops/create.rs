@@ -18,8 +18,10 @@ impl Tensor {
     #[track_caller]
     pub fn new<T: Nested>(data: T, device: Device) -> Result<Self> {
         call("new", || {
-            let (mut shape, mut elements) = (Vec::new(), Vec::new());
+            let mut shape = Vec::new();
             T::measure(Some(&data), &mut shape);
+            let mut elements =
+                rushlight_dense::memory::try_with_capacity(rushlight_dense::shape::count(&shape)?)?;
             let is_even = data.flatten_into(&shape, &mut elements);
             ensure!(
                 is_even,

@@ -1,15 +1,20 @@
 //! Lengths of vectors, and distances between them.
 
-use rushlight_dense::ensure;
+use rushlight_dense::{ensure, shape};
 
-use super::check_alike;
-use super::reduce::{power_or_zero, widened};
-use crate::autograd::op;
+use super::reduce::{norm, power_or_zero, widened};
+use super::{Reducer, check_alike};
+use crate::args::dims_of;
+use crate::autograd::{checkpoint, op};
 use crate::{DType, Int, Result, Tensor};
 
 /// Up to this many differences are laid out for Euclidean distances, which is exact. Beyond it, a
 /// matrix product in `f64` saves the memory.
 const MAX_DIFFERENCES: usize = 1 << 16;
+
+/// The differences that other distances lay out at a time. Fewer stay in a nearer cache; more
+/// spend less on starting kernels.
+const BLOCK: usize = 1 << 20;
 
 impl Tensor {
     /// The tensor divided by its `p`-norm along `dim`, or by 1e-12 if that is less. Any layout.
@@ -24,11 +29,15 @@ impl Tensor {
     pub fn normalize(&self, p: f64, dim: impl Int) -> Result<Self> {
         op("normalize", "DivBackward0", &[self], || {
             widened(self, |x| {
-                let norms = x.norm_keepdim(p, [dim])?;
-                if !norms.is_sparse() {
-                    return x.div(norms.clamp_min(1e-12)?);
+                if !x.is_sparse() {
+                    return x.div(x.norm_keepdim(p, [dim])?.clamp_min(1e-12)?);
                 }
-                x.div(norms.parts()?.map(|norms| norms.clamp_min(1e-12))?.build()?)
+                // Only the lines that store something get a norm.
+                let parts = x.parts()?;
+                let (over, _) =
+                    Reducer::of_parts(&parts, &dims_of([dim], x.dim().max(1))?[..x.dim().min(1)])?;
+                let norms = norm(&parts.values, &over, p)?.clamp_min(1e-12)?;
+                parts.map(|values| values.div(over.spread(&norms)?))?.build()
             })
         })
     }
@@ -38,17 +47,24 @@ impl Tensor {
     pub fn cdist(&self, other: &Self, p: f64) -> Result<Self> {
         op("cdist", "CdistBackward0", &[self, other], || {
             check_alike(self, other)?;
-            let ([_, width], [rows, other_width]) = (self.matrix_shape()?, other.matrix_shape()?);
+            let ([_, width], [_, other_width]) = (self.matrix_shape()?, other.matrix_shape()?);
             ensure!(
                 width == other_width,
                 Shape,
                 "rows of {width} and {other_width} elements can't be compared"
             );
             ensure!(p >= 0., Argument, "p must be at least 0, got {p}");
-            let differences = self.array()?.numel().saturating_mul(rows);
+            self.array()?;
             other.array()?;
-            if p != 2. || differences <= MAX_DIFFERENCES || !self.dtype().is_float() {
-                return self.unsqueeze(-2)?.sub(other.unsqueeze(-3)?)?.norm(p, -1);
+            let (left, right) = (self.unsqueeze(-2)?, other.unsqueeze(-3)?);
+            let differences = shape::count(&shape::broadcast(left.shape(), right.shape())?)?;
+            if differences <= MAX_DIFFERENCES {
+                return widened(&left, |left| left.sub(right.widen()?)?.norm(p, -1));
+            }
+            if p != 2. || !self.dtype().is_float() {
+                // A result that can't be had fails before the blocks take their time.
+                Self::zeros(differences / width, self.dtype(), self.device())?;
+                return widened(&left, |left| distances([left, &right.widen()?], p));
             }
             // Centred, so that what cancels is no larger than the spread of the points.
             let (a, b) = (self.to_dtype(DType::F64)?, other.to_dtype(DType::F64)?);
@@ -63,4 +79,25 @@ impl Tensor {
             power_or_zero(&squares.clamp_min(0)?, 0.5)?.to_dtype(self.dtype())
         })
     }
+}
+
+/// The `p`-norms along the last dimension of the difference of two tensors that broadcast.
+///
+/// Only a block of differences exists at a time, and backward computes it again.
+fn distances([a, b]: [&Tensor; 2], p: f64) -> Result<Tensor> {
+    let whole = shape::broadcast(a.shape(), b.shape())?;
+    let (sizes, blocks) = (&whole[..whole.len() - 1], shape::count(&whole)?.div_ceil(BLOCK));
+    let longest = (0..sizes.len()).rev().max_by_key(|&dim| sizes[dim]);
+    let Some(dim) = longest.filter(|&dim| blocks > 1 && sizes[dim] > 1) else {
+        return checkpoint(move |pair| pair[0].sub(&pair[1])?.norm(p, -1), &[a, b]);
+    };
+    // Square blocks read the fewest rows, and give the fewest gradients to add up.
+    let len = sizes[dim].div_ceil(blocks.min(4));
+    let from_end = dim as i64 - whole.len() as i64;
+    let cut = |x: &Tensor| match x.size(from_end) {
+        Ok(size) if size > 1 => x.split(len, from_end),
+        _ => Ok(vec![x.clone(); sizes[dim].div_ceil(len)]),
+    };
+    let parts = cut(a)?.into_iter().zip(cut(b)?).map(|(a, b)| distances([&a, &b], p));
+    Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, dim)
 }

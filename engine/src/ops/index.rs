@@ -56,7 +56,7 @@ impl Tensor {
         if !self.is_sparse() {
             return self.gather_by(map, dim);
         }
-        self.parts()?.along(
+        self.selected_along(
             dim,
             |pattern| pattern.index_select(dim, &map.sources().to_host()?),
             |values, dim| values.gather_by(map, dim),

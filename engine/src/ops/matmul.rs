@@ -56,11 +56,11 @@ impl Tensor {
             let batch = check_factors(mat1, mat2)?;
             check_alike(self, mat1)?;
             shape::check_expands(self.shape(), &shape::join(&[&batch, &[rows, columns]]))?;
-            let addend = self.weighted(beta)?;
             if alpha == 1. && !self.is_sparse() && self.shape() == [columns] {
-                return product(mat1, mat2, Some(&addend));
+                return product(mat1, mat2, Some(&self.weighted(beta)?));
             }
-            addend.add(product(mat1, mat2, None)?.weighted(alpha)?)
+            let product = product(&mat1.widen()?, &mat2.widen()?, None)?.weighted(alpha)?;
+            self.widen()?.weighted(beta)?.add(product)?.to_dtype(self.dtype())
         })
     }
 

@@ -19,6 +19,7 @@ mod elementwise;
 mod index;
 mod join;
 mod logic;
+mod magnitude;
 mod matmul;
 mod operators;
 mod parts;

@@ -84,10 +84,8 @@ impl Tensor {
         op("flip", "FlipBackward0", &[self], || {
             dims_of(dims, self.dim())?.into_iter().try_fold(self.clone(), |result, dim| {
                 let size = self.shape()[dim];
-                result.select_by(
-                    &IndexMap::injective(Indices::from_fn(size, size, |at| size - 1 - at)?, size),
-                    dim,
-                )
+                let mirror = |at| size - 1 - at;
+                result.moved_along(dim, mirror, mirror)
             })
         })
     }
@@ -98,9 +96,26 @@ impl Tensor {
         op("roll", "RollBackward0", &[self], || {
             let (dim, size) = (dim_of(dim, self.dim())?, self.size(dim)?);
             let shift = shift.rem_euclid(size.max(1) as i64) as usize;
-            let sources = Indices::from_fn(size, size, |at| (at + size - shift) % size)?;
-            self.select_by(&IndexMap::injective(sources, size), dim)
+            self.moved_along(dim, |at| (at + shift) % size, |at| (at + size - shift) % size)
         })
+    }
+
+    /// The tensor with each slice `at` along `dim` moved to `place(at)`, which `source` undoes.
+    /// Along a sparse dimension this costs the entries, whatever the size.
+    fn moved_along(
+        &self,
+        dim: usize,
+        place: impl Fn(usize) -> usize + Sync,
+        source: impl Fn(usize) -> usize + Sync,
+    ) -> Result<Self> {
+        let size = self.shape()[dim];
+        let dense = |x: &Self, dim| {
+            x.gather_by(&IndexMap::injective(Indices::from_fn(size, size, source)?, size), dim)
+        };
+        match self.is_sparse() {
+            true => self.parts()?.along(dim, |pattern| pattern.move_along(dim, place), dense),
+            false => dense(self, dim),
+        }
     }
 
     /// The tensor with `value` around it. As in PyTorch, `sizes` holds what comes before and after

@@ -4,6 +4,7 @@ use rushlight_dense::{Fold, ensure};
 
 use super::Reducer;
 use super::elementwise::would_densify;
+use super::magnitude::in_range;
 use crate::autograd::{Output, Record, op};
 use crate::{DType, IntList, Result, Tensor};
 
@@ -53,10 +54,11 @@ reductions! {
     /// The mean over `dims`.
     mean, mean_keepdim, mean_all () "MeanBackward1" "MeanBackward0" |x, over| widened(x, |x| mean(x, over));
     /// The variance over `dims`, dividing by their count minus one.
-    var, var_keepdim, var_all () "VarBackward0" "VarBackward0" |x, over| widened(x, |x| variance(x, over));
+    var, var_keepdim, var_all () "VarBackward0" "VarBackward0"
+        |x, over| widened(x, |x| in_range(x, over, (2., 2), |x| variance(x, over)));
     /// The square root of [`var`](Self::var).
     std, std_keepdim, std_all () "StdBackward0" "StdBackward0"
-        |x, over| widened(x, |x| power_or_zero(&variance(x, over)?, 0.5));
+        |x, over| widened(x, |x| in_range(x, over, (2., 1), |x| power_or_zero(&variance(x, over)?, 0.5)));
     /// The largest element over `dims`, or NaN if there is one. Ties share the gradient evenly.
     amax, amax_keepdim, amax_all () "AmaxBackward0" "AmaxBackward0" |x, over| extreme(x, over, Fold::Max);
     /// The smallest element over `dims`, or NaN if there is one. Ties share the gradient evenly.
@@ -121,16 +123,18 @@ pub(super) fn power_or_zero(x: &Tensor, power: f64) -> Result<Tensor> {
     is_zero.where_cond(0, is_zero.where_cond(1, x)?.pow(power)?)
 }
 
-fn norm(x: &Tensor, over: &Reducer, p: f64) -> Result<Tensor> {
+pub(super) fn norm(x: &Tensor, over: &Reducer, p: f64) -> Result<Tensor> {
     ensure!(!p.is_nan(), Argument, "p is NaN");
     match p {
         f64::INFINITY => extreme(&x.abs()?, over, Fold::Max),
         f64::NEG_INFINITY => extreme(&x.abs()?, over, Fold::Min),
         0. => over.sum(&x.sign()?.abs()?),
         1. => over.sum(&x.abs()?),
-        2. => power_or_zero(&over.sum(&x.square()?)?, 0.5),
+        2. => in_range(x, over, (p, 1), |x| power_or_zero(&over.sum(&x.square()?)?, 0.5)),
         _ if p < 0. && over.is_sparse => Err(would_densify("map_values")),
-        _ => power_or_zero(&over.sum(&power_or_zero(&x.abs()?, p)?)?, 1. / p),
+        _ => in_range(x, over, (p, 1), |x| {
+            power_or_zero(&over.sum(&power_or_zero(&x.abs()?, p)?)?, 1. / p)
+        }),
     }
 }
 

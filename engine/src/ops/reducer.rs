@@ -4,6 +4,7 @@
 //! knows which of those elements go into one result.
 
 use rushlight_dense::{Array, Dims, Fold, IndexMap, Segments, ensure, shape};
+use rushlight_sparse::Pattern;
 
 use super::Parts;
 use crate::args::dims_of;
@@ -31,6 +32,26 @@ pub(crate) struct Reducer {
 }
 
 impl Reducer {
+    /// The reducer of the values of `parts` over the sorted `dims` of their tensor, and the pattern
+    /// of its results.
+    pub(super) fn of_parts(parts: &Parts, dims: &[usize]) -> Result<(Self, Pattern)> {
+        let (pattern, rank) = (&parts.pattern, parts.pattern.rank());
+        let shape = shape::join(&[pattern.shape(), parts.dense_shape()]);
+        let (sparse_dims, dense_dims) = dims.split_at(dims.partition_point(|&dim| dim < rank));
+        let kept = shape::others(rank, sparse_dims);
+        let projection = (!sparse_dims.is_empty()).then(|| pattern.project(&kept)).transpose()?;
+        let reducer = Self {
+            dims: dense_dims.iter().filter_map(|&dim| parts.values_dim(dim)).collect(),
+            groups: projection.as_ref().map(|projection| projection.map.clone()),
+            count: count_along(&shape, dims),
+            is_sparse: true,
+            per_row: count_along(&shape, dense_dims),
+            rank: parts.values.dim(),
+            device: parts.values.device(),
+        };
+        Ok((reducer, projection.map_or(pattern.clone(), |projection| projection.pattern)))
+    }
+
     /// The fold of `x`, in the widened dtype and outside the graph.
     pub(crate) fn fold(&self, x: &Tensor, fold: Fold) -> Result<Array> {
         let folded = fold_dims(&x.array()?, &self.dims, fold)?;
@@ -97,6 +118,11 @@ fn fold_dims(x: &Array, dims: &[usize], fold: Fold) -> Result<Array> {
     folded.reshape(&kept_shape(x.shape(), dims, true))
 }
 
+/// The positions along `dims` of `shape`, which may be too many for an integer.
+fn count_along(shape: &[usize], dims: &[usize]) -> f64 {
+    dims.iter().map(|&dim| shape[dim] as f64).product()
+}
+
 /// `shape` without `dims`, or with size 1 there.
 fn kept_shape(shape: &[usize], dims: &[usize], keepdim: bool) -> Dims {
     let size = |(dim, &size): (usize, &usize)| {
@@ -119,9 +145,7 @@ impl Tensor {
         if dims.is_empty() || self.dim() == 0 {
             dims = shape::others(self.dim(), &[]);
         }
-        let size =
-            |dims: &[usize]| dims.iter().map(|&dim| self.shape()[dim] as f64).product::<f64>();
-        let (count, device) = (size(&dims), self.device());
+        let (count, device) = (count_along(self.shape(), &dims), self.device());
         let shape = kept_shape(self.shape(), &dims, keepdim);
         if !self.is_sparse() {
             let reducer = Reducer {
@@ -138,24 +162,11 @@ impl Tensor {
 
         let parts = self.parts()?;
         let (pattern, rank) = (&parts.pattern, parts.pattern.rank());
-        let (sparse_dims, dense_dims) = dims.split_at(dims.partition_point(|&dim| dim < rank));
-        let kept = shape::others(rank, sparse_dims);
-        let projection = (!sparse_dims.is_empty()).then(|| pattern.project(&kept)).transpose()?;
-        let reducer = Reducer {
-            dims: dense_dims.iter().filter_map(|&dim| parts.values_dim(dim)).collect(),
-            groups: projection.as_ref().map(|projection| projection.map.clone()),
-            count,
-            is_sparse: true,
-            per_row: size(dense_dims),
-            rank: parts.values.dim(),
-            device,
-        };
+        let (kept, (reducer, of_results)) =
+            (shape::others(rank, &dims), Reducer::of_parts(&parts, &dims)?);
         let (sparse_shape, dense_shape) = shape.split_at(if keepdim { rank } else { kept.len() });
-        let results = Parts {
-            pattern: projection.map_or(pattern.clone(), |projection| projection.pattern),
-            values: body(&parts.values, &reducer)?,
-        }
-        .reshape_dense(dense_shape)?;
+        let results = Parts { pattern: of_results, values: body(&parts.values, &reducer)? }
+            .reshape_dense(dense_shape)?;
 
         if kept.iter().filter(|&&dim| dim >= pattern.batch_dim()).count() <= 1 {
             return results.to_dense()?.view_as(&shape);

@@ -1,12 +1,13 @@
 //! Runs of positions along a dimension. Dense results are views.
 
 use rushlight_dense::{Array, ensure};
-use rushlight_sparse::{Pattern, Plan};
+use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use super::Parts;
 use crate::args::{dim_of, position_of};
 use crate::autograd::{Record, call, op, record_joint};
-use crate::{Int, Result, Tensor};
+use crate::tensor::Sparse;
+use crate::{Device, Int, Result, Tensor};
 
 /// The most parts of a split. Only the memory for their handles limits it.
 const MAX_PARTS: usize = 1 << 24;
@@ -42,14 +43,52 @@ impl Tensor {
         if !self.is_sparse() {
             let size = self.shape()[dim];
             return Record::new(self.array()?.narrow(dim, start, len))
+                .adding_in_place(move |grad, total| total.add_along(dim, start, grad))
                 .input(self, [], move |grad, []| grad.padded(dim, start, size))
                 .finish();
         }
-        self.parts()?.along(
+        self.selected_along(
             dim,
             |pattern| pattern.narrow(dim, start, len),
             |values, dim| values.narrowed(dim, start, len),
         )
+    }
+
+    /// [`Parts::along`] for an op that keeps some entries. On the CPU, its gradient joins those of
+    /// other such ops at the cost of its own entries.
+    pub(super) fn selected_along(
+        &self,
+        dim: usize,
+        select: impl FnOnce(&Pattern) -> Result<Plan>,
+        dense: impl FnOnce(&Self, usize) -> Result<Self>,
+    ) -> Result<Self> {
+        let parts = self.parts()?;
+        if parts.values_dim(dim).is_some() || self.device() != Device::Cpu {
+            return parts.along(dim, select, dense);
+        }
+        let Plan { pattern, transfer } = select(&parts.pattern)?;
+        let kept = Sparse::new(pattern, parts.values.detach().transfer(&transfer)?.array()?);
+        let (whole, record) = (parts.pattern, Record::new(kept));
+        let record = match transfer.clone() {
+            Transfer::Slice(rows) => {
+                record.adding_in_place(move |grad, total| total.add_along(0, rows.start, grad))
+            }
+            Transfer::Gather(map) if map.targets() < map.bound() / 4 => {
+                record.adding_in_place(move |grad, total| map.add_sum_to(grad, total))
+            }
+            _ => record,
+        };
+        let rule = move |grad: &Self, _: &[Self; 0]| {
+            let grad = grad.parts()?.values;
+            let values = match &transfer {
+                Transfer::Same => grad,
+                Transfer::Slice(rows) => grad.padded(0, rows.start, whole.entries())?,
+                Transfer::Gather(map) => grad.sum_by(map, 0)?,
+                Transfer::Sum(map) => grad.gather_by(map, 0)?,
+            };
+            Parts { pattern: whole.clone(), values }.build()
+        };
+        record.input(self, [], rule).finish()
     }
 
     /// The tensor amid zeros: at `start` of a dimension `dim` that has grown to `size`.

@@ -3,6 +3,7 @@
 use rushlight_dense::{IndexMap, Indices, Segments, Softmax, ensure, shape};
 
 use super::elementwise::would_densify;
+use super::reduce::widened;
 use crate::args::dim_of;
 use crate::autograd::{Output, Record, is_grad_enabled, op};
 use crate::{Int, Result, Tensor};
@@ -52,6 +53,10 @@ pub(crate) fn softmax_segments(x: &Tensor, segments: &Segments, kind: Softmax) -
         "needs floating-point numbers, got {}; use `to_dtype`",
         x.dtype()
     );
+    if x.is_half() && x.requires_grad() && is_grad_enabled() {
+        // The gradient cancels most digits of the result, so it needs that unrounded.
+        return widened(x, |x| softmax_segments(x, segments, kind));
+    }
     let (result, segments) = (segments.softmax(&x.array()?, kind)?, segments.clone());
     let rule = move |grad: &Tensor, [y]: &[Tensor; 1]| {
         if !is_grad_enabled() {

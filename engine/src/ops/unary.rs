@@ -26,14 +26,22 @@ impl Tensor {
         &self,
         name: &'static str,
         node: &'static str,
-        formula: &Formula,
+        formula: &'static Formula,
         slope: Slope,
     ) -> Result<Self> {
         op(name, node, &[self], || {
             on_any_layout(self, |x| {
                 let record = Record::new(compute(formula, &[x])?);
                 match slope {
-                    Slope::OfInput(rule) => record.input(x, [x], move |grad, [x]| rule(grad, x)),
+                    Slope::OfInput(rule) => {
+                        record.input(x, [x], move |grad, [x]| rule(&grad.widen()?, &x.widen()?))
+                    }
+                    // Rounded to 16 bits, an output near a limit has lost its distance from it.
+                    Slope::OfOutput(rule) if x.is_half() => {
+                        record.input(x, [x], move |grad, [x]| {
+                            rule(&grad.widen()?, &x.widen()?.unary(name, node, formula, slope)?)
+                        })
+                    }
                     Slope::OfOutput(rule) => {
                         record.input(x, [&Output], move |grad, [y]| rule(grad, y))
                     }
@@ -107,7 +115,7 @@ unary_ops! {
     /// e to the power of each element. Dense only.
     exp: "ExpBackward0", EXP, OfOutput(|grad, y| grad * y);
     /// `exp(x) - 1`, accurate near zero.
-    expm1: "Expm1Backward0", EXPM1, OfOutput(|grad, y| grad * (y + 1));
+    expm1: "Expm1Backward0", EXPM1, OfInput(|grad, x| grad * x.exp());
     /// The natural logarithm. Dense only.
     log: "LogBackward0", LOG, OfInput(|grad, x| grad / x);
     /// The logarithm to base 2. Dense only.

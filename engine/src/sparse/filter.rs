@@ -1,5 +1,6 @@
 //! Dropping entries, and asking for them. A dropped entry gets a gradient of zero.
 
+use rushlight_dense::memory::try_filled;
 use rushlight_dense::{Indices, Ints, ensure, shape};
 
 use super::values::sizes_per_entry;
@@ -65,6 +66,7 @@ pub fn topk(a: &Tensor, k: usize, dim: impl Int) -> Result<Tensor> {
         let Parts { pattern, values } = &parts;
         let scores = values
             .detach()
+            .widen()?
             .view_as(&[pattern.entries(), parts.dense_shape().iter().product()])?
             .sum(1)?;
         // In every layout, the entries of one line come in the order of their index along it.
@@ -72,7 +74,8 @@ pub fn topk(a: &Tensor, k: usize, dim: impl Int) -> Result<Tensor> {
         let lines = pattern.project(&shape::others(pattern.rank(), &[dim]))?.map;
 
         let (ranking, line_of) = (Ints::of(&ranking), lines.sources().ints());
-        let (mut taken, mut stays) = (vec![0; lines.bound()], vec![false; pattern.entries()]);
+        let (mut taken, mut stays) =
+            (try_filled(0, lines.bound())?, try_filled(false, pattern.entries())?);
         for entry in (0..stays.len()).map(|rank| ranking.at(rank)) {
             stays[entry] = taken[line_of.at(entry)] < k;
             taken[line_of.at(entry)] += 1;

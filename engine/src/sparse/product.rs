@@ -137,11 +137,14 @@ pub fn sampled_addmm(
             let padded = operand.view_as(&shape::join(&[&vec![1; rank - shape.len()], &shape]))?;
             padded.permuted(&shape::join(&[&shape::others(rank, &[summed]), &[summed]]))
         };
-        let products = dots(&parts.pattern, &arrange(mat1, batch + 1)?, &arrange(mat2, batch)?)?
-            .weighted(alpha)?;
+        let (left, right) = (arrange(mat1, batch + 1)?, arrange(mat2, batch)?);
+        check_alike(&left, &right)?;
+        let products = dots(&parts.pattern, &left.widen()?, &right.widen()?)?.weighted(alpha)?;
         if beta == 0. && !a.requires_grad() {
-            return parts.map(|_| Ok(products))?.build();
+            return parts.map(|_| products.to_dtype(a.dtype()))?.build();
         }
-        parts.map(|values| values.weighted(beta)?.add(products))?.build()
+        parts
+            .map(|values| values.widen()?.weighted(beta)?.add(products)?.to_dtype(a.dtype()))?
+            .build()
     })
 }

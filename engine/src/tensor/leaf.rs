@@ -18,6 +18,11 @@ pub(crate) struct GradCell(Mutex<Option<Tensor>>);
 impl Sink<Tensor> for GradCell {
     fn receive(&self, gradient: Tensor) -> Result<()> {
         let mut total = self.0.lock();
+        if let Some(total) = &mut *total
+            && total.add_rows_in_place(&gradient)?
+        {
+            return Ok(());
+        }
         let sum = match total.clone() {
             // The new gradient goes first: it may be added to in place, and a failure loses nothing.
             Some(earlier) => gradient.accumulate(earlier)?,

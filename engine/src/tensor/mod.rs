@@ -12,7 +12,6 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use data::{Data, Sparse};
 pub(crate) use leaf::{GradCell, Leaf};
 use memo::Memo;
-pub(crate) use memo::OF_SIZES;
 use rushlight_dense::{Array, Dims, bail, shape};
 
 use crate::autograd::Edge;
@@ -180,6 +179,17 @@ impl Tensor {
             Body::Value { data: Data::Dense(array), edge: None, memo, .. } => {
                 *memo = Memo::new();
                 array.is_writable().then_some(array)
+            }
+            _ => None,
+        }
+    }
+
+    /// The contents of a sparse tensor outside any graph, if this is its only handle.
+    pub(crate) fn own_sparse(&mut self) -> Option<&mut Sparse> {
+        match &mut Arc::get_mut(&mut self.0)?.body {
+            Body::Value { data: Data::Sparse(sparse), edge: None, memo, .. } => {
+                *memo = Memo::new();
+                Some(sparse)
             }
             _ => None,
         }

@@ -16,7 +16,8 @@ use std::ops::Range;
 pub use combine::{Intersection, Union};
 pub(crate) use entries::{Entries, index_dtype_for};
 pub use project::Projection;
-use rushlight_dense::IndexMap;
+use rushlight_dense::memory::{Footprint, Tally};
+use rushlight_dense::{IndexMap, footprint};
 
 use crate::Pattern;
 
@@ -40,6 +41,19 @@ pub struct Plan {
     pub pattern: Pattern,
     /// How the values get there.
     pub transfer: Transfer,
+}
+
+footprint!(Plan: pattern, transfer);
+footprint!(Union: pattern, transfers);
+footprint!(Intersection: pattern, transfers);
+footprint!(Projection: pattern, map);
+
+impl Footprint for Transfer {
+    fn tally(&self, tally: &mut Tally) {
+        if let Self::Gather(map) | Self::Sum(map) = self {
+            map.tally(tally);
+        }
+    }
 }
 
 impl Plan {

@@ -81,14 +81,8 @@ impl Projection {
         len: usize,
         shape: &[usize],
     ) -> Result<Self> {
-        let ints: Vec<_> = sorted.iter().map(Indices::ints).collect();
-        let starts = Indices::filter(len, |entry| {
-            entry == 0 || ints.iter().any(|list| list.at(entry - 1) != list.at(entry))
-        })?;
-
-        let (count, bounds) = (starts.len(), starts.ints());
-        let offsets =
-            Offsets::from_fn(count, |group| if group < count { bounds.at(group) } else { len })?;
+        let (offsets, starts) = Offsets::of_runs(&sorted, len)?;
+        let count = starts.len();
         let mut groups = offsets.segment_of_each_entry()?;
         if let Some(members) = &members {
             groups = groups.unpick(members)?;

@@ -1,10 +1,16 @@
 //! Some of a pattern's entries.
 
+use std::ops::Range;
+
 use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, shape};
 
 use super::{Entries, Plan, Transfer};
 use crate::pattern::Storage;
 use crate::{Layout, Pattern};
+
+/// A run of less than this share of a dimension is found in a grouping that is built once. So
+/// cutting a pattern into any number of parts takes at most this many passes over it.
+const NARROW_SHARE: usize = 16;
 
 impl Pattern {
     /// The offsets and plain indices, if `dim` is the compressed one of a single matrix.
@@ -43,12 +49,45 @@ impl Pattern {
                     transfer,
                 });
             }
-            let list = self.coordinates(dim)?;
-            let list = list.ints();
-            let mut entries = Entries::of(self)?
-                .retain(|entry| (start..start + len).contains(&list.at(entry)))?;
+            let mut entries =
+                Entries::of(self)?.pick(&self.entries_within(dim, start..start + len)?)?;
             entries.remap(dim, len, |coordinate| coordinate - start)?;
             entries.arrange(if aligned { self.layout() } else { self.layout().unblocked() })
+        })
+    }
+
+    /// The entries whose coordinate in `dim` lies in `run`, in any order.
+    fn entries_within(&self, dim: usize, run: Range<usize>) -> Result<Indices> {
+        let list = self.coordinates(dim)?;
+        let list = list.ints();
+        let numbers = |entries: Range<usize>| {
+            Indices::from_fn(entries.len(), self.entries(), |nth| entries.start + nth)
+        };
+        // The entries are sorted along the first dimension of COO and of a batch.
+        if dim == 0 && (self.layout() == Layout::Coo || self.batch_dim() > 0) {
+            return numbers(list.rank_of(run.start)..list.rank_of(run.end));
+        }
+        if run.len() >= self.shape()[dim].div_ceil(NARROW_SHARE) {
+            return Indices::filter(self.entries(), |entry| run.contains(&list.at(entry)));
+        }
+        let slices = self.project(&[dim])?;
+        let (Groups { offsets, members }, stored) =
+            (slices.map.groups()?, slices.pattern.coordinates(0)?);
+        let bound = |at: usize| offsets.bounds()[stored.ints().rank_of(at)] as usize;
+        let entries = bound(run.start)..bound(run.end);
+        members
+            .as_ref()
+            .map_or_else(|| numbers(entries.clone()), |list| Ok(list.slice(entries.clone())))
+    }
+
+    /// The entries with each coordinate `at` in `dim` changed to `place(at)`, which is one to one.
+    pub fn move_along(&self, dim: usize, place: impl Fn(usize) -> usize + Sync) -> Result<Plan> {
+        let mut entries = Entries::of(self)?;
+        entries.remap(dim, self.shape()[dim], place)?;
+        entries.arrange(if dim < self.batch_dim() {
+            self.layout()
+        } else {
+            self.layout().unblocked()
         })
     }
 

@@ -1,5 +1,6 @@
 //! The terms that win when a product takes the maximum or minimum in place of the sum.
 
+use rushlight_dense::memory::{Shortage, try_filled};
 use rushlight_dense::simd::vectorized;
 use rushlight_dense::threads::Disjoint;
 use rushlight_dense::{Array, Device, Fold, IndexMap, Indices, Number, Result, shape, with_number};
@@ -19,7 +20,7 @@ impl Matrix {
         let (rows, width, dtype) = (self.rows()?, heads * head_width, x.dtype().widened());
         let len = shape::count(&[self.height(), width])?;
         let (sorted, packed) = (rows.sort_values(values, dtype)?, x.packed(dtype)?);
-        let columns = rows.columns.narrow();
+        let (columns, shortage) = (rows.columns.narrow(), Shortage::default());
 
         let winners = Indices::build(len, |winners| {
             let winners = Disjoint::new(winners);
@@ -28,7 +29,7 @@ impl Matrix {
                 let winners = unsafe { winners.part(task.segments.start * width..task.segments.end * width) };
                 with_number!(dtype, T => {
                     let (values, x) = (sorted.as_slice::<T>(), packed.as_slice::<T>());
-                    let mut best = vec![T::ZERO; head_width];
+                    let Some(mut best) = shortage.note(try_filled(T::ZERO, head_width)) else { return };
                     let heads_of_rows = task.segments.clone().flat_map(|row| (0..heads).map(move |head| (row, head)));
                     for ((row, head), winners) in heads_of_rows.zip(winners.chunks_exact_mut(head_width.max(1))) {
                         winners.fill(-1);
@@ -41,6 +42,7 @@ impl Matrix {
                 });
             });
         })?;
+        shortage.check()?;
 
         let (winners, order) = (winners.ints(), rows.order.as_ref().map(Indices::ints));
         let map = |bound: usize, source: &(dyn Fn(usize, usize) -> usize + Sync)| {

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use rushlight_dense::memory::{Footprint, Memo, Tally};
 use rushlight_dense::simd::{CACHE_LINE, Level, prefetch};
 use rushlight_dense::{
     Array, DType, Device, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, Segments, Stamp,
+    footprint,
 };
 
 use super::AHEAD;
@@ -70,7 +71,25 @@ pub(super) struct Rows {
     /// Whether most columns follow the one before, as in finite-element matrices.
     has_runs: bool,
     /// The last values that were brought into this order. A fixed graph has the same ones each step.
-    sorted_values: Mutex<Option<(Stamp, Array)>>,
+    sorted_values: Memo<1>,
+}
+
+/// Values in the order of the rows, and the stamp of those that they came from.
+#[derive(Clone)]
+struct Sorted(Stamp, Array);
+
+footprint!(Matrix: sides);
+footprint!(Side: positions, listed, rows);
+footprint!(Rows: offsets, columns, order, places);
+footprint!(Sorted: 1);
+
+impl Footprint for Positions {
+    fn tally(&self, tally: &mut Tally) {
+        match self {
+            Self::Listed(map) => map.tally(tally),
+            Self::Compressed(offsets) => offsets.tally(tally),
+        }
+    }
 }
 
 impl Matrix {
@@ -154,7 +173,7 @@ impl Matrix {
             order,
             places,
             band_height,
-            sorted_values: Mutex::new(None),
+            sorted_values: Memo::new(),
         }))
     }
 }
@@ -205,17 +224,18 @@ impl Rows {
     /// The entries' `values`, contiguous, as `dtype` and in the order of the rows.
     pub(super) fn sort_values(&self, values: &Array, dtype: DType) -> Result<Array> {
         let Some(order) = &self.order else { return Ok(values.packed(dtype)?.into_owned()) };
-        let stamp = values.stamp();
-        // Taken out, so that stale values are freed before new ones are allocated.
-        let cached = self.sorted_values.lock().take();
-        let cached =
-            cached.filter(|(old, sorted)| Some(old) == stamp.as_ref() && sorted.dtype() == dtype);
-        let sorted = match cached {
-            Some((_, sorted)) => sorted,
-            None => order.gather_rows(values)?.to_dtype(dtype)?,
-        };
-        *self.sorted_values.lock() = stamp.map(|stamp| (stamp, sorted.clone()));
-        Ok(sorted)
+        if let Some(Sorted(old, sorted)) = self.sorted_values.get("values", &[])
+            && (Some(old), sorted.dtype()) == (values.stamp(), dtype)
+        {
+            return Ok(sorted);
+        }
+        // Stale values are freed before new ones are allocated.
+        self.sorted_values.clear();
+        let sorted = order.gather_rows(values)?.to_dtype(dtype)?;
+        let Some(stamp) = values.stamp() else { return Ok(sorted) };
+        let sorted = Sorted(stamp, sorted);
+        self.sorted_values.put("values", &[], &sorted);
+        Ok(sorted.1)
     }
 
     /// The sorted `values` of shape `[entries, heads]`, and the step from one entry's to the next.

@@ -32,6 +32,8 @@ pub struct Product {
     pub plan: Plan,
 }
 
+rushlight_dense::footprint!(Product: left, right, result, plan);
+
 impl AsRef<Pattern> for Product {
     fn as_ref(&self) -> &Pattern {
         &self.plan.pattern

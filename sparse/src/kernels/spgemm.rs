@@ -5,11 +5,15 @@
 //! same multiplications. So these are closed under differentiation.
 
 use parking_lot::Mutex;
+use rushlight_dense::memory::{Shortage, try_filled};
 use rushlight_dense::threads::Disjoint;
-use rushlight_dense::{Array, Device, Number, Result, with_number};
+use rushlight_dense::{Array, DType, Device, Number, Result, Scalar, with_number};
 
 use super::matrix::Rows;
 use super::{Factor, Matrix, Product, cuda};
+
+/// A sum of more `f32` terms is taken in `f64`, since its error would grow like its length.
+const LONG: usize = 1024;
 
 /// Rows as wide as a matrix, of which each running task borrows one.
 pub(super) struct Scratch<T> {
@@ -24,9 +28,9 @@ impl<T: Copy> Scratch<T> {
     }
 
     /// Lends a row as the last borrower left it.
-    pub(super) fn with<R>(&self, body: impl FnOnce(&mut [T]) -> R) -> R {
+    pub(super) fn with<R>(&self, body: impl FnOnce(&mut [T]) -> Result<R>) -> Result<R> {
         let idle = self.idle.lock().pop();
-        let mut row = idle.unwrap_or_else(|| vec![self.fill; self.len]);
+        let mut row = idle.map_or_else(|| try_filled(self.fill, self.len), Ok)?;
         let result = body(&mut row);
         self.idle.lock().push(row);
         result
@@ -56,29 +60,36 @@ enum Method {
 }
 
 fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array)) -> Result<Array> {
-    match method {
-        _ if a.1.device() == Device::Cpu => {}
-        Method::Accumulate => return cuda::accumulate(out, a, b),
-        Method::Dots => return cuda::dots(out, a, b),
+    if a.1.device() != Device::Cpu {
+        return run_on_gpu(method, out, a, b);
     }
     let dtype = a.1.dtype().widened();
     let (out_rows, a_rows, b_rows) = (out.rows()?, a.0.rows()?, b.0.rows()?);
     let (a_values, b_values) = (a_rows.sort_values(a.1, dtype)?, b_rows.sort_values(b.1, dtype)?);
     let mut result = Array::empty(&[out.entries()], dtype, a.1.device())?;
-    let cost = b.0.entries() / b.0.height().max(1) + 1;
+    let (cost, shortage) = (b.0.entries() / b.0.height().max(1) + 1, Shortage::default());
     with_number!(dtype, T => {
-        let scratch = Scratch::new(T::ZERO, b.0.width());
+        let (scratch, wide) = (Scratch::new(T::ZERO, b.0.width()), Scratch::new(0f64, b.0.width()));
+        let is_long = |terms: usize| dtype == DType::F32 && terms > LONG;
         let values = Disjoint::new(result.as_mut_slice::<T>());
         let (a, b) = (Operand::<T>::new(a_rows, &a_values), Operand::new(b_rows, &b_values));
         let out_bounds = out_rows.offsets.list().ints();
         let (out_columns, b_rows) = (out_rows.columns.narrow(), b_rows.lookup());
-        out_rows.segments().for_each_whole(8 * cost, |task| scratch.with(|dense| {
+        out_rows.segments().for_each_whole(8 * cost, |task| _ = shortage.note(scratch.with(|dense| {
             for row in task.segments.clone() {
                 let span = out_bounds.span(row);
                 // SAFETY: each row belongs to one task.
                 let values = unsafe { values.part(span.clone()) };
                 let places = values.iter_mut().zip(&out_columns[span.clone()]);
                 match method {
+                    Method::Accumulate if is_long(a.row(row).len()) => wide.with(|dense| {
+                        for (entry, (k, weight)) in (a.bounds[row] as usize..).zip(a.row(row)) {
+                            b_rows.fetch_ahead(a.columns, entry, b.values);
+                            b.row(k).for_each(|(j, x)| dense[j] += wide_product(weight, x));
+                        }
+                        places.for_each(|(out, &j)| *out = T::from_scalar(std::mem::take(&mut dense[j as usize]).into()));
+                        Ok(())
+                    })?,
                     Method::Accumulate => {
                         for (entry, (k, weight)) in (a.bounds[row] as usize..).zip(a.row(row)) {
                             b_rows.fetch_ahead(a.columns, entry, b.values);
@@ -90,14 +101,44 @@ fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array))
                         a.row(row).for_each(|(j, x)| dense[j] = x);
                         for (entry, (out, &k)) in span.zip(places) {
                             b_rows.fetch_ahead(out_columns, entry, b.values);
-                            *out = b.row(k as usize).fold(T::ZERO, |sum, (j, x)| sum.plus(dense[j].times(x)));
+                            let terms = b.row(k as usize);
+                            *out = match is_long(terms.len()) {
+                                true => T::from_scalar(terms.map(|(j, x)| wide_product(dense[j], x)).sum::<f64>().into()),
+                                false => terms.fold(T::ZERO, |sum, (j, x)| sum.plus(dense[j].times(x))),
+                            };
                         }
                     }
                 }
             }
-        }));
+            Ok(())
+        })));
     });
+    shortage.check()?;
     out_rows.unsort_values(result.to_dtype(a.1.dtype())?)
+}
+
+#[inline(always)]
+fn wide_product<T: Number>(a: T, b: T) -> f64 {
+    let [a, b]: [Scalar; 2] = [a.into(), b.into()];
+    a.to_f64() * b.to_f64()
+}
+
+/// A kernel has one type for its sums, so a single long one puts them all in `f64`.
+fn run_on_gpu(
+    method: Method,
+    out: &Matrix,
+    a: (&Matrix, &Array),
+    b: (&Matrix, &Array),
+) -> Result<Array> {
+    let summed = if matches!(method, Method::Accumulate) { a.0 } else { b.0 };
+    let dtype = a.1.dtype();
+    let is_long = summed.rows()?.offsets.longest().unwrap_or(summed.entries()) > LONG;
+    let inner = if is_long && dtype.is_float() { DType::F64 } else { dtype };
+    let (a, b) = ((a.0, &a.1.to_dtype(inner)?), (b.0, &b.1.to_dtype(inner)?));
+    match method {
+        Method::Accumulate => cuda::accumulate(out, a, b)?.to_dtype(dtype),
+        Method::Dots => cuda::dots(out, a, b)?.to_dtype(dtype),
+    }
 }
 
 struct Operand<'a, T> {
@@ -117,7 +158,7 @@ impl<'a, T: Number> Operand<'a, T> {
 
     /// The column and value of each entry in `row`.
     #[inline(always)]
-    fn row(&self, row: usize) -> impl Iterator<Item = (usize, T)> {
+    fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (usize, T)> {
         let span = self.bounds[row] as usize..self.bounds[row + 1] as usize;
         self.columns[span.clone()].iter().zip(&self.values[span]).map(|(&j, &x)| (j as usize, x))
     }

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use rushlight_dense::memory::{self, Footprint};
 use rushlight_dense::{Dims, Result};
 
 use super::Pattern;
@@ -18,72 +18,36 @@ const PLANS: usize = 12;
 /// pattern from the last would keep them all alive through the first.
 const GENERATIONS: u8 = 8;
 
-type Item = (&'static str, Dims, Box<dyn Any + Send + Sync>);
-
-/// The most recently used item is last.
-#[derive(Default)]
-struct Shelf(Mutex<Vec<Item>>);
-
-impl Shelf {
-    fn get<T: Any + Clone>(&self, name: &str, arguments: &[usize]) -> Option<T> {
-        let mut items = self.0.lock();
-        let position = items.iter().rposition(|item| item.0 == name && &item.1[..] == arguments)?;
-        items[position..].rotate_left(1);
-        items.last()?.2.downcast_ref().cloned()
-    }
-
-    fn put(&self, item: Item, capacity: usize) {
-        let mut items = self.0.lock();
-        items.push(item);
-        if items.len() > capacity {
-            items.remove(0);
-        }
-    }
-}
+/// A result with this many more entries than its operands is remembered only once it is asked for
+/// again. So a product that is made once goes with its tensor, and a loop makes it twice.
+const OUTGROWN_BY: usize = 1 << 18;
 
 #[derive(Default)]
 pub(super) struct Memo {
-    views: Shelf,
-    plans: Shelf,
+    views: memory::Memo<VIEWS>,
+    plans: memory::Memo<PLANS>,
     generation: AtomicU8,
 }
 
 impl Pattern {
     /// Remembers something that holds no pattern but this one's coalesced form. No lock is held while `build` runs.
-    pub fn view<T: Any + Clone + Send + Sync>(
+    pub fn view<T: Any + Clone + Footprint + Send>(
         &self,
         name: &'static str,
         arguments: &[usize],
         build: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let shelf = &self.0.memo.views;
-        if let Some(view) = shelf.get(name, arguments) {
-            return Ok(view);
-        }
-        let view = build()?;
-        shelf.put((name, arguments.into(), Box::new(view.clone())), VIEWS);
-        Ok(view)
+        self.0.memo.views.get_or_build(name, arguments, build)
     }
 
     /// Remembers something that holds one derived pattern.
-    pub(crate) fn derive<T: AsRef<Self> + Any + Clone + Send + Sync>(
+    pub(crate) fn derive<T: AsRef<Self> + Any + Clone + Footprint + Send>(
         &self,
         name: &'static str,
         arguments: &[usize],
         build: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let memo = &self.0.memo;
-        if let Some(plan) = memo.plans.get(name, arguments) {
-            return Ok(plan);
-        }
-        let plan = build()?;
-        let (derived, generation) = (&plan.as_ref().0, memo.generation.load(Relaxed));
-        // Only ever holding younger patterns rules out cycles.
-        if derived.id > self.0.id && generation < GENERATIONS {
-            derived.memo.generation.fetch_max(generation + 1, Relaxed);
-            memo.plans.put((name, arguments.into(), Box::new(plan.clone())), PLANS);
-        }
-        Ok(plan)
+        Self::derive_from(&[self], name, arguments, build)
     }
 
     /// Who remembers what is made from several patterns, and under which key. It is the youngest,
@@ -95,14 +59,28 @@ impl Pattern {
     }
 
     /// Like [`derive`](Self::derive), from several patterns.
-    pub(crate) fn derive_from<T: AsRef<Self> + Any + Clone + Send + Sync>(
+    pub(crate) fn derive_from<T: AsRef<Self> + Any + Clone + Footprint + Send>(
         patterns: &[&Self],
         name: &'static str,
         arguments: &[usize],
         build: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let (keeper, key) = Self::keeper(patterns, arguments);
-        keeper.derive(name, &key, build)
+        let Memo { plans, generation, .. } = &keeper.0.memo;
+        if let Some(plan) = plans.get(name, &key) {
+            return Ok(plan);
+        }
+        let plan = build()?;
+        let (derived, generation) = (plan.as_ref(), generation.load(Relaxed));
+        let given: usize = patterns.iter().map(|pattern| pattern.entries()).sum();
+        if derived.entries() > given + OUTGROWN_BY && plans.get::<()>(name, &key).is_none() {
+            plans.put(name, &key, &());
+        } else if derived.0.id > keeper.0.id && generation < GENERATIONS {
+            // Only ever holding younger patterns rules out cycles.
+            derived.0.memo.generation.fetch_max(generation + 1, Relaxed);
+            plans.put(name, &key, &plan);
+        }
+        Ok(plan)
     }
 }
 

@@ -11,7 +11,8 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use check::{check_cells, check_sizes};
 use memo::Memo;
-use rushlight_dense::{DType, Dims, Indices, Offsets, Result, shape};
+use rushlight_dense::memory::{Footprint, Tally};
+use rushlight_dense::{DType, Dims, Indices, Offsets, Result, footprint, shape};
 
 use crate::Layout;
 
@@ -60,6 +61,21 @@ pub(crate) enum Storage {
     },
 }
 
+footprint!(Pattern: 0);
+footprint!(Inner: storage);
+
+impl Footprint for Storage {
+    fn tally(&self, tally: &mut Tally) {
+        match self {
+            Self::Coordinates { lists, .. } => lists.tally(tally),
+            Self::Compressed { offsets, plain, .. } => {
+                offsets.tally(tally);
+                plain.tally(tally);
+            }
+        }
+    }
+}
+
 impl Drop for Inner {
     fn drop(&mut self) {
         LIVE.fetch_sub(1, Relaxed);
@@ -83,6 +99,23 @@ impl Pattern {
         let (id, memo) = (NEXT_ID.fetch_add(1, Relaxed), Memo::default());
         let index_dtype = if layout == Layout::Coo { DType::I64 } else { index_dtype };
         Self(Arc::new(Inner { id, layout, shape, index_dtype, storage, transpose_of, memo }))
+    }
+
+    /// Adds the entries of `more` to the end. Both are COO patterns of one dimension and size.
+    ///
+    /// While nothing else holds this pattern, a run of calls costs what they add.
+    pub fn append(&mut self, more: &Self) -> Result<()> {
+        Indices::check_len(self.entries() + more.entries())?;
+        let (mut list, added) = (self.coordinates(0)?, more.coordinates(0)?.to_host()?);
+        let rises = list.iter().next_back().zip(added.iter().next()).is_none_or(|(a, b)| a < b);
+        let (was_coalesced, len, shape) = (self.is_coalesced(), self.entries(), more.shape());
+        // This lets go of the list, which can then grow in place.
+        *self = more.clone();
+        let appended = list.append(&added);
+        let coalesced = was_coalesced && (list.len() == len || rises && more.is_coalesced());
+        let storage = Storage::Coordinates { len: list.len(), lists: vec![list], coalesced };
+        *self = Self::new(Layout::Coo, shape.into(), DType::I64, storage);
+        appended
     }
 
     /// The transpose of a compressed pattern, on the same index arrays.

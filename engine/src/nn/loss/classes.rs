@@ -64,11 +64,12 @@ pub fn cross_entropy_with(
             Argument,
             "label_smoothing must be between 0 and 1, got {label_smoothing}"
         );
-        let log_probs = logits.log_softmax(class_dim(logits)?)?;
+        let log_probs = logits.widen()?.log_softmax(class_dim(logits)?)?;
         let options = NllOptions { weight, ignore_index, reduction };
+        let log_probs = (&log_probs, logits.dtype());
         match target.dtype().is_float() && target.shape() == logits.shape() {
-            true => loss_of_probabilities(&log_probs, target, &options, label_smoothing),
-            false => loss_of_labels(&log_probs, target, &options, label_smoothing),
+            true => loss_of_probabilities(log_probs, target, &options, label_smoothing),
+            false => loss_of_labels(log_probs, target, &options, label_smoothing),
         }
     })
 }
@@ -82,7 +83,7 @@ pub fn nll_loss(log_probs: &Tensor, labels: &Tensor) -> Result<Tensor> {
 /// [`nll_loss`] with options.
 #[track_caller]
 pub fn nll_loss_with(log_probs: &Tensor, labels: &Tensor, options: NllOptions) -> Result<Tensor> {
-    call("nll_loss", || loss_of_labels(log_probs, labels, &options, 0.))
+    call("nll_loss", || loss_of_labels((log_probs, log_probs.dtype()), labels, &options, 0.))
 }
 
 fn class_dim(scores: &Tensor) -> Result<usize> {
@@ -110,6 +111,8 @@ struct Labels {
     classes: IndexMap,
     counted: Tensor,
 }
+
+rushlight_dense::footprint!(Labels: elements, classes);
 
 impl Labels {
     fn new(labels: &Tensor, [batch, classes, inner]: [usize; 3], ignored: i64) -> Result<Self> {
@@ -141,8 +144,9 @@ impl Labels {
     }
 }
 
+/// The loss, rounded to `dtype`.
 fn loss_of_labels(
-    log_probs: &Tensor,
+    (log_probs, dtype): (&Tensor, DType),
     labels: &Tensor,
     options: &NllOptions,
     smoothing: f64,
@@ -194,11 +198,11 @@ fn loss_of_labels(
         _ if options.reduction == Reduction::None => "ViewBackward0",
         _ => "NllLoss2DBackward0",
     };
-    op("nll_loss", node, &[log_probs], || widened(log_probs, loss))
+    op("nll_loss", node, &[log_probs], || widened(log_probs, loss)?.to_dtype(dtype))
 }
 
 fn loss_of_probabilities(
-    log_probs: &Tensor,
+    (log_probs, dtype): (&Tensor, DType),
     target: &Tensor,
     options: &NllOptions,
     smoothing: f64,
@@ -216,7 +220,7 @@ fn loss_of_probabilities(
         options.reduction.apply(gains.sum(dim)?.neg()?, count)
     };
     let node = if options.reduction == Reduction::Mean { "DivBackward1" } else { "NegBackward0" };
-    op("cross_entropy", node, &[log_probs, target], || widened(log_probs, loss))
+    op("cross_entropy", node, &[log_probs, target], || loss(log_probs)?.to_dtype(dtype))
 }
 
 fn times(x: Tensor, weights: Option<&Tensor>) -> Result<Tensor> {

@@ -29,14 +29,29 @@ fn centre(x: &Tensor, dims: &[usize]) -> Result<(Tensor, Moments)> {
     Ok((centred, Moments { mean, variance }))
 }
 
+/// `1 / sqrt(mean_square + eps)`, also where that mean of the squares of `x` over `dims` overflows.
+fn inverse_root(x: &Tensor, mean_square: &Tensor, dims: &[usize], eps: f64) -> Result<Tensor> {
+    let plain = mean_square.add(eps)?.rsqrt()?;
+    if mean_square.is_surely_within(0., f64::INFINITY)? {
+        return Ok(plain);
+    }
+    let count: f64 = dims.iter().map(|&dim| x.shape()[dim] as f64).product();
+    let overflows = mean_square.isinf()?;
+    let norms = overflows.where_cond(x.div(count.sqrt())?.norm_keepdim(2., dims)?, 1)?;
+    overflows.where_cond(norms.reciprocal()?, plain)
+}
+
 /// `x` with mean 0 and variance 1 over `dims`, and the detached moments that it had.
 fn standardize(x: &Tensor, dims: Dims, eps: f64) -> Result<(Tensor, Moments)> {
-    let scale_of = move |moments: &Moments| moments.variance.add(eps)?.rsqrt();
     let (centred, moments) = centre(&x.detach(), &dims)?;
-    let scale = scale_of(&moments)?;
+    let scale = inverse_root(&centred, &moments.variance, &dims, eps)?;
     let result = centred.mul(&scale)?.array()?;
     let rule = move |grad: &Tensor, [x, y]: &[Tensor; 2]| {
-        let scale = if is_grad_enabled() { scale_of(&centre(x, &dims)?.1)? } else { scale.clone() };
+        let mut scale = scale.clone();
+        if is_grad_enabled() {
+            let (centred, moments) = centre(x, &dims)?;
+            scale = inverse_root(&centred, &moments.variance, &dims, eps)?;
+        }
         let along_result = y.mul(grad.mul(y)?.mean_keepdim(&dims)?)?;
         grad.sub(grad.mean_keepdim(&dims)?)?.sub(along_result)?.mul(scale)
     };

@@ -1,0 +1,151 @@
+//! Values that can be derived again, and so give way when memory is short.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+
+use super::{Footprint, Tally, budget};
+use crate::{Dims, Result};
+
+/// What was derived from an owner, under a name and arguments. It is freed with the owner, or
+/// sooner if the budget of all caches demands it.
+///
+/// It keeps at most `ITEMS` values, and older ones than the last only within `BYTES`.
+#[derive(Default)]
+pub struct Memo<const ITEMS: usize, const BYTES: usize = { usize::MAX }>(OnceLock<Arc<Shelf>>);
+
+/// The most recently used item is last.
+type Shelf = Mutex<Vec<Item>>;
+
+trait Remembered: Any + Footprint + Send {}
+impl<T: Any + Footprint + Send> Remembered for T {}
+
+struct Item {
+    name: &'static str,
+    arguments: Dims,
+    value: Box<dyn Remembered>,
+    /// What the value took when it was new.
+    bytes: usize,
+    /// No two items have the same.
+    last_use: u64,
+}
+
+/// All memos that have held something. It is locked before any of them.
+static SHELVES: Mutex<Vec<Weak<Shelf>>> = Mutex::new(Vec::new());
+
+fn now() -> u64 {
+    static CLOCK: AtomicU64 = AtomicU64::new(0);
+    CLOCK.fetch_add(1, Relaxed)
+}
+
+fn new_shelf() -> Arc<Shelf> {
+    let (shelf, mut shelves) = (Arc::default(), SHELVES.lock());
+    if shelves.len() == shelves.capacity() {
+        shelves.retain(|shelf| shelf.strong_count() > 0);
+        let live = shelves.len();
+        shelves.reserve(live);
+    }
+    shelves.push(Arc::downgrade(&shelf));
+    shelf
+}
+
+impl<const ITEMS: usize, const BYTES: usize> Memo<ITEMS, BYTES> {
+    /// An empty memo, which allocates nothing.
+    pub const fn new() -> Self {
+        Self(OnceLock::new())
+    }
+
+    /// The value of this type, `name` and `arguments`, if it is still there.
+    pub fn get<T: Any + Clone>(&self, name: &str, arguments: &[usize]) -> Option<T> {
+        let mut items = self.0.get()?.lock();
+        let (position, value) = items.iter().enumerate().rev().find_map(|(position, item)| {
+            let value: &dyn Any = &*item.value;
+            let is_named = item.name == name && &item.arguments[..] == arguments;
+            Some((position, is_named.then(|| value.downcast_ref::<T>())??.clone()))
+        })?;
+        items[position].last_use = now();
+        items[position..].rotate_left(1);
+        Some(value)
+    }
+
+    /// Remembers the newly built `value`, unless it alone is over the budget.
+    pub fn put<T>(&self, name: &'static str, arguments: &[usize], value: &T)
+    where
+        T: Any + Clone + Footprint + Send,
+    {
+        let bytes = size_of::<Item>() + Tally::of(value);
+        if bytes > budget::room_to_remember() {
+            return;
+        }
+        budget::count_growth(bytes);
+        let (arguments, value) = (arguments.into(), Box::new(value.clone()));
+        let mut items = self.0.get_or_init(new_shelf).lock();
+        items.push(Item { name, arguments, value, bytes, last_use: now() });
+        let is_full = |items: &[Item]| {
+            items.len() > ITEMS || items.iter().map(|item| item.bytes).sum::<usize>() > BYTES
+        };
+        while items.len() > 1 && is_full(&items) {
+            items.remove(0);
+        }
+    }
+
+    /// The remembered value, or else what `build` gives. No lock is held while that runs.
+    pub fn get_or_build<T: Any + Clone + Footprint + Send>(
+        &self,
+        name: &'static str,
+        arguments: &[usize],
+        build: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        match self.get(name, arguments) {
+            Some(value) => Ok(value),
+            None => build().inspect(|value| self.put(name, arguments, value)),
+        }
+    }
+
+    /// Forgets all values.
+    pub fn clear(&self) {
+        if let Some(shelf) = self.0.get() {
+            shelf.lock().clear();
+        }
+    }
+}
+
+/// Empties all memos. It allocates nothing, since memory may have run out.
+pub(super) fn forget_all() {
+    for shelf in SHELVES.lock().iter().filter_map(Weak::upgrade) {
+        shelf.lock().clear();
+    }
+}
+
+/// Forgets the values that were used longest ago, until the others hold at most `room` bytes that
+/// nothing else does. Returns those bytes, and the number of items that it looked at.
+pub(super) fn trim(room: usize) -> (usize, usize) {
+    let registered = SHELVES.lock();
+    let shelves: Vec<_> = registered.iter().filter_map(Weak::upgrade).collect();
+    let mut uses = Vec::new();
+    for shelf in &shelves {
+        uses.extend(shelf.lock().iter().map(|item| (item.last_use, shelf)));
+    }
+    uses.sort_unstable_by_key(|&(last_use, _)| last_use);
+
+    // After each item, what forgetting it and all older ones would free.
+    let (mut tally, mut frees) = (Tally::default(), Vec::new());
+    for &(last_use, shelf) in &uses {
+        if let Some(item) = shelf.lock().iter().find(|item| item.last_use == last_use) {
+            tally.add(size_of::<Item>());
+            item.value.tally(&mut tally);
+        }
+        frees.push(tally.bytes());
+    }
+    let mut left = tally.bytes();
+    for (&(last_use, shelf), freed) in uses.iter().zip(frees) {
+        if left <= room {
+            break;
+        }
+        shelf.lock().retain(|item| item.last_use != last_use);
+        left = tally.bytes() - freed;
+    }
+    (left, uses.len())
+}

@@ -14,8 +14,11 @@ mod algebra;
 mod kernels;
 mod layout;
 mod pattern;
+mod points;
+pub mod sampling;
 
 pub use algebra::{Intersection, Plan, Projection, Transfer, Union};
 pub use kernels::{Factor, Matrix, Product};
 pub use layout::Layout;
 pub use pattern::{Pattern, live_patterns};
+pub use points::Vicinity;

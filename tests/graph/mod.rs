@@ -2,6 +2,8 @@
 
 mod edits;
 mod messages;
+mod points;
+mod tools;
 
 use rushlight::graph::Graph;
 

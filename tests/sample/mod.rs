@@ -1,5 +1,8 @@
 //! Neighbour, subgraph and negative sampling.
 
+mod edges;
+mod loaders;
+
 use std::collections::BTreeMap;
 
 use rushlight::sample::{self, ALL};
@@ -15,12 +18,20 @@ fn graph() -> Result<Tensor> {
 }
 
 /// Asserts that the draws are the `expected` outcomes, each within five deviations of its share.
-fn assert_uniform(draws: impl Iterator<Item = Vec<i64>>, expected: &[[i64; 2]]) {
+#[track_caller]
+fn assert_shares(draws: impl Iterator<Item = Vec<i64>>, expected: &[([i64; 2], f64)]) {
     let mut counts = BTreeMap::<_, f64>::new();
     draws.for_each(|draw| *counts.entry(draw).or_default() += 1.);
-    assert!(counts.keys().eq(expected), "{counts:?}");
-    let mean = counts.values().sum::<f64>() / expected.len() as f64;
-    assert!(counts.values().all(|count| (count - mean).abs() < 5. * mean.sqrt()), "{counts:?}");
+    assert!(counts.keys().eq(expected.iter().map(|(outcome, _)| outcome)), "{counts:?}");
+    let unit = counts.values().sum::<f64>() / expected.iter().map(|(_, share)| share).sum::<f64>();
+    for (count, (_, share)) in counts.values().zip(expected) {
+        assert!((count - share * unit).abs() < 5. * (share * unit).sqrt(), "{counts:?}");
+    }
+}
+
+#[track_caller]
+fn assert_uniform(draws: impl Iterator<Item = Vec<i64>>, expected: &[[i64; 2]]) {
+    assert_shares(draws, &expected.iter().map(|&outcome| (outcome, 1.)).collect::<Vec<_>>());
 }
 
 fn pairs(matrix: &Tensor) -> impl Iterator<Item = Vec<i64>> + use<> {

@@ -6,9 +6,14 @@
 mod edges;
 mod edit;
 mod hetero;
+mod host;
 mod loops;
 mod matrix;
 mod messages;
+mod padding;
+mod points;
+mod split;
+mod subgraph;
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,6 +23,10 @@ use rushlight_dense::{IndexMap, Indices, ensure};
 use self::edges::Edges;
 pub use self::hetero::{HeteroGraph, Relation};
 pub use self::loops::LoopFill;
+pub use self::padding::{DenseBatchOptions, to_dense_batch, to_dense_batch_with};
+pub use self::points::{KnnOptions, RadiusOptions, knn, knn_with, radius, radius_with};
+pub use self::split::{LinkSet, LinkSplitOptions};
+pub use self::subgraph::Subgraph;
 use crate::autograd::call;
 use crate::{DType, Device, Result, Tensor};
 
@@ -87,7 +96,6 @@ impl Graph {
 
     /// A graph from each edge's source and target, which all have one. It is bipartite if their
     /// bounds differ.
-    #[allow(dead_code)]
     pub(crate) fn from_maps(sources: IndexMap, targets: IndexMap, device: Device) -> Result<Self> {
         let is_bipartite = sources.bound() != targets.bound();
         Ok(Self::of(Edges::new(sources, targets)?, device, is_bipartite))

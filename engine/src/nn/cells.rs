@@ -37,31 +37,27 @@ impl<const COUNT: usize> Gates<COUNT> {
 
     /// The state called `name` for the input `x`, widened; zeros if none is given.
     fn state(&self, name: &str, given: Option<&Tensor>, x: &Tensor) -> Result<Tensor> {
+        let dtype = x.dtype();
+        ensure!(dtype.is_float(), DType, "the input must be floats, got {dtype}; use `to_dtype`");
         ensure!(x.dim() > 0, Shape, "the input must be [..., input_size], got a scalar");
         let shape = shape::resized(x.shape(), x.dim() - 1, self.hidden_size);
         check_shape(name, given, &shape)?;
         match given {
-            Some(state) => widen(&state.to_dense()?),
-            None => Tensor::zeros(shape, x.dtype().widened(), x.device()),
+            Some(state) => state.to_dense()?.widen(),
+            None => Tensor::zeros(shape, dtype.widened(), x.device()),
         }
     }
 
     /// What the input (`side` 0) or the hidden state (1) gives all gates, side by side.
     fn feed(&self, side: usize, x: &Tensor) -> Result<Tensor> {
-        let bias = self.biases[side].as_ref().map(widen).transpose()?;
-        linear(&widen(x)?, &widen(&self.weights[side])?, bias.as_ref())
+        let bias = self.biases[side].as_ref().map(Tensor::widen).transpose()?;
+        linear(&x.widen()?, &self.weights[side].widen()?, bias.as_ref())
     }
 
     fn split(&self, joint: Tensor) -> Result<[Tensor; COUNT]> {
         let parts = joint.split_with_sizes(&[self.hidden_size; COUNT], -1)?;
         Ok(std::array::from_fn(|gate| parts[gate].clone()))
     }
-}
-
-fn widen(x: &Tensor) -> Result<Tensor> {
-    let dtype = x.dtype();
-    ensure!(dtype.is_float(), DType, "needs floating-point numbers, got {dtype}; use `to_dtype`");
-    x.to_dtype(dtype.widened())
 }
 
 macro_rules! cell {

@@ -52,7 +52,7 @@ impl Tensor {
     }
 
     /// The slices along `dim` that `map` lists, for any layout.
-    pub(super) fn select_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
+    pub(crate) fn select_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
         if !self.is_sparse() {
             return self.gather_by(map, dim);
         }

@@ -1,20 +1,38 @@
-//! Mini-batches of a graph: sampled neighbourhoods, subgraphs and negative examples.
+//! Mini-batches of graphs: loaders, sampled neighbourhoods, random walks and negative examples.
 //!
-//! A graph is a sparse matrix of any layout, whose row is an edge's target and whose column is its
-//! source. Each stored entry is an edge, whatever its value. Draws come from the thread's
-//! [`Generator`](crate::Generator), and don't depend on the layout, device or thread count.
+//! Some functions take a sparse matrix of any layout, whose row is an edge's target and whose column
+//! is its source. Each stored entry is an edge, whatever its value.
+//!
+//! Draws come from the thread's [`Generator`](crate::Generator), and don't depend on the layout,
+//! device or thread count. They are made on the host, and results go to the graph's device.
 
+mod batches;
+mod expansion;
+mod graphs;
+mod hetero;
+mod loader;
 mod negative;
 mod neighbors;
+mod sampler;
+mod walks;
 
-pub use negative::{negative_columns, negative_entries};
+pub use batches::{HeteroBatch, LinkBatch, NeighborBatch};
+pub use expansion::SamplerOptions;
+pub use graphs::graph_batches;
+pub use hetero::HeteroSampler;
+pub use loader::Loader;
+pub(crate) use negative::{draw_negatives, link_labels, share_of};
+pub use negative::{negative_columns, negative_edges, negative_entries};
 pub use neighbors::{ALL, Neighborhood, neighbors};
-use rushlight_dense::{Groups, IndexMap, Indices, ensure};
+use rushlight_dense::ensure;
 use rushlight_sparse::Pattern;
+use rushlight_sparse::sampling::Neighbors;
+pub use sampler::NeighborSampler;
+pub use walks::{WalkOptions, random_walks, random_walks_with};
 
 use crate::autograd::call;
 use crate::ops::Parts;
-use crate::{Device, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// The edges among `nodes`, with their values. Node `i` of the result is `nodes[i]`.
 ///
@@ -52,40 +70,7 @@ fn graph_parts(adjacency: &Tensor) -> Result<Parts> {
     Ok(parts)
 }
 
-/// A user's list of rows of `a`. It is checked on the host, where the draws are made, so that a
-/// bad one fails at once on a GPU too.
-fn listed_rows(a: &Tensor, rows: &Tensor) -> Result<Indices> {
-    a.device().expect_same(rows.device())?;
-    ensure!(rows.dim() <= 1, Shape, "the ids must be a vector, got shape {:?}", rows.shape());
-    let on_host = rows.array()?.to_device(Device::Cpu)?;
-    Ok(IndexMap::from_index(&on_host, a.shape()[0])?.sources().clone())
-}
-
 /// A matrix's entries row by row, with rising columns. The pattern remembers both lists.
-struct Rows {
-    groups: Groups,
-    columns: Indices,
-}
-
-impl Rows {
-    fn of(pattern: &Pattern) -> Result<Self> {
-        let groups = pattern.positions_in(&[0])?.groups()?.clone();
-        Ok(Self { groups, columns: pattern.coordinates(1)? })
-    }
-
-    fn degree(&self, row: usize) -> usize {
-        self.groups.offsets.span(row).len()
-    }
-
-    /// The entry that comes at `place` within `row`.
-    fn entry(&self, row: usize, place: usize) -> usize {
-        let position = self.groups.offsets.span(row).start + place;
-        let members = self.groups.members.as_ref().map(Indices::ints);
-        members.map_or(position, |members| members.at(position))
-    }
-}
-
-/// A number below `bound` from a random `word`. The bias is below `bound / 2^64`.
-fn below(bound: usize, word: u64) -> usize {
-    ((u128::from(word) * bound as u128) >> 64) as usize
+fn rows_of(pattern: &Pattern) -> Result<Neighbors> {
+    Neighbors::new(&pattern.positions_in(&[0])?, &pattern.coordinates(1)?)
 }

@@ -1,14 +1,52 @@
-//! Positions that a matrix does not store.
-//!
-//! Each draw picks a rank among the free positions and searches for it, so none is ever rejected,
-//! however full the matrix is.
+//! Pairs of nodes that no edge joins, and positions that a matrix does not store.
 
 use rushlight_dense::{Array, Indices, bail, ensure};
+use rushlight_sparse::sampling::{Dice, Links, free_position};
 
-use super::{Rows, below, edge_parts, listed_rows};
+use super::{edge_parts, rows_of};
 use crate::autograd::call;
+use crate::graph::Graph;
 use crate::random::next_stream;
-use crate::{DType, Layout, Result, Tensor};
+use crate::{DType, Device, Layout, Result, Tensor};
+
+/// `count` different pairs of nodes that are neither edges of `graph` nor self-loops, drawn
+/// uniformly. They are `I64` of shape `[2, count]` like an `edge_index`: sources, then targets.
+///
+/// Asking for more than there are is an error. After the first call on a graph, the cost follows
+/// `count`, however full the graph is.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, graph::Graph, sample};
+/// let graph = Graph::new(&Tensor::new([[0i64], [1]], Device::Cpu)?, 2)?;
+/// assert_eq!(sample::negative_edges(&graph, 1)?.to_vec::<i64>()?, [1, 0]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[track_caller]
+pub fn negative_edges(graph: &Graph, count: usize) -> Result<Tensor> {
+    call("sample::negative_edges", || {
+        draw_negatives(&graph.links(true)?, count, "ask for fewer")?.to_device(graph.device())
+    })
+}
+
+/// `[2, count]` different pairs that are no `links`, on the host.
+pub(crate) fn draw_negatives(links: &Links, count: usize, way_out: &str) -> Result<Tensor> {
+    let free = links.free();
+    ensure!(
+        count <= free,
+        Argument,
+        "{count} negative pairs are wanted, but only {free} are neither edges nor loops; {way_out}"
+    );
+    links.draw_free(count, &mut Dice::new(next_stream(), 0)).map(Tensor::constant)
+}
+
+/// So many ones, and then so many zeros.
+pub(crate) fn link_labels(positive: usize, negative: usize, device: Device) -> Result<Tensor> {
+    Tensor::ones(positive, DType::F32, device)?.padded(0, 0, positive + negative)
+}
+
+pub(crate) fn share_of(count: usize, share: f64) -> usize {
+    (count as f64 * share).round() as usize
+}
 
 /// For each of `rows`, a column in which that row of `a` stores nothing, as `I64`. Each is drawn
 /// uniformly and on its own. A row that is full is an error.
@@ -23,17 +61,17 @@ use crate::{DType, Layout, Result, Tensor};
 #[track_caller]
 pub fn negative_columns(a: &Tensor, rows: &Tensor) -> Result<Tensor> {
     call("sample::negative_columns", || {
-        let stored = Rows::of(&edge_parts(a)?.pattern)?;
-        let (asked, width) = (listed_rows(a, rows)?, a.shape()[1]);
-        if let Some(row) = asked.iter().find(|&row| stored.degree(row) == width) {
+        let (stored, width) = (rows_of(&edge_parts(a)?.pattern)?, a.shape()[1]);
+        let asked = rows.ids_on_host(a.shape()[0], a.device())?;
+        if let Some(row) = asked.iter().find(|&row| stored.span(row).len() == width) {
             bail!(Argument, "row {row} stores all {width} columns; leave it out of `rows`");
         }
-        let (ids, columns, stream) = (asked.ints(), stored.columns.ints(), next_stream());
+        let (ids, stream) = (asked.ints(), next_stream());
         let drawn = Array::from_fn(rows.shape(), |draw| {
-            let row = ids.at(draw);
-            let rank = below(width - stored.degree(row), stream.words(draw as u64)[0]);
-            let column = |place| columns.at(stored.entry(row, place)) as u128;
-            free_position(rank as u128, stored.degree(row), column) as i64
+            let places = stored.span(ids.at(draw));
+            let rank = Dice::new(stream, draw).below(width - places.len());
+            let column = |nth| stored.neighbor_at(places.start + nth) as u128;
+            free_position(rank as u128, places.len(), column) as i64
         })?;
         drawn.to_device(a.device()).map(Tensor::constant)
     })
@@ -42,7 +80,7 @@ pub fn negative_columns(a: &Tensor, rows: &Tensor) -> Result<Tensor> {
 /// `count` positions at which `a` stores nothing, as `I64` of shape `[2, count]`: rows, then
 /// columns. Each is drawn uniformly and on its own, so they can repeat.
 ///
-/// To keep self-loops out of them, store the diagonal with [`set_diag`](crate::sparse::set_diag).
+/// For link prediction, [`negative_edges`] gives neither repeats nor self-loops.
 #[track_caller]
 pub fn negative_entries(a: &Tensor, count: usize) -> Result<Tensor> {
     call("sample::negative_entries", || {
@@ -65,15 +103,4 @@ pub fn negative_entries(a: &Tensor, count: usize) -> Result<Tensor> {
         })?;
         drawn.to_device(a.device()).map(Tensor::constant)
     })
-}
-
-/// The number with this `rank` among those that are not `taken(0)` to `taken(len - 1)`, which rise.
-fn free_position(rank: u128, len: usize, taken: impl Fn(usize) -> u128) -> u128 {
-    let (mut passed, mut limit) = (0, len);
-    while passed < limit {
-        let middle = passed.midpoint(limit);
-        let free_before = taken(middle) - middle as u128;
-        if free_before <= rank { passed = middle + 1 } else { limit = middle }
-    }
-    rank + passed as u128
 }

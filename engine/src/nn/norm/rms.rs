@@ -2,7 +2,7 @@
 
 use rushlight_dense::{Dims, ensure};
 
-use super::affine;
+use super::{affine, inverse_root};
 use crate::args::shape_of;
 use crate::autograd::{call, op};
 use crate::nn::options::{check_amount, options};
@@ -78,7 +78,7 @@ impl Module for RmsNorm {
             let least = if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
             widened(x, |x| {
                 let mean_square = x.square()?.mean_keepdim(&dims)?;
-                let scale = mean_square.add(self.eps.unwrap_or(least))?.rsqrt()?;
+                let scale = inverse_root(x, &mean_square, &dims, self.eps.unwrap_or(least))?;
                 affine(x.mul(scale)?, [self.weight(), None], last, last)
             })
         })

@@ -1,0 +1,53 @@
+//! Batches of small graphs.
+
+use rushlight_dense::Indices;
+
+use super::Loader;
+use crate::autograd::call;
+use crate::graph::Graph;
+use crate::nn::{GraphBatch, collate};
+use crate::{Error, Result, Tensor};
+
+/// One epoch of `graphs`, each given as its node features and its edges, [joined](collate)
+/// `batch_size` at a time. With each batch come its graphs' positions in the list, to look up their
+/// labels.
+///
+/// ```
+/// # use rushlight::{DType, Device, Tensor, graph::Graph, sample, sparse::Reduce};
+/// let pair = Graph::new(&Tensor::new([[0i64], [1]], Device::Cpu)?, 2)?;
+/// let graphs = vec![(Tensor::ones([2, 3], DType::F32, Device::Cpu)?, pair); 8];
+/// let labels = Tensor::randint(0, 2, [8], Device::Cpu)?;
+/// for batch in sample::graph_batches(&graphs, 4)?.shuffle(true) {
+///     let (batch, chosen) = batch?;
+///     assert_eq!(batch.pool(batch.features(), Reduce::Mean)?.shape(), [4, 3]);
+///     assert_eq!(labels.i(&chosen)?.shape(), [4]);
+/// }
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[track_caller]
+pub fn graph_batches(
+    graphs: &[(impl AsRef<Tensor>, impl AsRef<Graph>)],
+    batch_size: usize,
+) -> Result<Loader<(GraphBatch<Graph>, Tensor)>> {
+    const NAME: &str = "sample::graph_batches";
+    call(NAME, || {
+        let own = |(x, graph): &(_, _)| {
+            (Tensor::clone(AsRef::as_ref(x)), Graph::clone(AsRef::as_ref(graph)))
+        };
+        let graphs: Vec<_> = graphs.iter().map(own).collect();
+        let is_tracked = graphs.iter().any(|(x, graph)| x.requires_grad() || graph.is_tracked());
+        let count = graphs.len();
+        Loader::new(count, batch_size, is_tracked, move |chosen: &Indices| {
+            call(NAME, || {
+                let members: Vec<_> =
+                    chosen.iter().map(|at| (&graphs[at].0, &graphs[at].1)).collect();
+                let batch = collate(&members).map_err(|fault| {
+                    let list: Vec<_> = chosen.iter().collect();
+                    Error::new(fault.kind(), format!("{fault}, counting along the graphs {list:?}"))
+                })?;
+                let chosen = Tensor::of_ids(chosen, batch.graph().device())?;
+                Ok((batch, chosen))
+            })
+        })
+    })
+}

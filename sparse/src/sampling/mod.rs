@@ -1,0 +1,13 @@
+//! Random choices among a graph's edges and among the pairs that are none, on the host.
+
+mod dice;
+mod links;
+mod neighbors;
+mod numbering;
+mod walks;
+
+pub use dice::Dice;
+pub use links::{Links, Pairs, free_position};
+pub use neighbors::{ALL, Neighbors};
+pub use numbering::Numbering;
+pub use walks::Bias;

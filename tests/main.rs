@@ -1,5 +1,6 @@
 //! The integration tests, as one binary because linking is slow.
 
+mod accuracy;
 mod autograd;
 mod candle;
 mod cases;

@@ -1,11 +1,11 @@
 //! The three types that kernels compute in. Every other dtype is widened to one of them.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::num::Wrapping;
+use std::ops::{Add, BitAnd, BitXor, Div, Mul, Neg, Shl, Shr, Sub};
 
 use bytemuck::Pod;
 use pulp::Simd;
 
-use crate::pointwise::math;
 use crate::{Element, Scalar};
 
 /// `f32`, `f64` or `i64`, alone and in SIMD vectors. Integers wrap.
@@ -66,7 +66,7 @@ pub trait Number: Element + Pod + PartialOrd {
     }
 }
 
-/// `f32` or `f64`, with maths that the compiler can vectorise where it matters.
+/// `f32` or `f64`. [`Math`](crate::pointwise::Math) has the functions that are not one instruction.
 pub trait Real:
     Number
     + Add<Output = Self>
@@ -75,22 +75,51 @@ pub trait Real:
     + Div<Output = Self>
     + Neg<Output = Self>
 {
+    /// The wrapping unsigned integer of the same size.
+    type Bits: Copy
+        + Eq
+        + Add<Output = Self::Bits>
+        + Sub<Output = Self::Bits>
+        + BitAnd<Output = Self::Bits>
+        + BitXor<Output = Self::Bits>
+        + Shl<usize, Output = Self::Bits>
+        + Shr<usize, Output = Self::Bits>;
+
+    /// How many bits lie below the exponent.
+    const FRACTION_BITS: usize;
+    /// What is added to the exponent before it is stored.
+    const BIAS: f64;
+
     /// The nearest value to `value`.
     fn of(value: f64) -> Self;
-    /// e to the power of `self`.
-    fn exponential(self) -> Self;
-    /// That minus one, accurate near zero.
-    fn exponential_minus_one(self) -> Self;
-    /// The natural logarithm.
-    fn logarithm(self) -> Self;
-    /// The hyperbolic tangent.
-    fn hyperbolic_tangent(self) -> Self;
+    /// The number that is stored as `bits`.
+    fn with_bits(bits: Self::Bits) -> Self;
+    /// How this is stored.
+    fn bits(self) -> Self::Bits;
+    /// The absolute value.
+    fn abs(self) -> Self;
+    /// This with the sign of `sign`.
+    fn copysign(self, sign: Self) -> Self;
+    /// The integer part.
+    fn trunc(self) -> Self;
     /// The square root.
-    fn root(self) -> Self;
+    fn sqrt(self) -> Self;
+    /// `self * factor + term`, rounded once. Very slow at a SIMD level with no such instruction.
+    fn fma(self, factor: Self, term: Self) -> Self;
+}
+
+/// Methods of [`Real`] that the type has already.
+macro_rules! inherent {
+    ($($name:ident($($argument:ident),*) = $inherent:ident;)*) => {$(
+        #[inline(always)]
+        fn $name(self $(, $argument: Self)*) -> Self {
+            Self::$inherent(self $(, $argument)*)
+        }
+    )*};
 }
 
 macro_rules! real {
-    ($type:ty, $vector:ident, $splat:ident, $mul_add:ident, $add:ident, $sum:ident, [$exp:path, $expm1:path, $ln:path, $tanh:path]) => {
+    ($type:ty, $bits:ty, $vector:ident, $splat:ident, $mul_add:ident, $add:ident, $sum:ident) => {
         impl Number for $type {
             type Vector<S: Simd> = S::$vector;
 
@@ -139,57 +168,39 @@ macro_rules! real {
         }
 
         impl Real for $type {
+            type Bits = Wrapping<$bits>;
+
+            const FRACTION_BITS: usize = Self::MANTISSA_DIGITS as usize - 1;
+            const BIAS: f64 = (Self::MAX_EXP - 1) as f64;
+
             #[inline(always)]
             fn of(value: f64) -> Self {
                 value as Self
             }
 
             #[inline(always)]
-            fn exponential(self) -> Self {
-                $exp(self)
+            fn with_bits(bits: Self::Bits) -> Self {
+                Self::from_bits(bits.0)
             }
 
             #[inline(always)]
-            fn exponential_minus_one(self) -> Self {
-                $expm1(self)
+            fn bits(self) -> Self::Bits {
+                Wrapping(self.to_bits())
             }
 
-            #[inline(always)]
-            fn logarithm(self) -> Self {
-                $ln(self)
-            }
-
-            #[inline(always)]
-            fn hyperbolic_tangent(self) -> Self {
-                $tanh(self)
-            }
-
-            #[inline(always)]
-            fn root(self) -> Self {
-                self.sqrt()
+            inherent! {
+                abs() = abs;
+                copysign(sign) = copysign;
+                trunc() = trunc;
+                sqrt() = sqrt;
+                fma(factor, term) = mul_add;
             }
         }
     };
 }
 
-real!(
-    f32,
-    f32s,
-    splat_f32s,
-    mul_add_e_f32s,
-    add_f32s,
-    reduce_sum_f32s,
-    [math::exp, math::expm1, math::ln, math::tanh]
-);
-real!(
-    f64,
-    f64s,
-    splat_f64s,
-    mul_add_e_f64s,
-    add_f64s,
-    reduce_sum_f64s,
-    [f64::exp, f64::exp_m1, f64::ln, f64::tanh]
-);
+real!(f32, u32, f32s, splat_f32s, mul_add_e_f32s, add_f32s, reduce_sum_f32s);
+real!(f64, u64, f64s, splat_f64s, mul_add_e_f64s, add_f64s, reduce_sum_f64s);
 
 // AVX2 and NEON can't multiply 64-bit integers, so a "vector" is one of them.
 impl Number for i64 {

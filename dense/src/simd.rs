@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use pulp::{Simd, WithSimd};
 
+use crate::pointwise::Math;
+
 /// An instruction set that kernels are compiled for.
 #[derive(Clone, Copy, Debug)]
 pub enum Level {
@@ -104,6 +106,37 @@ pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
         #[cfg(target_arch = "aarch64")]
         Level::Neon(simd) => simd.vectorize(body),
     }
+}
+
+/// [`vectorized`], for a `body` that needs exponentials and the like.
+#[inline(always)]
+pub fn with_math<R>(body: impl FnOnce(Math) -> R) -> R {
+    match Level::current() {
+        Level::Portable => body(math_of(pulp::Scalar)),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2(simd) => Simd::vectorize(simd, WithMath(body)),
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512(simd) => Simd::vectorize(simd, WithMath(body)),
+        #[cfg(target_arch = "aarch64")]
+        Level::Neon(simd) => Simd::vectorize(simd, WithMath(body)),
+    }
+}
+
+struct WithMath<F>(F);
+
+impl<R, F: FnOnce(Math) -> R> WithSimd for WithMath<F> {
+    type Output = R;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) -> R {
+        self.0(math_of(simd))
+    }
+}
+
+/// The maths for a kernel that [`dispatch`] runs.
+#[inline(always)]
+pub fn math_of<S: Simd>(_: S) -> Math {
+    Math { has_fma: !S::IS_SCALAR }
 }
 
 /// Runs `kernel` with the widest vectors of the current level that fit in `row_bytes`.

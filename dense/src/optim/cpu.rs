@@ -72,19 +72,19 @@ impl Pass<'_, '_> {
                     return self.descend::<W, 3>(move |grad, [mean, square, peak]| {
                         let [mean, square] = average(grad, mean, square);
                         let peak = if square < peak { peak } else { square };
-                        (mean / (peak.root() + eps), [mean, square, peak])
+                        (mean / (peak.sqrt() + eps), [mean, square, peak])
                     });
                 }
                 self.descend::<W, 2>(move |grad, [mean, square]| {
                     let [mean, square] = average(grad, mean, square);
-                    (mean / (square.root() + eps), [mean, square])
+                    (mean / (square.sqrt() + eps), [mean, square])
                 });
             }
             Direction::Adagrad { eps } => {
                 let eps = T::of(eps);
                 self.descend::<W, 1>(move |grad, [sum]| {
                     let sum = sum + grad * grad;
-                    (grad / (sum.root() + eps), [sum])
+                    (grad / (sum.sqrt() + eps), [sum])
                 });
             }
         }

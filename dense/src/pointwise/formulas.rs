@@ -1,21 +1,20 @@
 //! Every formula, each written once for `f32` and `f64`, once more if it takes integers, and once
 //! in CUDA C++ for all three.
 
-use libm::Libm;
-
 use super::Formula;
-use crate::simd::vectorized;
-use crate::{Number, Real};
+use super::math::choose;
+use crate::Number;
+use crate::simd::{vectorized, with_math};
 
 macro_rules! kernel {
-    ($type:ty, $($operand:ident),+ => $body:expr) => {
+    ($type:ty, $math:pat, ($($operand:ident),+) $body:expr) => {
         |inputs: &[&[$type]], out: &mut [$type]| {
             #[allow(dead_code, reason = "only some formulas name their type")]
             type T = $type;
             let &[$($operand),+] = inputs else { unreachable!("one block for each operand") };
-            vectorized(
+            with_math(
                 #[inline(always)]
-                move || {
+                move |#[allow(unused_variables, reason = "most formulas are arithmetic")] $math| {
                     $(let $operand = &$operand[..out.len()];)+
                     for i in 0..out.len() {
                         $(let $operand = $operand[i];)+
@@ -25,56 +24,55 @@ macro_rules! kernel {
             )
         }
     };
+    ($type:ty, $math:pat, ($($operand:ident),+) $body:expr, $fallback:expr) => {
+        |inputs: &[&[$type]], out: &mut [$type]| {
+            kernel!($type, $math, ($($operand),+) $body)(inputs, out);
+            if let &[$($operand),+] = inputs && has_nan(out) {
+                for (i, out) in out.iter_mut().enumerate().filter(|(_, out)| out.is_nan()) {
+                    $(let $operand = $operand[i];)+
+                    *out = $fallback;
+                }
+            }
+        }
+    };
 }
 
 macro_rules! integer_kernel {
     ($operands:tt) => { None };
-    (($($operand:ident),+) $body:expr) => { Some(kernel!(i64, $($operand),+ => $body)) };
+    ($operands:tt $body:expr) => { Some(kernel!(i64, _, $operands $body)) };
 }
 
 macro_rules! parameters {
-    ($first:ident $(, $rest:ident)*) => {
+    (($first:ident $(, $rest:ident)*)) => {
         concat!("T ", stringify!($first) $(, ", T ", stringify!($rest))*)
     };
 }
 
-macro_rules! formula {
-    ($name:ident ($($operand:ident),+) $float:expr, $integer:expr, $cuda:literal, $cost:expr, $is_test:expr) => {
-        #[doc = concat!("`", stringify!($($operand),+), " -> ", stringify!($float), "`")]
+/// Each line is `[cost] NAME(operands) = on floats, int: on integers => "in CUDA C++";`.
+///
+/// A formula that can't be vectorised for some rare operands gives NaN for them, and is followed by
+/// `; or scalar code`, which computes those elements again.
+macro_rules! formulas {
+    (is_test: $is_test:literal, with: $math:pat_param,
+     $([$cost:literal] $name:ident $operands:tt = $float:expr $(; or $fallback:expr)?
+       $(, int: $integer:expr)? => $cuda:literal;)*) => {$(
+        #[doc = concat!("`", stringify!($operands), " -> ", stringify!($float), "`")]
         pub static $name: Formula = Formula {
-            f32: kernel!(f32, $($operand),+ => $float),
-            f64: kernel!(f64, $($operand),+ => $float),
-            i64: $integer,
-            cuda: concat!("[]<class T>(", parameters!($($operand),+), ") -> T { return ", $cuda, "; }"),
+            f32: kernel!(f32, $math, $operands $float $(, $fallback)?),
+            f64: kernel!(f64, $math, $operands $float $(, $fallback)?),
+            i64: integer_kernel!($operands $($integer)?),
+            cuda: concat!("[]<class T>(", parameters!($operands), ") -> T { return ", $cuda, "; }"),
             cost: $cost,
             is_test: $is_test,
         };
-    };
+    )*};
 }
 
-/// Each line is `[cost] NAME(operands) = on floats, int: on integers => "in CUDA C++";`.
-macro_rules! formulas {
-    (is_test: $is_test:literal;
-     $([$cost:literal] $name:ident $operands:tt = $float:expr $(, int: $integer:expr)? => $cuda:literal;)*) => {
-        $(formula!($name $operands $float, integer_kernel!($operands $($integer)?), $cuda, $cost, $is_test);)*
-    };
-}
-
-#[inline(always)]
-fn choose<T>(condition: bool, yes: T, no: T) -> T {
-    if condition { yes } else { no }
-}
-
-#[inline(always)]
-fn sigmoid<T: Real>(x: T) -> T {
-    T::of(1.) / (T::of(1.) + (-x).exponential())
-}
-
-/// The standard normal distribution function.
-macro_rules! normal_cdf {
-    ($x:expr) => {
-        0.5 * Libm::<T>::erfc(-$x * T::of(std::f64::consts::FRAC_1_SQRT_2))
-    };
+fn has_nan<T: Number>(values: &[T]) -> bool {
+    vectorized(
+        #[inline(always)]
+        || values.iter().fold(false, |any, x| any | x.is_unordered()),
+    )
 }
 
 /// Turns the remainder of a division that rounds toward zero into that of one that rounds down.
@@ -97,7 +95,7 @@ fn integer_power(base: i64, exponent: i64) -> i64 {
 }
 
 formulas! {
-    is_test: true;
+    is_test: true, with: _,
 
     [1] EQ(a, b) = T::from(a == b), int: T::from(a == b) => "a == b";
     [1] NE(a, b) = T::from(a != b), int: T::from(a != b) => "a != b";
@@ -110,7 +108,7 @@ formulas! {
 }
 
 formulas! {
-    is_test: false;
+    is_test: false, with: math,
 
     [1] IDENTITY(x) = x, int: x => "x";
     [1] SECOND(_x, y) = y, int: y => "y";
@@ -121,9 +119,9 @@ formulas! {
     [1] SUB(a, b) = a - b, int: a.wrapping_sub(b) => "minus(a, b)";
     [1] MUL(a, b) = a * b, int: a.times(b) => "times(a, b)";
     [4] DIV(a, b) = a / b => "a / b";
-    [50] POW(a, b) = a.powf(b), int: integer_power(a, b) => "pow(a, b)";
-    [20] REMAINDER(a, b) = with_sign_of(a % b, b), int: with_sign_of(a.checked_rem(b).unwrap_or(0), b)
-        => "with_sign_of(fmod(a, b), b)";
+    [80] POW(a, b) = math.pow(a, b), int: integer_power(a, b) => "pow(a, b)";
+    [8] REMAINDER(a, b) = with_sign_of(math.near_remainder(a, b), b); or with_sign_of(a % b, b),
+        int: with_sign_of(a.checked_rem(b).unwrap_or(0), b) => "with_sign_of(fmod(a, b), b)";
     [2] MAXIMUM(a, b) = a.larger(b), int: a.max(b) => "larger(a, b)";
     [2] MINIMUM(a, b) = a.smaller(b), int: a.min(b) => "smaller(a, b)";
     [2] CLAMP(x, low, high) = x.larger(low).smaller(high), int: x.max(low).min(high)
@@ -141,41 +139,40 @@ formulas! {
     [4] SQRT(x) = x.sqrt() => "sqrt(x)";
     [8] RSQRT(x) = 1. / x.sqrt() => "1 / sqrt(x)";
     [4] RECIPROCAL(x) = 1. / x => "1 / x";
-    [10] EXP(x) = x.exponential() => "exp(x)";
-    [12] EXPM1(x) = x.exponential_minus_one() => "expm1(x)";
-    [12] LOG(x) = x.logarithm() => "log(x)";
-    [12] LOG2(x) = x.log2() => "log2(x)";
-    [12] LOG10(x) = x.log10() => "log10(x)";
-    [14] LOG1P(x) = x.ln_1p() => "log1p(x)";
-    [16] SIN(x) = x.sin() => "sin(x)";
-    [16] COS(x) = x.cos() => "cos(x)";
-    [20] TAN(x) = x.tan() => "tan(x)";
-    [14] ASIN(x) = x.asin() => "asin(x)";
-    [14] ACOS(x) = x.acos() => "acos(x)";
-    [12] ATAN(x) = x.atan() => "atan(x)";
-    [16] SINH(x) = x.sinh() => "sinh(x)";
-    [14] COSH(x) = x.cosh() => "cosh(x)";
-    [14] TANH(x) = x.hyperbolic_tangent() => "tanh(x)";
-    [25] ASINH(x) = Libm::<T>::asinh(x) => "asinh(x)";
-    [20] ATANH(x) = Libm::<T>::atanh(x) => "atanh(x)";
-    [16] ERF(x) = Libm::<T>::erf(x) => "erf(x)";
+    [10] EXP(x) = math.exp(x) => "exp(x)";
+    [13] EXPM1(x) = math.expm1(x) => "expm1(x)";
+    [18] LOG(x) = math.log(x) => "log(x)";
+    [18] LOG2(x) = math.log2(x) => "log2(x)";
+    [19] LOG10(x) = math.log10(x) => "log10(x)";
+    [23] LOG1P(x) = math.log1p(x) => "log1p(x)";
+    [15] SIN(x) = math.near_sin_cos(x).0; or x.sin() => "sin(x)";
+    [15] COS(x) = math.near_sin_cos(x).1; or x.cos() => "cos(x)";
+    [20] TAN(x) = math.near_tan(x); or x.tan() => "tan(x)";
+    [10] ASIN(x) = math.asin(x) => "asin(x)";
+    [12] ACOS(x) = math.acos(x) => "acos(x)";
+    [12] ATAN(x) = math.atan(x) => "atan(x)";
+    [22] SINH(x) = math.sinh(x) => "sinh(x)";
+    [14] COSH(x) = math.cosh(x) => "cosh(x)";
+    [14] TANH(x) = math.tanh(x) => "tanh(x)";
+    [36] ASINH(x) = math.asinh(x) => "asinh(x)";
+    [30] ATANH(x) = math.atanh(x) => "atanh(x)";
+    [20] ERF(x) = math.erf(x) => "erf(x)";
 
     [1] RELU(x) = choose(x < 0., 0., x), int: x.max(0) => "x < 0 ? 0 : x";
     [1] LEAKY_RELU(x, slope) = choose(x > 0., x, x * slope) => "x > 0 ? x : x * slope";
-    [12] ELU(x, alpha) = choose(x > 0., x, alpha * x.exponential_minus_one()) => "x > 0 ? x : alpha * expm1(x)";
-    [12] SIGMOID(x) = sigmoid(x) => "sigmoid(x)";
-    [12] SILU(x) = x * sigmoid(x) => "x * sigmoid(x)";
-    [24] SOFTPLUS(x) = x.larger(0.) + (-x.abs()).exponential().ln_1p()
-        => "larger(x, T(0)) + log1p(exp(-abs(x)))";
-    [24] GELU(x) = x * normal_cdf!(x) => "x * erfc(x * T(-0.7071067811865476)) / 2";
+    [15] ELU(x, alpha) = choose(x > 0., x, alpha * math.expm1(x)) => "x > 0 ? x : alpha * expm1(x)";
+    [15] SIGMOID(x) = math.sigmoid(x) => "sigmoid(x)";
+    [16] SILU(x) = math.silu(x) => "x * sigmoid(x)";
+    [28] SOFTPLUS(x) = math.softplus(x) => "larger(x, T(0)) + log1p(exp(-abs(x)))";
+    [26] GELU(x) = math.gelu(x) => "x * erfc(x * T(-0.7071067811865476)) / 2";
 
     [1] RELU_GRAD(grad, y) = choose(y <= 0., 0., grad) => "y <= 0 ? 0 : grad";
     [2] LEAKY_RELU_GRAD(grad, x, slope) = choose(x > 0., grad, grad * slope)
         => "x > 0 ? grad : grad * slope";
-    [12] ELU_GRAD(grad, x, alpha) = choose(x > 0., grad, grad * alpha * x.exponential())
+    [12] ELU_GRAD(grad, x, alpha) = choose(x > 0., grad, grad * alpha * math.exp(x))
         => "x > 0 ? grad : grad * alpha * exp(x)";
     [2] TANH_GRAD(grad, y) = grad * (1. - y * y) => "grad * (1 - y * y)";
     [2] SIGMOID_GRAD(grad, y) = grad * y * (1. - y) => "grad * y * (1 - y)";
-    [14] SILU_GRAD(grad, x) = grad * sigmoid(x) * (1. + x * (1. - sigmoid(x)))
+    [18] SILU_GRAD(grad, x) = grad * math.sigmoid(x) * (1. + x * (1. - math.sigmoid(x)))
         => "grad * sigmoid(x) * (1 + x * (1 - sigmoid(x)))";
 }

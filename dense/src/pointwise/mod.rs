@@ -7,7 +7,9 @@ mod convert;
 mod cpu;
 mod cuda;
 pub mod formulas;
-pub(crate) mod math;
+mod math;
+
+pub use math::Math;
 
 use crate::shape::{self, Dims};
 use crate::{Array, DType, Device, Result, Scalar, bail};

@@ -4,10 +4,16 @@ mod cuda;
 mod dropout;
 mod philox;
 
-use std::f64::consts::TAU;
-
+use crate::simd::{vectorized, with_math};
 use crate::threads::{self, GRAIN};
-use crate::{Array, DType, Device, Number, Result, Scalar, with_number};
+use crate::{Array, DType, Device, Number, Real, Result, with_number, with_real};
+
+/// Pairs of samples that go through each step together. Short loops overlap their turns better than
+/// one long one, and this many stay in the L1 cache.
+const PAIRS: usize = 128;
+
+/// The first and the second word of consecutive counters.
+type Words = [[u64; PAIRS]; 2];
 
 /// The random numbers of one op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,24 +40,45 @@ pub enum Distribution {
     },
 }
 
-impl Distribution {
-    /// Two samples from two random words. A uniform one has the `digits` of its dtype, so that
-    /// rounding can't make it 1.
-    #[inline(always)]
-    fn sample(self, words: [u64; 2], digits: u32) -> [Scalar; 2] {
-        let unit =
-            |word: u64, digits: u32| (word >> (64 - digits)) as f64 / (1u64 << digits) as f64;
-        match self {
-            Self::Uniform => words.map(|word| unit(word, digits).into()),
-            Self::Normal => {
-                let [u, v] = words.map(|word| unit(word, f64::MANTISSA_DIGITS));
-                let (radius, (sin, cos)) = ((-2. * (1. - u).ln()).sqrt(), (TAU * v).sin_cos());
-                [(radius * cos).into(), (radius * sin).into()]
+/// The leading `digits` bits of `word`, as a fraction.
+#[inline(always)]
+fn unit(word: u64, digits: u32) -> f64 {
+    (word >> (64 - digits)) as f64 * (1. / (1u64 << digits) as f64)
+}
+
+/// Samples with the `digits` of their dtype, so that rounding can't make them 1.
+fn uniform<T: Real>([first, second]: &Words, digits: u32, out: &mut [[T; 2]]) {
+    vectorized(
+        #[inline(always)]
+        move || {
+            for ((out, &u), &v) in out.iter_mut().zip(first).zip(second) {
+                *out = [T::of(unit(u, digits)), T::of(unit(v, digits))];
             }
-            Self::Integers { low, count } => words.map(|word| {
-                low.wrapping_add(((u128::from(word) * u128::from(count)) >> 64) as i64).into()
-            }),
-        }
+        },
+    );
+}
+
+/// Box and Muller's transform. It is in `f64` for every dtype, so that devices agree after rounding.
+fn normal<T: Real>([first, second]: &Words, out: &mut [[T; 2]]) {
+    with_math(
+        #[inline(always)]
+        move |math| {
+            let mut squares = [0.; PAIRS];
+            for (square, &u) in squares[..out.len()].iter_mut().zip(first) {
+                *square = -2. * math.log_of_normal(1. - unit(u, f64::MANTISSA_DIGITS));
+            }
+            for ((out, square), &v) in out.iter_mut().zip(&squares).zip(second) {
+                let (sin, cos) = math.sin_cos_of_turns(unit(v, f64::MANTISSA_DIGITS));
+                *out = [T::of(square.sqrt() * cos), T::of(square.sqrt() * sin)];
+            }
+        },
+    );
+}
+
+fn integers<T: Number>([first, second]: &Words, low: i64, count: u64, out: &mut [[T; 2]]) {
+    let offset = |word: u64| ((u128::from(word) * u128::from(count)) >> 64) as i64;
+    for ((out, &u), &v) in out.iter_mut().zip(first).zip(second) {
+        *out = [u, v].map(|word| T::from_scalar(low.wrapping_add(offset(word)).into()));
     }
 }
 
@@ -74,12 +101,44 @@ impl Stream {
             return cuda::sample(self, distribution, digits, Array::empty(shape, dtype, device)?);
         }
         let mut out = Array::empty(shape, dtype.widened(), device)?;
-        with_number!(dtype, T => threads::for_each_chunk(out.as_mut_slice::<T>(), GRAIN / 8, |start, out| {
-            for (counter, pair) in (start as u64 / 2..).zip(out.chunks_mut(2)) {
-                let samples = distribution.sample(self.words(counter), digits);
-                pair.iter_mut().zip(samples).for_each(|(out, sample)| *out = T::from_scalar(sample));
-            }
-        }));
+        match distribution {
+            Distribution::Uniform => with_real!(dtype, T => {
+                self.fill::<T>(&mut out, |words, out| uniform(words, digits, out));
+            }),
+            Distribution::Normal => with_real!(dtype, T => self.fill::<T>(&mut out, normal)),
+            Distribution::Integers { low, count } => with_number!(dtype, T => {
+                self.fill::<T>(&mut out, |words, out| integers(words, low, count, out));
+            }),
+        }
         out.to_dtype(dtype)
+    }
+
+    /// Fills `out` with the pair of samples that `transform` makes of each counter's words.
+    fn fill<T: Number>(self, out: &mut Array, transform: impl Fn(&Words, &mut [[T; 2]]) + Sync) {
+        threads::for_each_chunk(out.as_mut_slice::<T>(), GRAIN / 8, |start, out| {
+            let mut words = [[0; PAIRS]; 2];
+            for (first, out) in (start as u64 / 2..).step_by(PAIRS).zip(out.chunks_mut(2 * PAIRS)) {
+                let (pairs, rest) = out.as_chunks_mut();
+                self.fill_words(first, pairs.len(), &mut words);
+                transform(&words, pairs);
+                if let [last] = rest {
+                    let mut pair = [[T::ZERO; 2]];
+                    self.fill_words(first + pairs.len() as u64, 1, &mut words);
+                    transform(&words, &mut pair);
+                    *last = pair[0][0];
+                }
+            }
+        });
+    }
+
+    fn fill_words(self, start: u64, len: usize, [first, second]: &mut Words) {
+        vectorized(
+            #[inline(always)]
+            move || {
+                for (nth, (u, v)) in first[..len].iter_mut().zip(second).enumerate() {
+                    [*u, *v] = self.words(start + nth as u64);
+                }
+            },
+        );
     }
 }

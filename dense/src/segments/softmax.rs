@@ -8,7 +8,8 @@ use std::ops::Range;
 use super::fold::{fold_rows, fold_run};
 use super::{Segments, cuda, row_width, window};
 use crate::memory::{Shortage, try_filled};
-use crate::simd::{vectorized, with_known_width};
+use crate::pointwise::Math;
+use crate::simd::{with_known_width, with_math};
 use crate::threads::Disjoint;
 use crate::{Array, DType, Device, Real, Result, with_real};
 
@@ -36,8 +37,8 @@ impl Segments {
         }
         with_real!(x.dtype(), T => self.map_segments::<T, 1>([x], |task, [x], out| {
             let Spans { ranges, width } = task;
-            vectorized(#[inline(always)] || {
-                with_known_width!(width, forward(Spans { ranges, width }, x, out, kind), 1 8)
+            with_math(#[inline(always)] |math| {
+                with_known_width!(width, forward(math, Spans { ranges, width }, x, out, kind), 1 8)
             })
         }))
     }
@@ -49,8 +50,8 @@ impl Segments {
         }
         with_real!(y.dtype(), T => self.map_segments::<T, 2>([grad, y], |task, [grad, y], out| {
             let Spans { ranges, width } = task;
-            vectorized(#[inline(always)] || {
-                with_known_width!(width, backward(Spans { ranges, width }, grad, y, out, kind), 1 8)
+            with_math(#[inline(always)] |math| {
+                with_known_width!(width, backward(math, Spans { ranges, width }, grad, y, out, kind), 1 8)
             })
         }))
     }
@@ -166,10 +167,16 @@ pub(super) fn is_moderate<T: Real>(x: &[T]) -> bool {
 }
 
 #[inline(always)]
-fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) -> Result<()> {
+fn forward<T: Real>(
+    math: Math,
+    spans: Spans<'_>,
+    x: &[T],
+    out: &mut [T],
+    kind: Softmax,
+) -> Result<()> {
     if kind == Softmax::Plain && is_moderate(x) {
         for (out, x) in out.iter_mut().zip(x) {
-            *out = x.exponential();
+            *out = math.exp(*x);
         }
         let sums = spans.fold(out, T::ZERO, T::plus)?;
         spans.spread(&sums, x, out, |power, _, sum| power / sum);
@@ -179,7 +186,7 @@ fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) -> 
     let peaks = spans.fold(x, T::LOWEST, |a, b| if a > b { a } else { b })?;
     spans.spread(&peaks, x, out, |_, x, peak| x - peak);
     for out in &mut *out {
-        *out = out.exponential();
+        *out = math.exp(*out);
     }
     let mut sums = spans.fold(out, T::ZERO, T::plus)?;
     if kind == Softmax::Plain {
@@ -187,7 +194,7 @@ fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) -> 
         return Ok(());
     }
     for sum in &mut sums {
-        *sum = sum.logarithm();
+        *sum = math.log(*sum);
     }
     // In two steps: adding a large peak to the logarithm first would round the latter away.
     spans.spread(&peaks, x, out, |_, x, peak| x - peak);
@@ -197,6 +204,7 @@ fn forward<T: Real>(spans: Spans<'_>, x: &[T], out: &mut [T], kind: Softmax) -> 
 
 #[inline(always)]
 fn backward<T: Real>(
+    math: Math,
     spans: Spans<'_>,
     grad: &[T],
     y: &[T],
@@ -212,7 +220,7 @@ fn backward<T: Real>(
         return Ok(());
     }
     for (out, y) in out.iter_mut().zip(y) {
-        *out = y.exponential();
+        *out = math.exp(*y);
     }
     let sums = spans.fold(grad, T::ZERO, T::plus)?;
     spans.spread(&sums, grad, out, |share, grad, sum| grad - share * sum);

@@ -12,7 +12,7 @@ use super::Softmax;
 use super::fold::fold_run;
 use super::softmax::is_moderate;
 use crate::memory::try_filled;
-use crate::{Real, Result, simd};
+use crate::{Result, simd};
 
 /// Wider windows end fewer loops late and waste more lanes.
 const WINDOW: usize = 16;
@@ -45,6 +45,7 @@ impl WithSimd for Kernel<'_> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Result<()> {
         let Self { runs, x, out, kind } = self;
+        let math = simd::math_of(simd);
         let mut shifted = try_filled(0., x.len() + WINDOW)?;
         let mut source = try_filled(0., shifted.len())?;
         let needs_shift = kind == Softmax::Log || !is_moderate(x);
@@ -57,7 +58,7 @@ impl WithSimd for Kernel<'_> {
             }
         }
         for (power, x) in source.iter_mut().zip(if needs_shift { &shifted } else { x }) {
-            *power = x.exponential();
+            *power = math.exp(*x);
         }
         if kind == Softmax::Plain {
             for run in runs {
@@ -77,7 +78,7 @@ impl WithSimd for Kernel<'_> {
             *total = fold::<S, false>(simd, &source, run);
         }
         for total in &mut totals {
-            *total = total.logarithm();
+            *total = math.log(*total);
         }
         for (run, total) in runs.iter().zip(totals) {
             map::<S, true>(simd, &shifted, run, total, &mut source);

@@ -1,0 +1,28 @@
+//! The error function and GELU.
+
+use super::coefficients::{ERF, TAIL_DENOMINATOR, TAIL_NUMERATOR};
+use super::exp::{exp_limit, factors};
+use super::{Math, at_most, by_type, choose};
+use crate::Real;
+
+impl Math {
+    /// The error function.
+    #[inline(always)]
+    pub fn erf<T: Real>(self, x: T) -> T {
+        let a = at_most(x.abs(), by_type::<T, _>(4., 6.));
+        self.expm1_of_moderate(self.mul_add(-a, self.evaluate(ERF, a), -a)).copysign(x)
+    }
+
+    /// x Φ(x), where Φ is the standard normal distribution function.
+    #[inline(always)]
+    pub fn gelu<T: Real>(self, x: T) -> T {
+        let a = at_most(x.abs(), (2. * exp_limit::<T>()).sqrt());
+        let ratio = self.evaluate(TAIL_NUMERATOR, a) / self.evaluate(TAIL_DENOMINATOR, a);
+        // Far out, rounding the square would cost hundreds of ulps.
+        let (exponent, error) = self.exact_product(a, a * T::of(-0.5));
+        let (n, r) = self.reduce_by_ln_2(exponent);
+        let (first, second) =
+            factors(self.mul_add(ratio, self.expm1_of_small(r + error), ratio), n);
+        choose(x < T::ZERO, x * first * second, x * self.mul_add(-first, second, T::of(1.)))
+    }
+}

@@ -147,7 +147,7 @@ fn only_leaves_and_retained_results_keep_gradients() -> Result<()> {
 #[test]
 fn requires_grad_makes_a_new_leaf_and_results_keep_their_values() -> Result<()> {
     let x = leaf([1., 2.]);
-    let fresh = x.mul(2)?.requires_grad_(true)?;
+    let fresh = x.mul(2)?.detach().requires_grad_(true)?;
     fresh.sum_all()?.backward()?;
     assert!(fresh.is_leaf() && fresh.grad().is_some() && x.grad().is_none());
 
@@ -204,6 +204,7 @@ fn gradients_have_their_inputs_dtypes() -> Result<()> {
 #[test]
 fn graphs_patterns_and_buffers_do_not_leak() -> Result<()> {
     in_own_process(|| {
+        rushlight::manual_seed(0);
         let live = || (memory::live_nodes(), memory::live_patterns(), memory::stats().live_bytes);
         let before = live();
         for layout in LAYOUTS {

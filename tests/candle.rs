@@ -10,14 +10,30 @@ use rushlight_dense::Array;
 use crate::common::{assert_fails, device, flat, tensor};
 
 #[test]
-fn views_are_shared_in_both_directions() -> Result<()> {
+fn views_are_copied_in_both_directions() -> Result<()> {
     let variable = Var::new(&[[1f32, 2., 3.], [4., 5., 6.]], &device().to_candle()?)?;
     let ours = Tensor::from_candle(&variable.narrow(1, 1, 2)?.t()?)?;
     assert_eq!((ours.device(), flat(&ours)), (device(), vec![2., 5., 3., 6.]));
     let back = Tensor::from_candle(&variable)?.t()?.expand([2, 3, 2])?.to_candle()?;
     variable.set(&variable.affine(2., 0.)?)?;
-    assert_eq!(flat(&ours), [4., 10., 6., 12.]);
-    assert_eq!(back.to_vec3::<f32>()?[1], [[2., 8.], [4., 10.], [6., 12.]]);
+    assert_eq!(flat(&ours), [2., 5., 3., 6.]);
+    assert_eq!(back.to_vec3::<f32>()?[1], [[1., 4.], [2., 5.], [3., 6.]]);
+    Ok(())
+}
+
+#[test]
+fn views_are_shared_on_request() -> Result<()> {
+    let theirs = candle_core::Tensor::new(&[[1f32, 2., 3.], [4., 5., 6.]], &device().to_candle()?)?;
+    // SAFETY: nothing writes to `theirs`.
+    let ours = unsafe { Tensor::from_candle_shared(&theirs.narrow(1, 1, 2)?.t()?) }?;
+    assert_eq!((ours.strides()?, flat(&ours)), (vec![1, 3], vec![2., 5., 3., 6.]));
+    assert_eq!(flat(&ours.storage()?), [1., 2., 3., 4., 5., 6.]);
+    // SAFETY: nor to `back`.
+    let back = unsafe { tensor([[1f32, 2.], [3., 4.]]).t()?.to_candle_shared() }?;
+    assert_eq!(
+        (back.stride(), back.to_vec2::<f32>()?),
+        (&[1, 2][..], vec![vec![1., 3.], vec![2., 4.]])
+    );
     Ok(())
 }
 
@@ -47,7 +63,8 @@ fn every_dtype_and_shape_survives_a_round_trip() -> Result<()> {
 fn a_shared_buffer_is_neither_written_nor_recycled() -> Result<()> {
     let filled = |value: i32| Array::full(&[50_001], value.into(), DType::F32, device());
     let mut ours = filled(1)?;
-    let theirs = ours.to_candle()?;
+    // SAFETY: nothing writes to `theirs`.
+    let theirs = unsafe { ours.to_candle_shared() }?;
     assert!(!ours.is_writable() && ours.stamp().is_none());
     drop(ours);
     let _next = filled(2)?;
@@ -57,6 +74,7 @@ fn a_shared_buffer_is_neither_written_nor_recycled() -> Result<()> {
 
 #[test]
 fn a_store_loads_from_a_var_builder() -> Result<()> {
+    rushlight::manual_seed(0);
     let variables = VarMap::new();
     let weights =
         VarBuilder::from_varmap(&variables, candle_core::DType::F32, &candle_core::Device::Cpu);
@@ -74,6 +92,7 @@ fn a_store_loads_from_a_var_builder() -> Result<()> {
 
 #[test]
 fn a_module_is_one_node_with_the_gradients_of_our_own_layer() -> Result<()> {
+    rushlight::manual_seed(0);
     let [theirs, ours] = [0, 1].map(|_| ParamStore::new(DType::F64, device()));
     let wrapped = CandleModule::new(&theirs, |weights| candle_nn::linear(3, 2, weights))?;
     let own = Linear::new(&ours, 3, 2)?;

@@ -77,6 +77,7 @@ fn constructors() -> Result<()> {
 
 #[test]
 fn a_size_that_cannot_be_allocated_is_an_error() {
+    rushlight::manual_seed(0);
     let huge = tensor(1f32).expand([1usize << 50]).unwrap();
     let results = [
         Tensor::zeros([1usize << 50], F32, device()),

@@ -78,6 +78,7 @@ fn products_are_exact_at_every_width_and_simd_level() -> Result<()> {
 
 #[test]
 fn a_bias_and_bare_ones_count_once_in_a_cut_row() -> Result<()> {
+    rushlight::manual_seed(0);
     let a = Tensor::ones_on(&pattern()?.coalesce()?, DType::F32)?;
     let (x, bias) = (integers(&[COLUMNS, 9], DType::F32)?, integers(&[9], DType::F32)?);
     assert_equal(&bias.addmm(&a, &x)?, &a.to_dense()?.matmul(&x)?.add(&bias)?)
@@ -85,6 +86,7 @@ fn a_bias_and_bare_ones_count_once_in_a_cut_row() -> Result<()> {
 
 #[test]
 fn blocks_are_exact_at_every_width_and_simd_level() -> Result<()> {
+    rushlight::manual_seed(0);
     let layouts = [
         Layout::Bsr([8, 4]),
         Layout::Bsc([4, 4]),
@@ -116,6 +118,7 @@ fn blocks_are_exact_at_every_width_and_simd_level() -> Result<()> {
 
 #[test]
 fn panels_and_streamed_results_are_exact() -> Result<()> {
+    rushlight::manual_seed(0);
     // Each column is read often enough for panels, and the tall results are written past the cache.
     let sizes =
         [[200, 120, 64], [200, 120, 128], [300, 40, 300], [17_000, 48, 256], [17_000, 48, 260]];
@@ -135,6 +138,7 @@ fn panels_and_streamed_results_are_exact() -> Result<()> {
 
 #[test]
 fn panels_are_exact_for_blocks_and_cut_rows() -> Result<()> {
+    rushlight::manual_seed(0);
     let blocks = integers(&[96, 64], DType::F32)?.to_layout(Layout::Bsr([4, 4]))?;
     let long_rows = integers(&[14, 6000], DType::F32)?.to_layout(Layout::Csr)?;
     for a in [blocks, long_rows] {
@@ -150,6 +154,7 @@ fn panels_are_exact_for_blocks_and_cut_rows() -> Result<()> {
 
 #[test]
 fn both_gradients_of_a_product_are_exact_in_panels() -> Result<()> {
+    rushlight::manual_seed(0);
     for (dtype, width) in
         [(DType::F32, 130), (DType::F32, 600), (DType::F64, 75), (DType::BF16, 256)]
     {
@@ -170,6 +175,7 @@ fn both_gradients_of_a_product_are_exact_in_panels() -> Result<()> {
 
 #[test]
 fn gradients_on_a_symmetric_pattern_go_to_their_own_entries() -> Result<()> {
+    rushlight::manual_seed(0);
     let kept = Tensor::rand([90, 90], DType::F32, CPU)?.lt(0.1)?.to_dtype(DType::F32)?;
     let symmetric = kept.add(kept.t()?)?;
     let (x, y) = (integers(&[90, 5], DType::F32)?, integers(&[90, 5], DType::F32)?);
@@ -185,6 +191,7 @@ fn gradients_on_a_symmetric_pattern_go_to_their_own_entries() -> Result<()> {
 
 #[test]
 fn transposing_the_layout_keeps_every_entry() -> Result<()> {
+    rushlight::manual_seed(0);
     for [rows, columns] in [[700, 300], [3, 100_000], [5, 1 << 20]] {
         let indices = [rows, columns].map(|size| Tensor::randint(0, size, [90_000], CPU).unwrap());
         let values = integers(&[90_000], DType::F32)?;
@@ -203,6 +210,7 @@ fn transposing_the_layout_keeps_every_entry() -> Result<()> {
 
 #[test]
 fn sparse_products_are_exact_at_every_density() -> Result<()> {
+    rushlight::manual_seed(0);
     // Rows of the result with a few terms, with fewer than its words of bits, and with more.
     for (entries, columns) in [(2, 300), (3, 9), (5, 40), (8, 30_000), (30, 3000), (7, 1 << 20)] {
         let random = |rows: i64, columns: i64| {
@@ -224,6 +232,7 @@ fn sparse_products_are_exact_at_every_density() -> Result<()> {
 
 #[test]
 fn relu_passes_its_gradient_where_the_input_is_above_zero_or_nan() -> Result<()> {
+    rushlight::manual_seed(0);
     for (len, dtype) in [(5, DType::F32), (513, DType::F64), (70_001, DType::F32)] {
         let x = integers(&[len], dtype)?;
         let x = x.eq(4)?.where_cond(f64::NAN, &x)?.requires_grad_(true)?;
@@ -238,6 +247,7 @@ fn relu_passes_its_gradient_where_the_input_is_above_zero_or_nan() -> Result<()>
 
 #[test]
 fn softmax_is_the_same_with_and_without_a_peak_to_subtract() -> Result<()> {
+    rushlight::manual_seed(0);
     let pattern = pattern()?.coalesce()?;
     for heads in [1, 3, 8] {
         let values = integers(&[pattern.nnz(), heads], DType::F32)?.mul(8)?;
@@ -254,6 +264,7 @@ fn softmax_is_the_same_with_and_without_a_peak_to_subtract() -> Result<()> {
 
 #[test]
 fn large_conversions_and_sparse_products_keep_every_entry() -> Result<()> {
+    rushlight::manual_seed(0);
     // Long rows, too many columns to count, and rows that are short enough to sort one by one.
     for (rows, columns, entries) in
         [(300, 900, 200_000), (40, 1 << 20, 150_000), (20_000, 50, 70_000)]
@@ -293,6 +304,7 @@ fn large_conversions_and_sparse_products_keep_every_entry() -> Result<()> {
 
 #[test]
 fn dense_products_are_exact_across_tiles() -> Result<()> {
+    rushlight::manual_seed(0);
     let shapes =
         [[300, 17, 530], [7, 40_000, 9], [5000, 3, 1], [1, 700, 300], [13, 600, 70], [2, 1, 2]];
     for [m, k, n] in shapes {
@@ -376,6 +388,7 @@ fn any_thread_count_gives_the_same_bits() -> Result<()> {
 
 #[test]
 fn what_helper_threads_allocate_counts_for_the_caller() -> Result<()> {
+    rushlight::manual_seed(0);
     let a = Tensor::randn([2000, 500], DType::F32, CPU)?.relu()?.to_layout(Layout::Csr)?;
     let x = Tensor::randn([500, 256], DType::F32, CPU)?;
     a.matmul(&x)?;

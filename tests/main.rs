@@ -23,6 +23,7 @@ mod precision;
 mod print;
 mod sample;
 mod sparse;
+mod state;
 mod stress;
 mod subscripts;
 mod tour;

@@ -21,5 +21,6 @@ pages! {
     pytorch "docs/pytorch.md"
     solves "docs/solves.md"
     sparse "docs/sparse.md"
+    threads "docs/threads.md"
     training "docs/training.md"
 }

@@ -30,6 +30,9 @@ pub trait Value: Clone + Send + Sync + Sized + 'static {
     /// Sees the complete gradients of `node` after its hooks, and may stop the pass.
     fn examine(gradients: &[Option<Self>], node: &Node<Self>) -> Result<(), Self::Error>;
 
+    /// Whether `node` and its `input` are parts of one op. The parts of an op run in a row.
+    fn are_one_op(node: &Node<Self>, input: &Node<Self>) -> bool;
+
     /// Words the reason why a pass can't go through `node`.
     fn refuse(reason: Refusal, node: &Node<Self>) -> Self::Error;
 }

@@ -110,6 +110,8 @@ impl<V: Value> State<V> {
 pub struct Node<V: Value> {
     name: &'static str,
     sequence: u64,
+    /// The length of the longest path to a leaf.
+    pub(crate) height: usize,
     edges: Edges<V>,
     shown_edges: Option<Box<Edges<V>>>,
     slots: SmallVec<[V::Slot; 1]>,
@@ -129,7 +131,8 @@ impl<V: Value> Node<V> {
         LIVE.fetch_add(1, Relaxed);
         let sequence = NEXT_SEQUENCE.fetch_add(1, Relaxed);
         let state = Mutex::new(State { rule: Ok(rule), observers: None });
-        Self { name, sequence, edges, shown_edges: None, slots, note, state }
+        let height = edges.iter().flatten().map(|edge| edge.node.height + 1).max().unwrap_or(0);
+        Self { name, sequence, height, edges, shown_edges: None, slots, note, state }
     }
 
     /// Makes this node the face of a composite op whose inputs are `edges`.

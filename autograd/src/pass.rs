@@ -1,12 +1,15 @@
 //! The backward pass.
 //!
-//! A node is younger than every node that it leads to, so running the latest node first is a
-//! topological order, and the same one on every run.
+//! A node runs once all its consumers have. Of those that are ready, the one that became so last
+//! goes first, and of a node's inputs the one nearest to the leaves, which frees gradients early.
+//! That order, and so the order of every sum, follows from the graph's shape alone. It doesn't
+//! matter when, or on which threads, the nodes were recorded.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 use crate::node::State;
 use crate::{Edge, Gradients, Node, Refusal, Sink, Value};
@@ -61,17 +64,25 @@ pub fn grad_since<V: Value>(
     Ok(targets.iter().map(found).collect())
 }
 
+/// For each edge of a node, the step that it leads to, if the pass goes there.
+type Positions = SmallVec<[Option<usize>; 2]>;
+
 struct Step<V: Value> {
-    sequence: u64,
     node: Arc<Node<V>>,
+    inputs: Positions,
+    /// The edges to it whose nodes have not run yet.
+    waiting: usize,
     gradients: Gradients<V>,
 }
 
-/// The nodes that still have to run, oldest first.
 struct Pass<V: Value> {
-    steps: Vec<Step<V>>,
+    /// Oldest first; `None` once a step has run.
+    steps: Vec<Option<Step<V>>>,
+    sequences: Vec<u64>,
     /// Nodes with a lower sequence only collect their gradients.
     first: u64,
+    /// The steps that wait for nothing: those of the running op, and the others. The last is next.
+    ready: [Vec<usize>; 2],
 }
 
 impl<V: Value> Pass<V> {
@@ -88,19 +99,24 @@ impl<V: Value> Pass<V> {
             reached.push(node);
         }
 
-        let mut pass = Self { steps: Vec::with_capacity(reached.len()), first };
+        let (steps, sequences) =
+            (Vec::with_capacity(reached.len()), Vec::with_capacity(reached.len()));
+        let mut pass = Self { steps, sequences, first, ready: Default::default() };
         for node in reached.into_iter().rev() {
             let sequence = node.sequence();
-            let leads_on =
-                || node.edges().iter().flatten().any(|edge| pass.position(edge).is_some());
-            let runs = sequence >= first && (targets.is_none() || leads_on());
+            let edges = node.edges().iter().filter(|_| sequence >= first);
+            let inputs: Positions = edges.map(|edge| pass.position(edge.as_ref()?)).collect();
+            let runs =
+                sequence >= first && (targets.is_none() || inputs.iter().any(Option::is_some));
             if runs {
                 let refusal = node.state.lock().rule.as_ref().err().copied();
                 refusal.map_or(Ok(()), |reason| Err(V::refuse(reason, node)))?;
             }
             if runs || targets.is_some_and(|targets| targets.binary_search(&sequence).is_ok()) {
+                inputs.iter().flatten().for_each(|&input| pass.step(input).waiting += 1);
                 let gradients = smallvec![None; node.slots().len()];
-                pass.steps.push(Step { sequence, node: node.clone(), gradients });
+                pass.steps.push(Some(Step { node: node.clone(), inputs, waiting: 0, gradients }));
+                pass.sequences.push(sequence);
             }
         }
         Ok(pass)
@@ -109,20 +125,39 @@ impl<V: Value> Pass<V> {
     fn position(&self, edge: &Edge<V>) -> Option<usize> {
         let sequence = edge.node.sequence();
         // Most ops take the result of the one before.
-        if self.steps.last()?.sequence == sequence {
-            return Some(self.steps.len() - 1);
+        if *self.sequences.last()? == sequence {
+            return Some(self.sequences.len() - 1);
         }
-        self.steps.binary_search_by_key(&sequence, |step| step.sequence).ok()
+        self.sequences.binary_search(&sequence).ok()
+    }
+
+    fn step(&mut self, position: usize) -> &mut Step<V> {
+        self.steps[position].as_mut().expect("a node runs after its consumers")
     }
 
     fn send(&mut self, position: usize, edge: &Edge<V>, gradient: V) -> Result<(), V::Error> {
         let gradient = gradient.conform(edge)?;
-        let total = &mut self.steps[position].gradients[edge.output];
+        let total = &mut self.step(position).gradients[edge.output];
         *total = Some(match total.take() {
             Some(earlier) => earlier.accumulate(gradient)?,
             None => gradient,
         });
         Ok(())
+    }
+
+    /// Tells `inputs` that their `consumer` has run, or that their seeds have arrived.
+    fn release(&mut self, consumer: Option<&Node<V>>, inputs: &Positions) {
+        let mut freed = SmallVec::<[_; 2]>::new();
+        for &position in inputs.iter().flatten() {
+            let Step { node, waiting, .. } = self.step(position);
+            *waiting -= 1;
+            if *waiting == 0 {
+                let is_other_op = !consumer.is_some_and(|consumer| V::are_one_op(consumer, node));
+                freed.push((node.height, usize::from(is_other_op), position));
+            }
+        }
+        freed.sort_by_key(|&(height, ..)| Reverse(height));
+        freed.iter().for_each(|&(_, stack, position)| self.ready[stack].push(position));
     }
 
     /// Runs the steps, showing `observe` each node's complete gradients.
@@ -132,57 +167,70 @@ impl<V: Value> Pass<V> {
         retain_graph: bool,
         mut observe: impl FnMut(&Node<V>, &State<V>, &Gradients<V>),
     ) -> Result<(), V::Error> {
-        for (root, seed) in roots {
-            if let Some(position) = self.position(&root) {
+        let seeded: Positions = roots.iter().map(|(root, _)| self.position(root)).collect();
+        for ((root, seed), &position) in roots.into_iter().zip(&seeded) {
+            if let Some(position) = position {
+                self.step(position).waiting += 1;
                 self.send(position, &root, seed)?;
             }
         }
-        let (mut positions, mut needed) = (Vec::new(), Vec::new());
-        while let Some(Step { node, mut gradients, .. }) = self.steps.pop() {
-            if gradients.iter().all(Option::is_none) {
-                continue;
+        self.release(None, &seeded);
+        while let Some(position) = self.ready.iter_mut().find_map(Vec::pop) {
+            let Step { node, inputs, gradients, .. } =
+                self.steps[position].take().expect("a step is ready once");
+            if gradients.iter().any(Option::is_some) {
+                self.run_node(&node, &inputs, gradients, retain_graph, &mut observe)?;
             }
-            // A copy, so that no lock is held while users' hooks and rules run.
-            let state = node.state.lock().clone();
-            if node.sequence() < self.first {
-                observe(&node, &state, &gradients);
-                continue;
-            }
-            for (output, hook) in state.observers.iter().flat_map(|observers| &observers.hooks) {
-                let edge = Edge { node: node.clone(), output: *output };
-                let hooked = gradients[*output].take().map(|old| hook(old)?.conform(&edge));
-                gradients[*output] = hooked.transpose()?;
-            }
-            V::examine(&gradients, &node)?;
-            observe(&node, &state, &gradients);
+            self.release(Some(&node), &inputs);
+        }
+        Ok(())
+    }
 
-            positions.clear();
-            positions.extend(node.edges().iter().map(|edge| self.position(edge.as_ref()?)));
-            needed.clear();
-            needed.extend(positions.iter().map(Option::is_some));
-            if !needed.contains(&true) {
-                continue;
-            }
-            let Some(rule) = state.rule.map_err(|reason| V::refuse(reason, &node))? else {
-                continue;
-            };
-            let total = match (node.edges(), &positions[..]) {
-                ([Some(edge)], &[Some(at)]) => self.steps[at].gradients[edge.output].as_mut(),
-                _ => None,
-            };
-            let results = match total.map(|total| rule.add_to(&node, &gradients, total)) {
-                Some(Ok(true)) => Gradients::new(),
-                Some(Err(error)) => return Err(error),
-                _ => rule.apply(&node, gradients, &needed)?,
-            };
-            if !retain_graph {
-                node.state.lock().rule = Err(Refusal::Freed);
-            }
-            drop(rule);
-            for ((edge, position), result) in node.edges().iter().zip(&positions).zip(results) {
-                if let (Some(edge), Some(position), Some(gradient)) = (edge, position, result) {
-                    self.send(*position, edge, gradient)?;
-                }
+    fn run_node(
+        &mut self,
+        node: &Arc<Node<V>>,
+        inputs: &Positions,
+        mut gradients: Gradients<V>,
+        retain_graph: bool,
+        observe: &mut impl FnMut(&Node<V>, &State<V>, &Gradients<V>),
+    ) -> Result<(), V::Error> {
+        // A copy, so that no lock is held while users' hooks and rules run.
+        let state = node.state.lock().clone();
+        if node.sequence() < self.first {
+            observe(node, &state, &gradients);
+            return Ok(());
+        }
+        for (output, hook) in state.observers.iter().flat_map(|observers| &observers.hooks) {
+            let edge = Edge { node: node.clone(), output: *output };
+            let hooked = gradients[*output].take().map(|old| hook(old)?.conform(&edge));
+            gradients[*output] = hooked.transpose()?;
+        }
+        V::examine(&gradients, node)?;
+        observe(node, &state, &gradients);
+
+        let needed: SmallVec<[bool; 8]> = inputs.iter().map(Option::is_some).collect();
+        if !needed.contains(&true) {
+            return Ok(());
+        }
+        let Some(rule) = state.rule.map_err(|reason| V::refuse(reason, node))? else {
+            return Ok(());
+        };
+        let total = match (node.edges(), &inputs[..]) {
+            ([Some(edge)], &[Some(at)]) => self.step(at).gradients[edge.output].as_mut(),
+            _ => None,
+        };
+        let results = match total.map(|total| rule.add_to(node, &gradients, total)) {
+            Some(Ok(true)) => Gradients::new(),
+            Some(Err(error)) => return Err(error),
+            _ => rule.apply(node, gradients, &needed)?,
+        };
+        if !retain_graph {
+            node.state.lock().rule = Err(Refusal::Freed);
+        }
+        drop(rule);
+        for ((edge, position), result) in node.edges().iter().zip(inputs).zip(results) {
+            if let (Some(edge), Some(position), Some(gradient)) = (edge, position, result) {
+                self.send(*position, edge, gradient)?;
             }
         }
         Ok(())

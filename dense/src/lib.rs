@@ -29,7 +29,9 @@ pub use array::{Array, Stamp};
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
-pub use index::{Groups, IndexMap, Indices, Ints, MAX_ENTRIES, PairSums, is_sorted, sort_order};
+pub use index::{
+    Extent, Groups, IndexMap, Indices, Ints, MAX_ENTRIES, PairSums, is_sorted, sort_order,
+};
 pub use number::{Number, Real};
 pub use scalar::Scalar;
 pub use segments::{Fold, Offsets, Segments, Softmax, Task};

@@ -1,25 +1,24 @@
 //! Working together with [candle](https://docs.rs/candle-core).
 //!
-//! [`Tensor::from_candle`] and [`Tensor::to_candle`] share dense tensors,
+//! [`Tensor::from_candle`] and [`Tensor::to_candle`] copy dense tensors,
 //! [`ParamStore::load_var_builder`] loads weights, and a [`CandleModule`] runs candle's layers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 
 use candle_core::Var;
-use candle_nn::{VarBuilder, VarMap};
+use candle_nn::VarBuilder;
+use candle_nn::init::NormalOrUniform;
+use candle_nn::var_builder::SimpleBackend;
+use parking_lot::Mutex;
 use rushlight_dense::{Array, ensure, error};
 
 use crate::autograd::{call, is_grad_enabled, record_joint};
-use crate::nn::{Module, ParamStore};
+use crate::nn::{Init, Module, ParamStore};
 use crate::{Result, Tensor};
 
 impl Tensor {
-    /// A candle tensor's values, without a copy and outside candle's graph.
-    ///
-    /// rushlight never writes to the shared memory, but sees what candle writes there, as by
-    /// `Var::set`. `u32` is copied to `i64`. So is a tensor on a GPU to that GPU, unless it was
-    /// made on [`Device::to_candle`](crate::Device::to_candle).
+    /// A copy of a candle tensor's values, outside candle's graph. `u32` becomes `i64`.
     ///
     /// ```
     /// # use rushlight::Tensor;
@@ -33,11 +32,36 @@ impl Tensor {
         call("from_candle", || Array::from_candle(tensor).map(Self::constant))
     }
 
-    /// This dense tensor's values for candle, outside any graph. They are copied only if they are
-    /// bool, which becomes `u8`, or have gaps between them, like some columns of a matrix.
+    /// [`from_candle`](Self::from_candle) without a copy, unless the tensor is `u32`, or on a GPU
+    /// and not made on [`Device::to_candle`](crate::Device::to_candle).
+    ///
+    /// # Safety
+    /// Nothing may write to the candle tensor's storage or replace it, as `Var::set`, `slice_set`,
+    /// candle's optimizers and in-place ops do, until the result and everything computed from it
+    /// has been dropped. Views, saved values and caches may all still read that memory.
+    #[track_caller]
+    pub unsafe fn from_candle_shared(tensor: &candle_core::Tensor) -> Result<Self> {
+        // SAFETY: the caller's word.
+        let share = || unsafe { Array::from_candle_shared(tensor) };
+        call("from_candle_shared", || share().map(Self::constant))
+    }
+
+    /// A copy of this dense tensor's values for candle, outside any graph. Bool becomes `u8`.
     #[track_caller]
     pub fn to_candle(&self) -> Result<candle_core::Tensor> {
         call("to_candle", || self.array()?.to_candle())
+    }
+
+    /// [`to_candle`](Self::to_candle) without a copy, unless the values are bool or have gaps between
+    /// them, like some columns of a matrix. rushlight never writes to that memory again.
+    ///
+    /// # Safety
+    /// Nothing may write to the result's storage or replace it, until this tensor, all that share
+    /// its buffer and everything computed from them has been dropped.
+    #[track_caller]
+    pub unsafe fn to_candle_shared(&self) -> Result<candle_core::Tensor> {
+        // SAFETY: the caller's word.
+        call("to_candle_shared", || unsafe { self.array()?.to_candle_shared() })
     }
 }
 
@@ -53,7 +77,7 @@ impl ParamStore {
                     let given = weights.get(own.shape(), &name).map_err(|cause| {
                         error!(Shape, "nothing was loaded: candle can't give {name:?}: {cause}")
                     })?;
-                    let values = Array::from_candle(&given)?.to_dtype(own.dtype())?.copy()?;
+                    let values = Array::from_candle(&given)?.to_dtype(own.dtype())?;
                     state.insert(name, Tensor::constant(values));
                 }
             }
@@ -87,7 +111,8 @@ pub struct CandleModule {
 }
 
 impl CandleModule {
-    /// Adds the variables that `build` asks for to `store`, as candle initialises them.
+    /// Adds the variables that `build` asks for to `store`. They start as candle's hints say, with
+    /// numbers from the default [`Generator`](crate::Generator).
     ///
     /// `build` runs again in each forward pass, on the parameters' values at that time.
     #[track_caller]
@@ -97,18 +122,73 @@ impl CandleModule {
     ) -> Result<Self> {
         call("CandleModule::new", || {
             let dtype = Array::empty(&[0], store.dtype(), crate::Device::Cpu)?.to_candle()?.dtype();
-            let variables = VarMap::new();
-            build(VarBuilder::from_varmap(&variables, dtype, &store.device().to_candle()?))?;
-            let variables = variables.data().lock().expect("no other thread has the map").clone();
-            let add = |(name, variable): (String, Var)| {
-                let values = Tensor::constant(Array::from_candle(&variable)?.copy()?);
+            let variables = Mutex::default();
+            let initializer = Box::new(Initializer { store, variables: &variables });
+            build(VarBuilder::from_backend(initializer, dtype, store.device().to_candle()?))?;
+            let add = |(name, values): (String, Tensor)| {
                 store.parameter_from(&name, &values).map(|parameter| (name, parameter))
             };
-            let parameters =
-                BTreeMap::from_iter(variables).into_iter().map(add).collect::<Result<_>>()?;
+            let parameters = variables.into_inner().into_iter().map(add).collect::<Result<_>>()?;
             let forward: Box<Forward> = Box::new(move |weights, x| build(weights)?.forward(x));
             Ok(Self { parameters, dtype, forward })
         })
+    }
+}
+
+/// Makes each variable that a module asks for. candle's own random numbers can't be seeded.
+struct Initializer<'a> {
+    store: &'a ParamStore,
+    variables: &'a Mutex<BTreeMap<String, Tensor>>,
+}
+
+impl SimpleBackend for Initializer<'_> {
+    fn get(
+        &self,
+        shape: candle_core::Shape,
+        name: &str,
+        hint: candle_nn::Init,
+        dtype: candle_core::DType,
+        device: &candle_core::Device,
+    ) -> candle_core::Result<candle_core::Tensor> {
+        let init = match hint {
+            candle_nn::Init::Const(value) => Init::Constant(value),
+            candle_nn::Init::Randn { mean, stdev } => Init::Normal(mean, stdev),
+            candle_nn::Init::Uniform { lo, up } => Init::Uniform(lo, up),
+            candle_nn::Init::Kaiming { dist, fan, non_linearity } => {
+                let std = non_linearity.gain() / (fan.for_shape(&shape).max(1) as f64).sqrt();
+                match dist {
+                    NormalOrUniform::Normal => Init::Normal(0., std),
+                    NormalOrUniform::Uniform => {
+                        Init::Uniform(-3f64.sqrt() * std, 3f64.sqrt() * std)
+                    }
+                }
+            }
+        };
+        if !self.contains_tensor(name) {
+            let values = init.sample(shape.dims(), self.store.dtype(), self.store.device());
+            self.variables.lock().insert(name.into(), values.map_err(candle_core::Error::wrap)?);
+        }
+        let variable = self.get_unchecked(name, dtype, device)?;
+        if variable.shape() != &shape {
+            candle_core::bail!("{name} is asked for as {:?} and as {shape:?}", variable.shape());
+        }
+        Ok(variable)
+    }
+
+    fn get_unchecked(
+        &self,
+        name: &str,
+        dtype: candle_core::DType,
+        device: &candle_core::Device,
+    ) -> candle_core::Result<candle_core::Tensor> {
+        let Some(values) = self.variables.lock().get(name).cloned() else {
+            candle_core::bail!("the new variable {name} needs a shape");
+        };
+        values.to_candle().map_err(candle_core::Error::wrap)?.to_dtype(dtype)?.to_device(device)
+    }
+
+    fn contains_tensor(&self, name: &str) -> bool {
+        self.variables.lock().contains_key(name)
     }
 }
 

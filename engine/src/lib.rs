@@ -45,6 +45,7 @@ mod print;
 mod random;
 pub mod sample;
 pub mod sparse;
+mod tasks;
 mod tensor;
 
 pub use args::{Int, IntList, Nested, Operand};
@@ -55,4 +56,5 @@ pub use random::{Generator, manual_seed};
 pub use rushlight_dense::{DType, Device, Element, Error, ErrorKind, Result, Scalar};
 pub use rushlight_sparse::Layout;
 pub use sparse::pattern::Pattern;
+pub use tasks::Tasks;
 pub use tensor::Tensor;

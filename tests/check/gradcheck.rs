@@ -13,6 +13,7 @@ pub fn modes() -> [GradcheckOptions; 2] {
 
 #[test]
 fn any_layout_and_several_outputs() -> Result<()> {
+    rushlight::manual_seed(0);
     let dense = tensor([[0.5f64, 0., 0., 0.], [-1., 0.25, 0., 0.]]);
     let (x, rows) = (Tensor::randn([4, 3], DType::F64, device())?, tensor([1i64, 1]));
     let f = |t: &[Tensor]| {
@@ -42,6 +43,7 @@ fn empty_inputs_and_outputs() -> Result<()> {
 
 #[test]
 fn random_numbers_are_replayed() -> Result<()> {
+    rushlight::manual_seed(0);
     let x = Tensor::randn([20], DType::F64, device())?;
     let f = |t: &[Tensor]| t[0].dropout(0.5, true)?.square();
     assert_eq!(gradcheck(f, &[&x])?.checked(), 20);
@@ -103,6 +105,7 @@ fn a_failure_names_the_entry_the_numbers_and_the_path() -> Result<()> {
 
 #[test]
 fn the_fast_mode_finds_one_wrong_entry_among_many() -> Result<()> {
+    rushlight::manual_seed(0);
     let x = Tensor::randn([200, 100], DType::F64, device())?;
     let mut errors = vec![0f64; 20_000];
     errors[123 * 100 + 45] = 0.01;

@@ -7,6 +7,7 @@ use crate::common::{assert_fails, device, tensor};
 
 #[test]
 fn a_whole_model_is_checked_and_left_as_it_was() -> Result<()> {
+    rushlight::manual_seed(0);
     let store = ParamStore::new(DType::F64, device());
     let edges = tensor([[0f64, 2.], [3., 4.]]).to_layout(Layout::Csr)?;
     let (edges, runs) =

@@ -57,6 +57,7 @@ fn attributes_follow_their_edges() -> Result<()> {
 
 #[test]
 fn edges_are_dropped_in_training_only() -> Result<()> {
+    rushlight::manual_seed(0);
     let ids = Tensor::arange(0, 2000, DType::I64, device())?;
     let graph = Graph::new(&Tensor::stack(&[&ids, &ids], 0)?, 2000)?.with_edge_attr(&ids)?;
     let kept = listed(&Generator::new(0).scope(|| graph.drop_edges(0.25, true))?);

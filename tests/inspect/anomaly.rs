@@ -46,6 +46,7 @@ fn sees_seeds_hooks_and_overflow() -> Result<()> {
 
 #[test]
 fn second_order_and_checkpoints_point_at_the_users_line() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, line) = (leaf([0f64]), line_below(1));
     let f = |inputs: &[Tensor]| inputs[0].pow(1.5);
     let slope = grad_with(

@@ -61,6 +61,7 @@ fn nests_and_has_second_derivatives() -> Result<()> {
 
 #[test]
 fn hooks_run_once_and_unused_outputs_not_at_all() -> Result<()> {
+    manual_seed(0);
     let (x, unused, calls) = (leaf([0f64]), leaf([0f64]), Arc::new(AtomicUsize::new(0)));
     let counter = calls.clone();
     x.register_hook(move |gradient| {
@@ -76,6 +77,7 @@ fn hooks_run_once_and_unused_outputs_not_at_all() -> Result<()> {
 
 #[test]
 fn backward_frees_the_closure() -> Result<()> {
+    manual_seed(0);
     let factor = Arc::new(leaf([2f64]));
     let captured = factor.clone();
     let y = checkpoint(move |t| t[0].mul(&*captured), &[tensor([1f64])])?;
@@ -87,6 +89,7 @@ fn backward_frees_the_closure() -> Result<()> {
 
 #[test]
 fn a_change_before_backward_is_an_error_and_no_wrong_gradient() -> Result<()> {
+    manual_seed(0);
     let (x, w) = (leaf([1f64]), leaf([2f64]));
     let captured = w.clone();
     let f = move |t: &[Tensor]| t[0].mul(&captured)?.square();

@@ -2,7 +2,7 @@ use rushlight::autograd::{self, BackwardOptions, Context, CustomOp};
 use rushlight::{Layout, Result, Tensor, check};
 
 use super::{grad, leaf};
-use crate::common::{LAYOUTS, assert_fails, tensor};
+use crate::common::{LAYOUTS, assert_fails, flat, tensor};
 
 #[test]
 fn several_inputs_and_outputs_of_any_layout_to_second_order() -> Result<()> {
@@ -82,5 +82,22 @@ fn mistakes_read_well() -> Result<()> {
     let options = BackwardOptions::new().create_graph(true);
     let second = autograd::grad_with(&[once.apply(&[&x])?.sum_all()?], &[&x], options);
     assert_fails(second, &["Once", "once_differentiable"]);
+    Ok(())
+}
+
+#[test]
+fn a_backward_outside_tensor_ops_has_no_second_derivative() -> Result<()> {
+    let square = CustomOp::new(
+        "Square",
+        |inputs| inputs[0].square(),
+        |context| {
+            let [grad, x] = [context.grad(0)?.item::<f64>()?, context.input(0)?.item()?];
+            Ok([tensor(2. * grad * x)])
+        },
+    );
+    let x = tensor(3.).requires_grad_(true)?;
+    assert_eq!(flat(&autograd::grad(&[square.apply(&[&x])?], &[&x])?[0]), [6.]);
+    let curvature = autograd::hvp(|x| square.apply(x), &[&x], &[tensor(1.)]);
+    assert_fails(curvature, &["Square", "outside tensor ops"]);
     Ok(())
 }

@@ -74,6 +74,7 @@ fn users_names_stay_text() -> Result<()> {
 
 #[test]
 fn parameters_are_named_and_unreached_ones_listed() -> Result<()> {
+    rushlight::manual_seed(0);
     let store = ParamStore::new(DType::F32, device());
     let [cut, used, _frozen] =
         ["cut", "used", "frozen"].map(|name| Linear::new(&store.scope(name), 2, 2).unwrap());

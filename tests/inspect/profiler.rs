@@ -32,6 +32,7 @@ fn counts_each_users_op_and_each_shown_node_once() -> Result<()> {
 
 #[test]
 fn inner_ops_are_not_counted_twice_and_nest_in_the_trace() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, line) = (leaf([1f64, 2.]), line_below(1));
     let step = || checkpoint(|t| t[0].exp(), &[&x])?.sum_all()?.backward();
     let ((), measured) = profile(device(), step)?;

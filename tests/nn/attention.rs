@@ -33,6 +33,7 @@ fn the_function_matches_pytorch_for_masks_of_every_layout() {
 
 #[test]
 fn the_layer_matches_pytorch() {
+    rushlight::manual_seed(0);
     let layer =
         |options| move |store: &ParamStore| MultiheadAttention::new_with(store, 4, 2, options);
     let (options, masks) = (MultiheadAttentionOptions::new, MaskOptions::new);
@@ -67,6 +68,7 @@ fn the_layer_matches_pytorch() {
 
 #[test]
 fn a_sequence_of_padding_gives_zeros_and_finite_gradients() -> Result<()> {
+    rushlight::manual_seed(0);
     let store = new_store();
     let (layer, x) = (MultiheadAttention::new(&store, 4, 2)?, random([2, 4]));
     let padding = MaskOptions::new().key_padding_mask(&tensor([true, true]));
@@ -82,6 +84,7 @@ fn a_sequence_of_padding_gives_zeros_and_finite_gradients() -> Result<()> {
 
 #[test]
 fn a_sparse_mask_never_lays_out_all_pairs() -> Result<()> {
+    rushlight::manual_seed(0);
     let x = random([300_000, 1]).requires_grad_(true)?;
     let itself = sparse::eye(300_000, Layout::Csr, DType::Bool, device())?;
     let options = AttentionOptions::new().attn_mask(&itself).is_causal(true);
@@ -92,6 +95,7 @@ fn a_sparse_mask_never_lays_out_all_pairs() -> Result<()> {
 
 #[test]
 fn bad_shapes_and_masks_are_named() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, options) = ([random([3, 4]), random([2, 4]), random([2, 4])], AttentionOptions::new);
     assert_fails(
         nn::scaled_dot_product_attention(&x[0], &x[1], &x[0]),

@@ -17,6 +17,7 @@ fn lstm_step(cell: &LstmCell, inputs: &[Tensor]) -> Result<Tensor> {
 
 #[test]
 fn cells_match_pytorch() {
+    rushlight::manual_seed(0);
     for (suffix, bias) in [("", true), ("_first", true), ("_single", false)] {
         let options = || CellOptions::new().bias(bias);
         let gru = |store: &ParamStore| GruCell::new_with(store, 3, 2, options());

@@ -12,6 +12,7 @@ use crate::common::{LAYOUTS, assert_fails, device, flat};
 
 #[test]
 fn linear_matches_pytorch() {
+    rushlight::manual_seed(0);
     for name in ["linear", "linear_vector", "linear_batch"] {
         module(name, |store| Linear::new(store, 4, 2));
     }
@@ -27,6 +28,7 @@ fn linear_matches_pytorch() {
 
 #[test]
 fn linear_takes_any_layouts_and_gives_a_dense_result() {
+    rushlight::manual_seed(0);
     let cases = LAYOUTS.map(|layout| ("linear", layout)).into_iter();
     let others = [
         ("linear", Layout::Strided),
@@ -80,6 +82,7 @@ fn normalisation_matches_pytorch() {
 
 #[test]
 fn gradients_pass_through_layer_norm_to_every_parameter() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, target) = (random([3, 4]), random([3, 2]));
     let parameters = [random([5, 4]), random(5), random(5), random(5), random([2, 5]), random(2)];
     let loss = |p: &[Tensor]| {
@@ -93,6 +96,7 @@ fn gradients_pass_through_layer_norm_to_every_parameter() -> Result<()> {
 
 #[test]
 fn a_refused_or_empty_batch_leaves_the_running_statistics() -> Result<()> {
+    rushlight::manual_seed(0);
     let store = new_store();
     let layer = BatchNorm::new(&store, 2)?;
     assert_fails(layer.forward(&random([1, 2])), &["batch_norm", "more than one value"]);
@@ -105,6 +109,7 @@ fn a_refused_or_empty_batch_leaves_the_running_statistics() -> Result<()> {
 
 #[test]
 fn convolutions_match_pytorch() {
+    rushlight::manual_seed(0);
     let options = ConvOptions::new;
     module("conv1d", |store| Conv1d::new(store, 2, 3, 2));
     module("conv1d_single", |store| {
@@ -156,6 +161,7 @@ fn overhanging_and_adaptive_windows_match_pytorch() {
 
 #[test]
 fn half_precision_inputs_train_f32_parameters() -> Result<()> {
+    rushlight::manual_seed(0);
     let store = ParamStore::new(DType::F32, device());
     let model = Sequential::new()
         .append(Conv1d::new(&store.scope("conv"), 2, 3, 2)?)
@@ -174,6 +180,7 @@ fn half_precision_inputs_train_f32_parameters() -> Result<()> {
 
 #[test]
 fn empty_batches_pass() -> Result<()> {
+    rushlight::manual_seed(0);
     let store = new_store();
     let model = Sequential::new()
         .append(Conv2d::new(&store.scope("conv"), 2, 3, 2)?)
@@ -189,6 +196,7 @@ fn empty_batches_pass() -> Result<()> {
 
 #[test]
 fn bad_arguments_are_named() {
+    rushlight::manual_seed(0);
     let (image, filter, options) = (random([1, 2, 3, 3]), random([4, 2, 2, 2]), ConvOptions::new);
     assert_fails(
         nn::linear(&random([2, 3]), &random([5, 4]), None),

@@ -11,6 +11,7 @@ use crate::common::{assert_fails, flat, tensor};
 
 #[test]
 fn lookups_match_pytorch() {
+    rushlight::manual_seed(0);
     for sparse in [false, true] {
         let options = || EmbeddingOptions::new().sparse(sparse);
         module("embedding", |store| Embedding::new_with(store, 5, 2, options()));
@@ -22,6 +23,7 @@ fn lookups_match_pytorch() {
 
 #[test]
 fn bags_match_pytorch() {
+    rushlight::manual_seed(0);
     for sparse in [false, true] {
         let options = || EmbeddingBagOptions::new().sparse(sparse);
         module("bag_matrix", |store| EmbeddingBag::new_with(store, 5, 2, options()));
@@ -44,6 +46,7 @@ fn bags_match_pytorch() {
 
 #[test]
 fn lookups_have_second_derivatives() -> Result<()> {
+    rushlight::manual_seed(0);
     let indices = tensor([[2i64, 0], [2, 2]]);
     for sparse in [false, true] {
         let (rows, bags) =
@@ -59,6 +62,7 @@ fn lookups_have_second_derivatives() -> Result<()> {
 
 #[test]
 fn a_row_sparse_gradient_holds_only_the_rows_that_were_read() -> Result<()> {
+    rushlight::manual_seed(0);
     let options = EmbeddingOptions::new().sparse(true).padding_idx(0);
     let table = Embedding::new_with(&new_store(), 100, 1, options)?;
     let sum = |indices| table.forward(&tensor(indices))?.sum_all();
@@ -74,6 +78,7 @@ fn a_row_sparse_gradient_holds_only_the_rows_that_were_read() -> Result<()> {
 
 #[test]
 fn a_batch_of_padding_changes_no_weight() -> Result<()> {
+    rushlight::manual_seed(0);
     for sparse in [false, true] {
         let (store, options) = (new_store(), EmbeddingOptions::new().padding_idx(0).sparse(sparse));
         let table = Embedding::new_with(&store, 5, 1, options)?;
@@ -91,6 +96,7 @@ fn a_batch_of_padding_changes_no_weight() -> Result<()> {
 
 #[test]
 fn bags_without_indices_give_zeros() -> Result<()> {
+    rushlight::manual_seed(0);
     let (table, none) = (random([3, 2]), tensor([0i64]).narrow(0, 0, 0)?);
     for mode in [Reduce::Sum, Reduce::Mean, Reduce::Max] {
         let options = EmbeddingBagOptions::new().mode(mode);
@@ -102,6 +108,7 @@ fn bags_without_indices_give_zeros() -> Result<()> {
 
 #[test]
 fn bad_indices_and_offsets_are_named() {
+    rushlight::manual_seed(0);
     let (table, indices) = (random([3, 2]), tensor([0i64, 2, 1]));
     assert_fails(nn::embedding(&tensor([0i64, 3]), &table), &["embedding", "index 3", "size 3"]);
     assert_fails(nn::embedding(&tensor([-1i64]), &table), &["index -1"]);

@@ -36,6 +36,7 @@ fn graph() -> Result<(Tensor, Tensor)> {
 
 #[test]
 fn linear_maps_and_convolutions() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, options) = (&random([2, 4, 5]), || ConvOptions::new().stride(2).padding(1).groups(2));
     same(
         |store| Linear::new(store, 5, 2),
@@ -56,6 +57,7 @@ fn linear_maps_and_convolutions() -> Result<()> {
 
 #[test]
 fn normalisation_and_dropout() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, options) = (&random([4, 3]), || LayerNormOptions::new().eps(0.1));
     same(
         |store| LayerNorm::new_with(store, 3, options()),
@@ -84,6 +86,7 @@ fn normalisation_and_dropout() -> Result<()> {
 
 #[test]
 fn tables() -> Result<()> {
+    rushlight::manual_seed(0);
     let (ids, options) = (&tensor([[1i64, 0], [3, 1]]), || EmbeddingOptions::new().padding_idx(1));
     same(
         |store| Embedding::new_with(store, 4, 2, options()),
@@ -99,6 +102,7 @@ fn tables() -> Result<()> {
 
 #[test]
 fn attention_in_heads() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, y) = (&random([2, 3, 4]), &random([2, 5, 4]));
     let options = || MultiheadAttentionOptions::new().batch_first(true).dropout(0.3);
     let masks = || MaskOptions::new().is_causal(true);
@@ -121,6 +125,7 @@ fn attention_in_heads() -> Result<()> {
 
 #[test]
 fn graph_convolutions() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, a) = &graph()?;
     same(
         |store| GcnConv::new(store, 3, 2),
@@ -151,6 +156,7 @@ fn graph_convolutions() -> Result<()> {
 
 #[test]
 fn graph_attention() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, a) = &graph()?;
     let options = || GatConvOptions::new().concat(false).dropout(0.3).negative_slope(0.1);
     same(
@@ -187,6 +193,7 @@ fn graph_attention() -> Result<()> {
 
 #[test]
 fn every_matrix_of_an_attention_or_graph_layer_may_be_sparse() -> Result<()> {
+    rushlight::manual_seed(0);
     let (store, (x, a)) = (new_store(), &graph()?);
     let sage = SageConv::new_with(&store.scope(0), 3, 4, SageConvOptions::new().project(true))?;
     let gat =
@@ -209,6 +216,7 @@ fn every_matrix_of_an_attention_or_graph_layer_may_be_sparse() -> Result<()> {
 
 #[test]
 fn gradients_reach_tensors_that_are_usually_constant() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, target) = (&random([3, 2]).requires_grad_(true)?, &random([3, 2]).sigmoid()?);
     let loss = |given: &[Tensor]| {
         let logits = nn::batch_norm(x, Some([&given[0], &given[1].exp()?]), None, None, false)?;
@@ -220,6 +228,7 @@ fn gradients_reach_tensors_that_are_usually_constant() -> Result<()> {
 
 #[test]
 fn weights_that_would_broadcast_or_go_unused_are_refused() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, a) = &graph()?;
     let (matrix, row, one) = (&random([4, 3]), &random([1, 3]), &random(1));
     assert_fails(nn::gcn_conv(x, a, &random([2, 3]), Some(one)), &["gcn_conv", "bias", "[2]"]);

@@ -39,6 +39,7 @@ fn conv<L>(
 
 #[test]
 fn gcn_matches_pyg() {
+    rushlight::manual_seed(0);
     let options = GcnNormOptions::new;
     for (name, options) in [
         ("gcn_norm", options()),
@@ -77,6 +78,7 @@ fn gcn_norm_is_finite_at_degree_zero() -> Result<()> {
 
 #[test]
 fn sage_matches_pyg() {
+    rushlight::manual_seed(0);
     let options = SageConvOptions::new;
     for (name, outputs, layouts, options) in [
         ("sage", 2, &LAYOUTS[..], options()),
@@ -95,6 +97,7 @@ fn sage_matches_pyg() {
 
 #[test]
 fn gat_matches_pyg() {
+    rushlight::manual_seed(0);
     let heads = |count| GatConvOptions::new().heads(count);
     for (name, options) in [
         ("gat", GatConvOptions::new()),
@@ -115,6 +118,7 @@ fn gat_matches_pyg() {
 
 #[test]
 fn transformer_matches_pyg() {
+    rushlight::manual_seed(0);
     let heads = |count| TransformerConvOptions::new().heads(count);
     for (name, options) in [
         ("transformer", heads(2)),
@@ -132,6 +136,7 @@ fn transformer_matches_pyg() {
 
 #[test]
 fn gin_matches_pyg() {
+    rushlight::manual_seed(0);
     let options = GinConvOptions::new;
     for (name, options) in [("gin", options().eps(0.25)), ("gin_block", options().train_eps(true))]
     {
@@ -152,6 +157,7 @@ fn pooling_matches_pyg() {
 
 #[test]
 fn a_batch_gives_what_its_graphs_give_alone() -> Result<()> {
+    rushlight::manual_seed(0);
     let graphs = [3, 0, 2]
         .map(|nodes| (random([nodes, 2]), random([nodes, nodes]).to_layout(Layout::Csr).unwrap()));
     let (batch, layer) = (nn::collate(&graphs)?, GatConv::new(&new_store(), 2, 3)?);
@@ -166,6 +172,7 @@ fn a_batch_gives_what_its_graphs_give_alone() -> Result<()> {
 
 #[test]
 fn attention_is_dropped_in_training_only() -> Result<()> {
+    rushlight::manual_seed(0);
     let (store, x) = (new_store(), random([8, 2]));
     let layer = GatConv::new_with(&store, 2, 2, GatConvOptions::new().heads(2).dropout(0.5))?;
     let all = random([8, 8]).to_layout(Layout::Csr)?;
@@ -191,6 +198,7 @@ fn each_layer(store: &ParamStore, x: &Tensor, a: &Tensor) -> Result<[Result<Tens
 
 #[test]
 fn layers_run_without_edges_or_nodes_and_in_half_precision() -> Result<()> {
+    rushlight::manual_seed(0);
     let none = |nodes: usize| sparse::zeros([nodes, nodes], Layout::Csr, DType::F32, device());
     let loops = sparse::eye(4, Layout::Csr, DType::F32, device())?;
     for (adjacency, dtype) in [(none(0)?, DType::F32), (none(4)?, DType::F32), (loops, DType::BF16)]
@@ -210,6 +218,7 @@ fn layers_run_without_edges_or_nodes_and_in_half_precision() -> Result<()> {
 
 #[test]
 fn bad_graphs_are_named() -> Result<()> {
+    rushlight::manual_seed(0);
     let (x, edge_index) = (random([4, 3]), tensor([[0i64, 1, 2], [1, 2, 3]]));
     let adjacency = sparse::from_edge_index(&edge_index, None, [4, 4])?;
     for output in each_layer(&new_store(), &x, &edge_index)? {

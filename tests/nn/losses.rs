@@ -100,6 +100,7 @@ fn labels_are_read_anew_when_they_or_the_options_change() -> Result<()> {
 
 #[test]
 fn bad_targets_are_named() {
+    rushlight::manual_seed(0);
     let (logits, labels, options) = (random([2, 3]), tensor([0i64, 1]), CrossEntropyOptions::new);
     assert_fails(
         nn::cross_entropy(&logits, &tensor([0i64, 3])),

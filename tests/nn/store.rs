@@ -13,6 +13,7 @@ fn names(named: Vec<(String, Tensor)>) -> Vec<String> {
 
 #[test]
 fn a_scope_sees_its_own_names() -> Result<()> {
+    rushlight::manual_seed(0);
     let store = new_store();
     Linear::new(&store.scope("a").scope(0), 2, 2)?;
     store.scope("ab").parameter("w", 1, Init::Ones)?;
@@ -54,6 +55,7 @@ fn frozen_parameters_and_kept_states_do_not_change() -> Result<()> {
 
 #[test]
 fn a_failed_load_lists_every_fault_and_changes_nothing() -> Result<()> {
+    rushlight::manual_seed(0);
     let store = new_store();
     let [a, ..] = ["a", "b", "c"].map(|name| store.parameter(name, [1, 2], Init::Zeros).unwrap());
     let given = tensor([[0f32, 3.]]).to_layout(Layout::Csr)?;
@@ -76,6 +78,7 @@ fn a_failed_load_lists_every_fault_and_changes_nothing() -> Result<()> {
 
 #[test]
 fn dropout_follows_the_mode() -> Result<()> {
+    rushlight::manual_seed(0);
     let (store, x) = (new_store(), random(100));
     let dropout = Dropout::new(&store.scope("inner"), 0.5)?;
     assert!(flat(&dropout.forward(&x)?).contains(&0.));

@@ -41,6 +41,7 @@ fn pairs(matrix: &Tensor) -> impl Iterator<Item = Vec<i64>> + use<> {
 
 #[test]
 fn all_neighbours_give_the_whole_graphs_result_and_gradient() -> Result<()> {
+    rushlight::manual_seed(0);
     let (seeds, x) = (tensor([7i32, 3, 39, 3]), Tensor::arange(0, 40, DType::F64, device())?);
     for layout in LAYOUTS {
         let a = graph()?.to_layout(layout)?.requires_grad_(true)?;
@@ -57,6 +58,7 @@ fn all_neighbours_give_the_whole_graphs_result_and_gradient() -> Result<()> {
 
 #[test]
 fn blocks_hold_real_edges_up_to_the_fanout() -> Result<()> {
+    rushlight::manual_seed(0);
     let a = graph()?.to_layout(Layout::Csr)?;
     let batch = sample::neighbors(&a, &tensor([5i64, 20]), &[4, 2])?;
     let (nodes, degrees) = (batch.nodes().to_vec::<i64>()?, flat(&a.pattern()?.row_counts()?));
@@ -125,6 +127,7 @@ fn negatives_are_uniform_over_what_is_not_stored() -> Result<()> {
 
 #[test]
 fn negatives_reach_beyond_64_bits_of_positions() -> Result<()> {
+    rushlight::manual_seed(0);
     let huge =
         Tensor::sparse_coo(&tensor([[5i64], [7]]), &tensor([1f32]), [1usize << 40, 1 << 40])?;
     let drawn = sample::negative_entries(&huge, 100)?;
@@ -145,6 +148,7 @@ fn a_subgraph_is_relabelled_in_the_given_order() -> Result<()> {
 
 #[test]
 fn empty_requests_give_empty_answers() -> Result<()> {
+    rushlight::manual_seed(0);
     let (a, none) = (graph()?.to_layout(Layout::Csr)?, Tensor::zeros([0], DType::I64, device())?);
     assert_eq!(sample::neighbors(&a, &none, &[3])?.blocks()[0].shape(), [0, 0]);
     assert_eq!(sample::neighbors(&a, &tensor([1i64]), &[0])?.blocks()[0].nnz()?, 0);

@@ -21,12 +21,12 @@ use rushlight::{ErrorKind, Layout, Result, Tensor};
 /// Far longer than any one case takes, also on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-fn effort() -> usize {
+pub fn effort() -> usize {
     std::env::var("RUSHLIGHT_STRESS").map_or(1, |factor| factor.parse().expect("a whole number"))
 }
 
 /// Random numbers that follow from `name` and the effort.
-fn rng_for(name: &str) -> TestRng {
+pub fn rng_for(name: &str) -> TestRng {
     let mut seed = (effort() as u128).to_le_bytes();
     for (at, byte) in name.bytes().enumerate() {
         seed[at % 16] = seed[at % 16].wrapping_mul(31).wrapping_add(byte);

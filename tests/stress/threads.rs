@@ -54,6 +54,7 @@ fn with_every_crew(test: fn(Crew) -> Result<()>) {
     let outcome = watched(move |announce| {
         for _ in 0..effort() {
             for crew in [Crew::Threads, Crew::Pool(1), Crew::Pool(3)] {
+                rushlight::manual_seed(0);
                 announce(format!("{crew:?}"));
                 test(crew).unwrap();
             }
@@ -167,9 +168,10 @@ fn solves_share_a_fresh_pattern_and_its_factors() {
     });
 }
 
-/// As when one thread prunes a model that others use. An op may then fail, but not mix the two.
+/// As when one thread prunes a model that others use. An op never mixes the two.
 #[test]
 fn an_op_sees_a_parameter_before_or_after_it_changes_its_pattern() -> Result<()> {
+    rushlight::manual_seed(0);
     type Op = fn(&Tensor, &Tensor) -> Result<Tensor>;
     const OPS: [Op; 10] = [
         |a, x| a.matmul(x),
@@ -188,9 +190,7 @@ fn an_op_sees_a_parameter_before_or_after_it_changes_its_pattern() -> Result<()>
     let weight = forms[0].clone().requires_grad_(true)?;
     let read = |(at, op): (usize, &Op)| {
         let expected = forms.each_ref().map(|form| flat(&op(form, &x).unwrap()));
-        let mut results = (0..300 * effort()).flat_map(|_| op(&weight, &x)).peekable();
-        assert!(results.peek().is_some(), "op {at} always failed");
-        for result in results {
+        for result in (0..300 * effort()).map(|_| op(&weight, &x).unwrap()) {
             assert_well_formed(&result);
             assert!(expected.contains(&flat(&result)), "op {at} gave {result}");
             let _may_fail = result.sum_all().and_then(|loss| loss.backward());
@@ -200,7 +200,7 @@ fn an_op_sees_a_parameter_before_or_after_it_changes_its_pattern() -> Result<()>
         let reader = scope.spawn(|| OPS.iter().enumerate().for_each(read));
         for change in (0..).take_while(|_| !reader.is_finished()) {
             weight.set_data(&forms[change % forms.len()])?;
-            // Now and then an op must get through undisturbed.
+            // Now and then a backward must get through undisturbed.
             if change % 8 == 0 {
                 std::thread::sleep(Duration::from_micros(100));
             }

@@ -14,6 +14,7 @@ fn integers(shape: &[usize], dtype: DType) -> Result<Tensor> {
 
 #[test]
 fn products_reach_the_first_and_last_rows_at_every_width() -> Result<()> {
+    rushlight::manual_seed(0);
     let layouts = [Layout::Csr, Layout::Csc, Layout::Bsr([4, 4])];
     for width in (1..=18).chain([23, 24, 31, 32, 33, 47, 48, 63, 64, 65, 127, 129]) {
         for dtype in [DType::F32, DType::F64] {
@@ -42,6 +43,7 @@ fn products_reach_the_first_and_last_rows_at_every_width() -> Result<()> {
 
 #[test]
 fn heads_and_rows_of_every_length_stay_within_their_buffers() -> Result<()> {
+    rushlight::manual_seed(0);
     for len in 1..=35 {
         let (heads, width) = (1 + len % 9, 1 + len % 11);
         let dense = integers(&[3, len, heads], DType::F32)?;

@@ -11,7 +11,7 @@
 #[cfg_attr(not(feature = "cuda"), path = "absent.rs")]
 mod driver;
 mod entry;
-pub(crate) mod fault;
+pub mod fault;
 mod launch;
 mod matmul;
 mod split;

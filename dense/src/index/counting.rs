@@ -46,7 +46,7 @@ impl Offsets {
                 }
             });
         })?;
-        Ok(offsets.transpose()?.map(|offsets| (offsets, places)))
+        Ok(offsets.transpose()?.map(|offsets| (offsets, places.known_permutation())))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Launches the kernels that check an index and move rows by it.
 
-use super::Indices;
+use super::{Extent, Indices};
 use crate::cuda::{Launch, fault, pack_len};
 use crate::{Array, Result, ensure, shape};
 
@@ -49,6 +49,6 @@ pub(super) fn checked_sources(
     // SAFETY: a thread writes its own source, and a valid one whatever the index holds.
     unsafe {
         fault::run_checking(launch, device, len)?;
-        Ok(Indices::adopt(sources))
+        Ok(Indices::adopt(sources, Extent::new(bound, ignored.is_some())))
     }
 }

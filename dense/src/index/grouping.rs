@@ -1,7 +1,7 @@
 //! Groups entries by a key.
 
 use super::radix::{self, bits_below, mask};
-use super::{Groups, Indices, Ints, sort_order};
+use super::{Extent, Groups, Indices, Ints, sort_order};
 use crate::memory::{Shortage, try_filled};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Device, Offsets, Result};
@@ -50,6 +50,7 @@ impl Groups {
         minor: Option<(&Indices, usize)>,
     ) -> Result<(Self, Option<Indices>)> {
         let (keys, len) = (Vec::from_iter([(major, count)].into_iter().chain(minor)), major.len());
+        keys.iter().for_each(|&(list, bound)| list.assert_within(Extent::Below(bound)));
         let lists: Vec<_> = keys.iter().map(|&(list, _)| list).collect();
         if is_sorted(&lists, len, false) {
             let offsets = Offsets::of_sorted(major, count)?;
@@ -156,7 +157,7 @@ fn by_buckets(
     shortage.check()?;
     let [bounds, members, minors] = lists.map(Indices::from_array);
     Ok(Some((
-        Groups { offsets: Offsets::new(bounds), members: Some(members) },
+        Groups { offsets: Offsets::new(bounds), members: Some(members.known_permutation()) },
         minor.map(|_| minors),
     )))
 }

@@ -2,16 +2,18 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::Extent;
 use super::residence::Residence;
-use crate::{Array, DType, Device, Result, ensure};
+use crate::{Array, DType, Device, Result, ensure, threads};
 
 /// The most entries of a sparse tensor or an index, so that kernels can count them in 32 bits.
 pub const MAX_ENTRIES: usize = i32::MAX as usize;
 
 /// Positions in 32 bits where they fit, else in 64. Cheap to clone.
 ///
-/// Kernels trust these without a check, so no one outside rushlight ever holds their buffer.
+/// Kernels trust what was once checked, so no one outside rushlight ever holds the buffer.
 #[derive(Clone)]
 pub struct Indices(pub(super) Arc<Residence>);
 
@@ -83,18 +85,21 @@ impl Indices {
         if bound <= MAX_ENTRIES + 1 { DType::I32 } else { DType::I64 }
     }
 
-    /// The list of `element(0)` to `element(len - 1)`, each below `bound` or [`NONE`](Self::NONE).
+    /// The list of `element(0)` to `element(len - 1)`. Fails unless each is below `bound` or
+    /// [`NONE`](Self::NONE).
     pub fn from_fn(
         len: usize,
         bound: usize,
         element: impl Fn(usize) -> usize + Sync,
     ) -> Result<Self> {
         Self::check_len(len)?;
-        Ok(Self::from_array(if Self::dtype_for(bound) == DType::I32 {
-            Array::from_fn(&[len], |position| element(position) as i32)?
-        } else {
-            Array::from_fn(&[len], |position| element(position) as i64)?
-        }))
+        let mut array = Array::empty(&[len], Self::dtype_for(bound), Device::Cpu)?;
+        let [has_none, has_stray] = match array.dtype() {
+            DType::I32 => fill(array.as_mut_slice(), bound, element, |position| position as i32),
+            _ => fill(array.as_mut_slice(), bound, element, |position| position as i64),
+        };
+        ensure!(!has_stray, Index, "a position is out of range for size {bound}");
+        Ok(Self::from_array(array).known_within(Extent::new(bound, has_none)))
     }
 
     /// A copy of `list`, whose elements are below `bound` or [`NONE`](Self::NONE).
@@ -116,7 +121,8 @@ impl Indices {
 
     /// The positions below `len` for which `keep` holds, in order.
     pub fn filter(len: usize, keep: impl Fn(usize) -> bool + Sync) -> Result<Self> {
-        super::search::filter(len, keep).map(Self::from_array)
+        let kept = Self::from_array(super::search::filter(len, keep)?);
+        Ok(kept.known_within(Extent::Below(len)).known_distinct())
     }
 
     /// The number of positions.
@@ -150,22 +156,33 @@ impl Indices {
 
     /// A part of the list, without a copy.
     pub fn slice(&self, range: Range<usize>) -> Self {
-        Self::from_array(self.0.original.narrow(0, range.start, range.len()))
+        self.rearranged(self.0.original.narrow(0, range.start, range.len()))
     }
 
     /// The elements at the positions in `order`.
     pub fn pick(&self, order: &Self) -> Result<Self> {
-        order.gather_rows(&self.beside(order)?).map(Self::from_array)
+        order.assert_within(Extent::Below(self.len()));
+        order.gather_rows(&self.beside(order)?).map(|picked| self.rearranged(picked))
     }
 
     /// The list that gives this one when picked by the permutation `order`.
     pub fn unpick(&self, order: &Self) -> Result<Self> {
-        order.scatter_rows(&self.beside(order)?).map(Self::from_array)
+        order.scatter_rows(&self.beside(order)?).map(|placed| self.rearranged(placed))
+    }
+
+    /// The list in `array`, whose elements all come from this one.
+    fn rearranged(&self, array: Array) -> Self {
+        match self.0.facts.extent.get() {
+            Some(&extent) => Self::from_array(array).known_within(extent),
+            None => Self::from_array(array),
+        }
     }
 
     /// The permutation that undoes this one.
     pub fn inverse(&self) -> Result<Self> {
-        Self::from_fn(self.len(), self.len(), |position| position)?.unpick(self)
+        Self::from_fn(self.len(), self.len(), |position| position)?
+            .unpick(self)
+            .map(Self::known_permutation)
     }
 
     /// Row `i` of the result is row `self[i]` of `x`.
@@ -175,6 +192,7 @@ impl Indices {
 
     /// Row `self[i]` of the result is row `i` of `x`. The list must be a permutation.
     pub fn scatter_rows(&self, x: &Array) -> Result<Array> {
+        self.assert_within(Extent::Below(self.len()));
         let mut out = Array::empty(x.shape(), x.dtype(), x.device())?;
         super::rows::scatter(x, self, &mut out)?;
         Ok(out)
@@ -208,6 +226,33 @@ impl Indices {
         let list = self.on(device)?;
         if dtype == list.dtype() { list.copy() } else { list.to_dtype(dtype) }
     }
+}
+
+/// Sets `out` to the elements. Tells whether any is `NONE`, and whether any other is not below `bound`.
+#[inline(always)]
+fn fill<T: Send>(
+    out: &mut [T],
+    bound: usize,
+    element: impl Fn(usize) -> usize + Sync,
+    store: impl Fn(usize) -> T + Sync,
+) -> [bool; 2] {
+    let (found, bound) = ([false; 2].map(AtomicBool::new), bound.min(isize::MAX as usize));
+    threads::for_each_chunk(out, threads::GRAIN, |start, chunk| {
+        // Only sign bits are gathered, since that vectorises.
+        let (mut negative, mut stray) = (0, 0);
+        for (position, out) in (start..).zip(chunk) {
+            let element = element(position);
+            let next = element.wrapping_add(1);
+            (negative, stray) = (negative | element, stray | next | bound.wrapping_sub(next));
+            *out = store(element);
+        }
+        for (found, signs) in found.iter().zip([negative, stray]) {
+            if signs.cast_signed() < 0 {
+                found.store(true, Relaxed);
+            }
+        }
+    });
+    found.map(AtomicBool::into_inner)
 }
 
 impl PartialEq for Indices {

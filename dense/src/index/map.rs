@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Indices, Ints, cuda, rows, sort_cuda, sort_order};
+use super::{Extent, Indices, Ints, cuda, rows, sort_cuda, sort_order};
 use crate::pointwise::formulas;
 use crate::threads;
 use crate::{Array, DType, Device, Fold, Offsets, Result, Segments, bail, ensure, shape};
@@ -11,6 +11,9 @@ use crate::{Array, DType, Device, Fold, Offsets, Result, Segments, bail, ensure,
 ///
 /// [`gather`](Self::gather) copies from sources to targets and [`sum`](Self::sum) adds targets up
 /// into their sources, so each is the other's backward.
+///
+/// The constructors panic on a list that is out of range. That no source is listed twice is only a
+/// hint, which is checked before the faster sum relies on it.
 #[derive(Clone)]
 pub struct IndexMap(Arc<Map>);
 
@@ -48,6 +51,7 @@ pub struct Groups {
 
 impl IndexMap {
     fn of_kind(kind: Kind, sources: Indices, bound: usize) -> Self {
+        sources.assert_within(Extent::new(bound, matches!(kind, Kind::Partial | Kind::Injective)));
         Self(Arc::new(Map { sources, bound, kind, groups: OnceLock::new() }))
     }
 
@@ -74,8 +78,15 @@ impl IndexMap {
 
     /// A map whose groups are known.
     pub fn grouped(sources: Indices, groups: Groups) -> Self {
-        let bound = groups.offsets.count();
-        Self(Arc::new(Map { sources, bound, kind: Kind::Total, groups: groups.into() }))
+        let Groups { offsets, members } = &groups;
+        assert_eq!(offsets.total(), sources.len());
+        if let Some(members) = members {
+            assert_eq!(members.len(), sources.len());
+            members.assert_within(Extent::Below(sources.len()));
+        }
+        let map = Self::new(sources, offsets.count());
+        map.0.groups.get_or_init(|| groups);
+        map
     }
 
     /// A map from a user's integers, in row-major order. Fails on one outside `0..bound`;
@@ -102,10 +113,14 @@ impl IndexMap {
         let step = std::mem::take(&mut strides[dim]);
         let runs = crate::array::walk::runs(index.shape(), &strides);
         if index.device() != Device::Cpu {
-            // One pick along `dim`, as for labels, names no element twice: its sum needs no sort.
-            let kind = if index.shape()[dim] == 1 { Kind::Injective } else { Kind::Total };
+            let mut sizes = index.shape().iter().zip(shape).enumerate();
+            assert!(sizes.all(|(at, (picked, size))| at == dim || picked <= size));
             let sources = cuda::checked_sources(index, shape[dim], &runs, step, bound, None)?;
-            return Ok(Self::of_kind(kind, sources, bound));
+            // One pick along `dim`, as for labels, names no element twice: its sum needs no sort.
+            return Ok(match index.shape()[dim] {
+                1 => Self::injective(sources.known_distinct(), bound),
+                _ => Self::new(sources, bound),
+            });
         }
         let index = check_index(index, shape[dim])?;
         let ints = Ints::of(&index);
@@ -124,12 +139,13 @@ impl IndexMap {
     pub fn from_gpu_labels(labels: &Array, scores: [usize; 3], ignored: i64) -> Result<[Self; 2]> {
         check_index_type(labels)?;
         let ([batch, classes, inner], count) = (scores, shape::count(&scores)?);
+        assert_eq!(labels.numel(), batch * inner);
         let sources = |starts: &[(usize, usize)], step: usize, bound: usize| {
             cuda::checked_sources(labels, classes, starts, step, bound, Some(ignored))
         };
         let elements = sources(&[(batch, classes * inner), (inner, 1)], inner, count)?;
         Ok([
-            Self::injective(elements, count),
+            Self::injective(elements.known_distinct(), count),
             Self::partial(sources(&[(1, 0)], 1, classes)?, classes),
         ])
     }
@@ -190,9 +206,11 @@ impl IndexMap {
     pub fn sum(&self, x: &Array, dim: usize) -> Result<Array> {
         assert_eq!(x.shape()[dim], self.targets());
         let x = x.transpose(0, dim);
-        let sums = if self.0.kind == Kind::Permutation {
+        let scatters = matches!(self.0.kind, Kind::Permutation | Kind::Injective)
+            && (x.numel() == 0 || self.sources().is_distinct(self.bound())?);
+        let sums = if scatters && self.0.kind == Kind::Permutation {
             self.sources().scatter_rows(&x)?
-        } else if self.0.kind == Kind::Injective {
+        } else if scatters {
             let shape = shape::resized(x.shape(), 0, self.bound());
             let mut out = Array::zeros(&shape, x.dtype(), x.device())?;
             rows::scatter(&x, self.sources(), &mut out)?;

@@ -2,6 +2,7 @@
 
 mod counting;
 mod cuda;
+mod facts;
 mod grouping;
 mod list;
 mod map;
@@ -12,6 +13,7 @@ mod rows;
 mod search;
 mod sort_cuda;
 
+pub use facts::Extent;
 pub use grouping::is_sorted;
 pub use list::{Indices, Ints, MAX_ENTRIES};
 pub use map::{Groups, IndexMap};

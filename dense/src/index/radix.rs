@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::Extent;
 use super::Indices;
 use crate::simd::prefetch;
 use crate::threads::{self, Disjoint, GRAIN};
@@ -24,6 +25,10 @@ const FEW: usize = 256;
 /// Each key is a list with an element per entry, and its bound. The first key counts most.
 /// If a GPU has a copy of a key, it does the sorting.
 pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indices>> {
+    for &(list, bound) in keys {
+        assert_eq!(list.len(), len);
+        list.assert_within(Extent::Below(bound));
+    }
     if super::is_sorted(&keys.iter().map(|&(list, _)| list).collect::<Vec<_>>(), len, false) {
         return Ok(None);
     }
@@ -43,7 +48,7 @@ pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indic
         let next = sort_items(items.as_mut_slice(), key_bits)?;
         order = Some(order.map_or(Ok(next.clone()), |order| order.pick(&next))?);
     }
-    Ok(order)
+    Ok(order.map(Indices::known_permutation))
 }
 
 pub(super) fn bits_below(bound: usize) -> u32 {

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::Indices;
+use super::facts::Facts;
+use super::{Extent, Indices};
 use crate::memory::{Footprint, Tally};
 use crate::{Array, Device, Result};
 
@@ -17,6 +18,7 @@ pub(super) struct Residence {
     /// A copy, if that was not the host.
     on_host: OnceLock<Array>,
     on_gpus: Mutex<Vec<Array>>,
+    pub(super) facts: Facts,
 }
 
 crate::footprint!(Indices: 0);
@@ -31,7 +33,12 @@ impl Footprint for Residence {
 
 impl Residence {
     pub(super) fn new(original: Array) -> Self {
-        Self { original, on_host: OnceLock::new(), on_gpus: Mutex::default() }
+        Self {
+            original,
+            on_host: OnceLock::new(),
+            on_gpus: Mutex::default(),
+            facts: Facts::default(),
+        }
     }
 
     /// The list on the host. Code that may meet a GPU's list calls [`Indices::to_host`] first,
@@ -50,9 +57,9 @@ impl Indices {
     /// The list in a vector of `I32` or `I64` that a kernel has written.
     ///
     /// # Safety
-    /// Each element is -1 or within the bound that the list is used with. No user has the buffer.
-    pub unsafe fn adopt(array: Array) -> Self {
-        Self::from_array(array)
+    /// The elements are within `extent`, and no user has the buffer.
+    pub unsafe fn adopt(array: Array, extent: Extent) -> Self {
+        Self::from_array(array).known_within(extent)
     }
 
     /// Where the list was made.
@@ -79,8 +86,8 @@ impl Indices {
         if self.home() == Device::Cpu {
             return Ok(self.clone());
         }
-        let on_gpus = Mutex::new(vec![self.0.original.clone()]);
-        Ok(Self(Arc::new(Residence { on_gpus, ..Residence::new(self.on(Device::Cpu)?) })))
+        let (on_gpus, facts) = (Mutex::new(vec![self.0.original.clone()]), self.0.facts.clone());
+        Ok(Self(Arc::new(Residence { on_gpus, facts, ..Residence::new(self.on(Device::Cpu)?) })))
     }
 
     /// Adds `more`, of the same width, to the end. See [`Array::append`].
@@ -90,6 +97,7 @@ impl Indices {
         }
         let own = Arc::get_mut(&mut self.0).expect("the only handle");
         own.on_gpus.get_mut().clear();
+        own.facts = Facts::default();
         own.original.append(&more.on(Device::Cpu)?.to_dtype(own.original.dtype())?)
     }
 

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::{Indices, Ints, cuda};
+use super::{Extent, Indices, Ints, cuda};
 use crate::dtype::with_bits;
 use crate::simd::{CACHE_LINE, items_ahead, prefetch, with_known_width};
 use crate::threads::{self, Disjoint, GRAIN};
@@ -16,6 +16,7 @@ const SHORT_AHEAD: usize = 64;
 
 /// Slice `i` of the result along `dim` is slice `list[i]` of `x`, or zero for "no position".
 pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
+    list.assert_within(Extent::BelowOrNone(x.shape()[dim]));
     let shape = shape::resized(x.shape(), dim, list.len());
     let mut out = Array::empty(&shape, x.dtype(), x.device())?;
     if out.numel() > 0 {
@@ -69,11 +70,13 @@ fn gather_run<T: Pod>(x: &[T], width: usize, list: Ints<'_>, first: usize, out: 
     }
 }
 
-/// Row `list[i]` of the writable `out` becomes row `i` of `x`. No position may be listed twice.
+/// Row `list[i]` of the writable `out` becomes row `i` of `x`. Fails if a position is listed twice.
 pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> {
     if x.numel() == 0 {
         return Ok(());
     }
+    assert!(x.shape()[0] == list.len() && x.shape()[1..] == out.shape()[1..]);
+    list.check_disjoint(Extent::BelowOrNone(out.shape()[0]))?;
     if x.device() != Device::Cpu {
         return cuda::scatter(&x.contiguous()?, list, out);
     }

@@ -1,5 +1,6 @@
 //! A stable radix sort on a GPU, and what rests on it. Nothing here waits for the GPU.
 
+use super::Extent;
 use super::Indices;
 use super::radix::bits_below;
 use crate::cuda::{Launch, WARP};
@@ -36,7 +37,7 @@ fn sort(mut keys: Array, bits: u32, mut order: Option<Indices>) -> Result<(Array
         // SAFETY: the counts give each key a place of its own, so the order stays a permutation.
         let positions = unsafe {
             launch.int(len).int(shift as usize).run(tiles * WARP)?;
-            Indices::adopt(positions)
+            Indices::adopt(positions, Extent::Below(len)).known_distinct()
         };
         shift += DIGIT_BITS;
         if shift >= bits {

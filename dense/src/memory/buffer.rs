@@ -89,9 +89,14 @@ impl Buffer {
         Self { storage, shared, cached_bytes: None, padding: 0, start, len, dtype, device, version }
     }
 
-    /// The whole storage of `tensor`, which has `dtype` and lives on `device`.
-    pub(crate) fn of_candle(tensor: Tensor, dtype: DType, device: Device) -> Result<Self> {
-        let (start, bytes) = match &*tensor.storage_and_layout().0 {
+    /// The whole `storage` of `tensor`, which has `dtype` and lives on `device`.
+    pub(crate) fn of_candle(
+        tensor: Tensor,
+        storage: &Storage,
+        dtype: DType,
+        device: Device,
+    ) -> Result<Self> {
+        let (start, bytes) = match storage {
             Storage::Cpu(storage) => host::extent(storage),
             storage => Gpu::of(device)?.extent(storage),
         };

@@ -42,7 +42,7 @@ weight!(bf16, f32, bf16::to_f32, bf16::from_f32);
 weight!(f32, f32, f32::from, f32::from);
 weight!(f64, f64, f64::from, f64::from);
 
-impl Pass<'_, '_> {
+impl Pass<'_> {
     pub(super) fn on_cpu(self) {
         match self.parameter.dtype() {
             DType::F16 => self.run::<f16, f32>(),
@@ -92,16 +92,17 @@ impl Pass<'_, '_> {
 
     /// `direction` gives an element's direction and new moments from its gradient and old ones.
     fn descend<W: Weight, const N: usize>(
-        self,
+        mut self,
         direction: impl Fn(W::Wide, [W::Wide; N]) -> (W::Wide, [W::Wide; N]) + Copy + Sync,
     ) {
         let [rate, decay, shrink] =
             [self.step.rate, self.step.decay, self.step.shrink].map(W::Wide::of);
-        let moments: &mut [_; N] = self.moments.try_into().expect("the rule's moments");
+        let moments: &mut [_; N] =
+            self.moments.as_mut_slice().try_into().expect("the rule's moments");
         let moments = moments.each_mut().map(|moment| Disjoint::new(moment.as_mut_slice()));
         let parameter = Disjoint::new(self.parameter.as_mut_slice::<W>());
-        let (grad, rows) = (self.grad.as_slice::<W::Wide>(), self.rows.map(Indices::ints));
-        let width = self.rows.map_or(TASK, |rows| grad.len() / rows.len());
+        let (grad, rows) = (self.grad.as_slice::<W>(), self.rows.as_ref().map(Indices::ints));
+        let width = self.rows.as_ref().map_or(TASK, |rows| grad.len() / rows.len());
 
         threads::for_each_range(grad.len(), (TASK / width).max(1) * width, |range| {
             let runs = (range.start / width..).zip(grad[range].chunks(width));
@@ -117,7 +118,7 @@ impl Pass<'_, '_> {
                             (parameter.part(place()), moments.each_ref().map(|m| m.part(place())))
                         };
                         for (at, (x, &grad)) in x.iter_mut().zip(grad).enumerate() {
-                            let old = x.widen();
+                            let (old, grad) = (x.widen(), grad.widen());
                             // An infinite element, such as a mask, must not turn into 0 * inf.
                             let grad =
                                 if decay == W::Wide::ZERO { grad } else { grad + decay * old };

@@ -4,16 +4,17 @@ use super::{Direction, Pass};
 use crate::Result;
 use crate::cuda::Launch;
 
-impl Pass<'_, '_> {
+impl Pass<'_> {
     pub(super) fn on_gpu(self) -> Result<()> {
-        let Self { step, parameter, moments, grad, rows } = self;
+        let Self { step, parameter, mut moments, grad, rows } = self;
+        let rows = rows.as_ref();
         let (len, width) = (grad.numel(), rows.map_or(1, |rows| grad.numel() / rows.len()));
         let rows = rows.map(|rows| rows.on(grad.device())).transpose()?;
         let launch = Launch::new(include_str!("step.cu"), "descend");
         let launch =
-            launch.output(parameter).input(grad).int(len).optional(rows.as_ref()).int(width);
+            launch.output(parameter).input(&grad).int(len).optional(rows.as_ref()).int(width);
         let launch = launch.real(step.rate).real(step.decay).real(step.shrink);
-        let launch = match (step.direction, moments) {
+        let launch = match (step.direction, &mut moments[..]) {
             (Direction::Gradient, []) => launch.code("Gradient{}"),
             (Direction::Momentum { momentum, intake, nesterov }, [velocity]) => launch
                 .group("Momentum", |fields| {

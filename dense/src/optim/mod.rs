@@ -3,7 +3,7 @@
 mod cpu;
 mod cuda;
 
-use crate::{Array, Device, Dims, Indices, Result, ensure};
+use crate::{Array, Device, Dims, Extent, Indices, Result};
 
 /// How a gradient `g` becomes the direction in which an element moves.
 #[derive(Clone, Copy, Debug)]
@@ -49,46 +49,51 @@ pub struct Step {
 }
 
 impl Step {
-    /// Updates `parameter` and its `moments`, which have its shape and the widened dtype.
+    /// Gets all the memory that updating `parameter` and its `moments` needs, and changes no number.
+    /// The moments have the parameter's shape and the widened dtype.
     ///
-    /// With `rows`, which must rise, `grad` has only those rows and no other is touched.
-    pub fn apply(
+    /// With `rows`, `grad` has only those rows and no other is touched.
+    pub fn prepare<'a>(
         self,
-        parameter: &mut Array,
-        moments: &mut [&mut Array],
+        parameter: &'a mut Array,
+        mut moments: Vec<&'a mut Array>,
         grad: &Array,
-        rows: Option<&Indices>,
-    ) -> Result<()> {
+        rows: Option<Indices>,
+    ) -> Result<Pass<'a>> {
         let mut expected = Dims::from_slice(parameter.shape());
-        if let Some(rows) = rows {
+        if let Some(rows) = &rows {
+            rows.check_disjoint(Extent::Below(expected[0]))?;
+            rows.on(grad.device())?;
             expected[0] = rows.len();
         }
-        ensure!(
-            grad.shape() == &expected[..]
-                && moments.iter().all(|moment| moment.shape() == parameter.shape()),
-            Shape,
-            "the parameter's pattern changed during the step"
-        );
-        if grad.numel() == 0 {
-            return Ok(());
+        assert_eq!(grad.shape(), &expected[..]);
+        assert!(moments.iter().all(|moment| moment.shape() == parameter.shape()));
+        let grad = grad.packed(parameter.dtype())?.into_owned();
+        if grad.numel() > 0 {
+            moments.iter_mut().try_for_each(|moment| moment.make_writable())?;
+            parameter.make_writable()?;
         }
-        let grad = grad.packed(parameter.dtype().widened())?;
-        moments.iter_mut().try_for_each(|moment| moment.make_writable())?;
-        parameter.make_writable()?;
-        let pass = Pass { step: self, parameter, moments, grad: &grad, rows };
-        if grad.device() != Device::Cpu {
-            return pass.on_gpu();
-        }
-        pass.on_cpu();
-        Ok(())
+        Ok(Pass { step: self, parameter, moments, grad, rows })
     }
 }
 
 /// A step and its checked arrays.
-struct Pass<'a, 'm> {
+pub struct Pass<'a> {
     step: Step,
     parameter: &'a mut Array,
-    moments: &'a mut [&'m mut Array],
-    grad: &'a Array,
-    rows: Option<&'a Indices>,
+    moments: Vec<&'a mut Array>,
+    grad: Array,
+    rows: Option<Indices>,
+}
+
+impl Pass<'_> {
+    /// Takes the step. Only a GPU that is out of order fails.
+    pub fn take(self) -> Result<()> {
+        match self.grad.device() {
+            _ if self.grad.numel() == 0 => {}
+            Device::Cpu => self.on_cpu(),
+            _ => self.on_gpu()?,
+        }
+        Ok(())
+    }
 }

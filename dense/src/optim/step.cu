@@ -53,14 +53,15 @@ template <class I> DEVICE i64 place_of(i64 i, const I* rows, i64 width) {
     return rows[i / width] * width + i % width;
 }
 
-template <class T, class W>
-KERNEL descend(T* x, const W* grad, i64 len, auto rows, i64 width, f64 rate, f64 decay, f64 shrink,
+template <class T>
+KERNEL descend(T* x, const T* grad, i64 len, auto rows, i64 width, f64 rate, f64 decay, f64 shrink,
                auto direction) {
     i64 i = thread_index();
     if (i >= len) return;
     i64 at = place_of(i, rows, width);
-    W old = widen(x[at]);
+    auto old = widen(x[at]), slope = widen(grad[i]);
+    using W = decltype(old);
     // An infinite element, such as a mask, must not turn into 0 * inf.
-    W way = direction(decay == 0 ? grad[i] : grad[i] + (W)decay * old, at);
+    W way = direction(decay == 0 ? slope : slope + (W)decay * old, at);
     store(x[at], (W)shrink * old - (W)rate * way);
 }

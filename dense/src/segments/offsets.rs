@@ -8,7 +8,9 @@ use super::tasks::{self, Task};
 use crate::memory::{Footprint, Tally};
 use crate::pointwise::{self, formulas};
 use crate::threads::Disjoint;
-use crate::{Array, DType, Device, Indices, MAX_ENTRIES, Result, threads};
+use crate::{
+    Array, DType, Device, Extent, Indices, MAX_ENTRIES, Result, ensure, is_sorted, threads,
+};
 
 /// Where each of `count` consecutive segments starts, and where the last one ends. Cheap to clone.
 ///
@@ -21,10 +23,13 @@ impl Offsets {
         Self(Arc::new((bounds, OnceLock::new(), OnceLock::new())))
     }
 
-    /// The offsets with `bound(0)` to `bound(count)`, which start at 0 and never fall.
+    /// The offsets with `bound(0)` to `bound(count)`. Fails unless they start at 0 and never fall.
     pub fn from_fn(count: usize, bound: impl Fn(usize) -> usize + Sync) -> Result<Self> {
         Indices::check_len(bound(count))?;
-        Indices::from_fn(count.saturating_add(1), MAX_ENTRIES, bound).map(Self::new)
+        let bounds = Indices::from_fn(count.saturating_add(1), MAX_ENTRIES + 1, bound)?;
+        let rise = bounds.ints().at(0) == 0 && is_sorted(&[&bounds], bounds.len(), false);
+        ensure!(rise, Index, "offsets must start at 0 and never fall");
+        Ok(Self::new(bounds))
     }
 
     /// Segments of these lengths.
@@ -86,7 +91,7 @@ impl Offsets {
     pub(crate) fn counting_sorted(keys: &Array, count: usize) -> Result<Self> {
         let bounds = super::cuda::count_sorted(keys, count)?;
         // SAFETY: the bounds count keys, so they rise from 0 to at most the number of those.
-        Ok(Self::new(unsafe { Indices::adopt(bounds) }))
+        Ok(Self::new(unsafe { Indices::adopt(bounds, Extent::Below(keys.numel() + 1)) }))
     }
 
     /// The length of the longest segment, unless only a GPU knows it.

@@ -6,6 +6,7 @@ use rushlight_dense::bail;
 
 use super::walk::{name_and_place, place};
 use super::{Edge, Node, call};
+use crate::tasks::shielded;
 use crate::{Result, Tensor};
 
 thread_local! {
@@ -29,13 +30,18 @@ thread_local! {
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 pub fn detect_anomaly<R>(body: impl FnOnce() -> R) -> R {
+    shielded(|| with_detection(true, body))
+}
+
+/// Runs `body` with anomaly mode switched on or off for this thread.
+pub(crate) fn with_detection<R>(detects: bool, body: impl FnOnce() -> R) -> R {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
             DETECTING.set(self.0);
         }
     }
-    let _restore = Restore(DETECTING.replace(true));
+    let _restore = Restore(DETECTING.replace(detects));
     body()
 }
 
@@ -79,7 +85,7 @@ pub(super) fn check_arriving(gradients: &[Option<Tensor>], node: &Node) -> Resul
 }
 
 /// Whether each rule's own gradients are to be checked.
-pub(super) fn is_detecting() -> bool {
+pub(crate) fn is_detecting() -> bool {
     DETECTING.get()
 }
 

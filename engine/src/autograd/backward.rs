@@ -1,6 +1,6 @@
 //! Starting a backward pass.
 
-use rushlight_autograd::with_grad_enabled;
+use rushlight_autograd::{is_grad_enabled, with_grad_enabled};
 use rushlight_dense::{ensure, error};
 
 use super::{Edge, call};
@@ -70,10 +70,17 @@ impl BackwardOptions {
 
 fn root(output: &Tensor, seed: Option<&Tensor>) -> Result<(Edge, Tensor)> {
     let edge = output.edge().ok_or_else(|| {
+        let cause = match rayon::current_thread_index() {
+            Some(_) if !is_grad_enabled() => {
+                ". This rayon task is under `no_grad`, which may be that of a task that waits on \
+                 the same thread; `Tasks::run` or `enable_grad` gives it a mode of its own"
+            }
+            _ => "",
+        };
         error!(
             Autograd,
             "the output does not require a gradient: nothing that it came from has \
-             `requires_grad_(true)`, or it was detached or made under `no_grad`"
+             `requires_grad_(true)`, or it was detached or made under `no_grad`{cause}"
         )
     })?;
     let Some(seed) = seed else {

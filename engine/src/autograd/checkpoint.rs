@@ -2,20 +2,23 @@
 
 use rushlight_autograd::{grad_since, next_sequence};
 use rushlight_dense::ensure;
+use rustc_hash::FxHashSet;
 
 use super::record::{Joint, record_on_edges};
 use super::scope::user_code;
 use super::walk::{exits, identity};
 use super::{Edge, Outputs, call, enable_grad, is_grad_enabled};
 use crate::args::tensors;
+use crate::tensor::Journal;
 use crate::{Generator, Result, Tensor};
 
 /// `f(inputs)`, recorded as one node that keeps only the inputs and the outputs. Backward runs `f`
 /// again, with the same random numbers.
 ///
 /// Gradients, of any order, also reach the parameters and other tensors that `f` captures. If the
-/// second run gives other outputs, as after an optimizer step, backward is an error. Side effects
-/// of `f`, such as the update of running statistics, happen in each run.
+/// second run gives other outputs, as after an optimizer step, backward is an error. Running
+/// statistics, and whatever else `f` changes with `set_data`, change in the first run alone; the
+/// second sees them as the first did.
 ///
 /// ```
 /// # use rushlight::{Device, Tensor, autograd};
@@ -38,19 +41,22 @@ pub fn checkpoint<O: Outputs>(
         Ok(Run { exits: exits(first, &outputs), first, outputs })
     };
     call("checkpoint", || {
-        let (inputs, generator) = (tensors(inputs), Generator::current());
-        let Run { exits, mut outputs, .. } =
-            run(&inputs.iter().map(|input| input.snapshot()).collect::<Vec<_>>())?;
+        let inputs: Vec<_> = inputs.iter().map(|input| input.as_ref().snapshot()).collect();
+        let journal = Journal::new();
+        let (generator, first_run) =
+            Generator::noting_start(|| Journal::scope(Some(journal.clone()), || run(&inputs)));
+        let Run { exits, mut outputs, .. } = first_run?;
         let recorded = outputs.iter().filter(|output| output.requires_grad());
         let data = recorded.map(|output| output.data().into_owned()).collect();
         let (edges, count) = (exits.iter().cloned().map(Some).collect(), inputs.len());
 
         let rule = move |joint: Joint<'_>| {
             let (inputs, outputs) = joint.saved.split_at(count);
-            let again = enable_grad(|| { generator }.scope(|| run(inputs)))?;
-            again.pull_back(outputs, &exits, joint)
+            let again = || enable_grad(|| { generator }.scope(|| run(inputs)));
+            Journal::scope(Some(journal.replay()), again)?.pull_back(outputs, &exits, joint)
         };
-        let results = record_on_edges("CheckpointBackward", edges, data, (&inputs, true), rule);
+        let results =
+            record_on_edges("CheckpointBackward", edges, data, (&tensors(&inputs), true), rule);
         for (output, result) in outputs.iter_mut().filter(|old| old.requires_grad()).zip(results) {
             *output = result;
         }
@@ -77,10 +83,9 @@ impl Run {
     ) -> Result<Vec<Option<Tensor>>> {
         let outputs: Vec<_> = self.outputs.into_iter().filter(Tensor::requires_grad).collect();
         // A leaf that the closure makes for itself is a new one in each run.
-        let is_known = |exit: &Edge| {
-            exit.node.sequence() >= self.first
-                || exits.binary_search_by_key(&identity(exit), identity).is_ok()
-        };
+        let known: FxHashSet<_> = exits.iter().map(identity).collect();
+        let is_known =
+            |exit: &Edge| exit.node.sequence() >= self.first || known.contains(&identity(exit));
         let mut repeats = outputs.len() == expected.len() && self.exits.iter().all(is_known);
         for (output, expected) in outputs.iter().zip(expected) {
             repeats = repeats && have_equal_numbers(output, expected)?;

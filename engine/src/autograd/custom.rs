@@ -75,8 +75,8 @@ impl<O: Outputs> CustomOp<O> {
         Self { saves_outputs, ..self }
     }
 
-    /// Makes `create_graph` an error. Use it for a backward that computes outside tensor ops,
-    /// whose second derivative would be wrong in silence.
+    /// Makes `create_graph` an error. Use it for a backward that computes in part outside tensor ops.
+    /// One that does so altogether is refused by itself.
     pub fn once_differentiable(self) -> Self {
         Self { is_once_differentiable: true, ..self }
     }
@@ -115,6 +115,13 @@ impl<O: Outputs> CustomOp<O> {
             let (inputs, outputs) = saved.split_at(if saves_inputs { slots.len() } else { 0 });
             let (inputs, outputs) =
                 (saves_inputs.then_some(inputs), saves_outputs.then_some(outputs));
+            // In a recorded pass, a result that isn't tracked then was not computed from them.
+            let tracked = |gradient: &Tensor| match is_grad_enabled() && gradient.dtype().is_float()
+            {
+                true => gradient.clone().requires_grad_(true),
+                false => Ok(gradient.clone()),
+            };
+            let gradients = &gradients.iter().map(tracked).collect::<Result<Vec<_>>>()?;
             let context = Context { inputs, outputs, gradients, needed };
             let results = user_code(|| "its backward".into(), || backward(&context))?;
             ensure!(
@@ -127,6 +134,14 @@ impl<O: Outputs> CustomOp<O> {
             let accept = |(index, gradient): (usize, Option<Tensor>)| {
                 let what = format!("the gradient of input {index}");
                 let gradient = gradient.filter(|_| needed[index]);
+                if let Some(gradient) = gradient.as_ref().filter(|_| is_grad_enabled()) {
+                    ensure!(
+                        gradient.requires_grad() || !gradient.ne(0)?.any_all()?.item::<bool>()?,
+                        Autograd,
+                        "its backward computed {what} outside tensor ops, so `create_graph` can't \
+                         go through it"
+                    );
+                }
                 gradient.map(|gradient| slots[index].accept(&what, gradient)).transpose()
             };
             results.into_iter().enumerate().map(accept).collect()

@@ -7,6 +7,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use rushlight_autograd::{Edges, Refusal, Value};
+use rushlight_dense::cuda::fault::Epoch;
 use rushlight_dense::pointwise::formulas;
 use rushlight_dense::{Array, Dims, ensure, error, shape};
 use rushlight_sparse::Pattern;
@@ -37,6 +38,7 @@ pub struct Note {
     pub(crate) parameter: Option<Arc<str>>,
     /// The sequence at which the op began. The nodes of a composite op share it.
     pub(crate) began: u64,
+    pub(crate) epoch: Epoch,
 }
 
 /// The edge to a new `AccumulateGrad` node for `data`.
@@ -51,7 +53,7 @@ impl Slot {
         Self { shape: data.shape(), dtype: data.dtype(), device: data.device(), pattern }
     }
 
-    fn coalesced_pattern(&self) -> Result<Option<Pattern>> {
+    pub(crate) fn coalesced_pattern(&self) -> Result<Option<Pattern>> {
         self.pattern.as_ref().map(|pattern| Ok(pattern.coalesce()?.pattern)).transpose()
     }
 
@@ -134,7 +136,14 @@ impl Value for Tensor {
     }
 
     fn examine(gradients: &[Option<Self>], node: &Node) -> Result<()> {
+        if !node.is_leaf() && node.slots().iter().any(|slot| slot.device != Device::Cpu) {
+            node.note().epoch.check("the graph", "run the forward pass again")?;
+        }
         anomaly::check_arriving(gradients, node)
+    }
+
+    fn are_one_op(node: &Node, input: &Node) -> bool {
+        !input.is_leaf() && node.note().began == input.note().began
     }
 
     fn refuse(reason: Refusal, node: &Node) -> Error {
@@ -165,6 +174,6 @@ impl Tensor {
 
     /// The present values at this tensor's place in the graph. They stay when a leaf changes.
     pub(crate) fn snapshot(&self) -> Self {
-        Self::with_edge(self.data().into_owned(), self.edge())
+        scope::reading_once(|| Self::with_edge(self.data().into_owned(), self.edge()))
     }
 }

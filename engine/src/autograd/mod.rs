@@ -17,6 +17,7 @@ mod scope;
 mod walk;
 
 pub use anomaly::detect_anomaly;
+pub(crate) use anomaly::{is_detecting, with_detection};
 pub(crate) use backward::pull_back;
 pub use backward::{BackwardOptions, grad, grad_allow_unused, grad_with};
 pub use checkpoint::checkpoint;
@@ -31,10 +32,15 @@ pub use profiler::{Phase, Profile, ProfileRow, profile};
 pub(crate) use record::{Joint, Output, Record, record_joint};
 pub use rushlight_autograd::is_grad_enabled;
 use rushlight_autograd::with_grad_enabled;
-pub(crate) use scope::{call, op};
+pub(crate) use scope::{call, is_inside_op, op, outside_ops, reading_once};
 pub(crate) use walk::{name_and_place, nodes_below};
 
+use crate::tasks::shielded;
+
 /// Runs `body` without recording a graph on this thread.
+///
+/// [`Tasks`](crate::Tasks) carries the mode to other threads, such as those of a `par_iter`. The
+/// tasks that a rayon worker steals while it waits in `body` are not affected.
 ///
 /// ```
 /// # use rushlight::{Device, Tensor, autograd};
@@ -43,10 +49,10 @@ pub(crate) use walk::{name_and_place, nodes_below};
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
-    with_grad_enabled(false, body)
+    shielded(|| with_grad_enabled(false, body))
 }
 
 /// Runs `body` with recording on, also inside [`no_grad`].
 pub fn enable_grad<R>(body: impl FnOnce() -> R) -> R {
-    with_grad_enabled(true, body)
+    shielded(|| with_grad_enabled(true, body))
 }

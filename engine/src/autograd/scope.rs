@@ -1,18 +1,21 @@
 //! The frame around every public op.
 //!
 //! Ops call other ops, but the user called one. The outermost one gives its name to errors and to
-//! the nodes that are recorded, and shows as a single node whatever it is made of.
+//! the nodes that are recorded, and shows as a single node whatever it is made of. It sees each
+//! leaf as that was when first read.
 
 use std::cell::Cell;
 use std::panic::Location;
 
 use rushlight_autograd::{Gradients, next_sequence};
-use rushlight_dense::ensure;
+use rushlight_dense::cuda::fault::Epoch;
 
 use super::flow::Note;
 use super::profiler::Span;
 use super::record::record_face;
 use super::{Node, anomaly};
+use crate::tasks::shielded;
+use crate::tensor::pins;
 use crate::{Error, Result, Tensor};
 
 #[derive(Clone, Copy, Default)]
@@ -42,7 +45,32 @@ impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
         CURRENT.set(self.0);
+        if self.0.location.is_none() {
+            pins::release();
+        }
     }
+}
+
+/// Whether a public function is running on this thread.
+#[inline]
+pub(crate) fn is_inside_op() -> bool {
+    CURRENT.get().location.is_some()
+}
+
+/// Runs `body`, which sees one version of each leaf, as an op does.
+#[track_caller]
+pub(crate) fn reading_once<R>(body: impl FnOnce() -> R) -> R {
+    let scope = Scope { location: Some(Location::caller()), node: None };
+    let _entered = (!is_inside_op()).then(|| Entered::new(scope));
+    body()
+}
+
+/// Runs `body`, whose ops are not part of the one that is running.
+pub(crate) fn outside_ops<R>(body: impl FnOnce() -> R) -> R {
+    pins::set_aside(|| {
+        let _entered = Entered::new(Scope::default());
+        body()
+    })
 }
 
 /// Runs the body of the public function `name`, which records no node of its own.
@@ -73,17 +101,8 @@ pub(crate) fn op(
         if scope.node.is_some() {
             return body();
         }
-        let began = next_sequence();
-        let _entered = Entered::new(Scope { node: Some((node, began)), ..scope });
-        let result = body();
-        // The body may have read such an input twice, and mixed what it saw.
-        ensure!(
-            !inputs.iter().any(|input| input.changed_form_since(began)),
-            Layout,
-            "`set_data` gave an operand another layout or pattern while the op ran; call it again, \
-             or give this thread a `detach` of the operand"
-        );
-        result.map(|result| show_as_one_node(result, inputs))
+        let _entered = Entered::new(Scope { node: Some((node, next_sequence())), ..scope });
+        body().map(|result| show_as_one_node(result, inputs))
     })
 }
 
@@ -120,8 +139,8 @@ pub(super) fn user_code<R>(
     place: impl FnOnce() -> String,
     body: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
-    let _entered = Entered::new(Scope::default());
-    body().map_err(|error| Error::new(error.kind(), format!("in {}: {error}", place())))
+    shielded(|| outside_ops(body))
+        .map_err(|error| Error::new(error.kind(), format!("in {}: {error}", place())))
 }
 
 /// The name that the running op gives its nodes.
@@ -132,5 +151,6 @@ pub(super) fn node_name() -> Option<&'static str> {
 /// The note for a node that is recorded now.
 pub(super) fn note() -> Note {
     let Scope { location, node } = CURRENT.get();
-    Note { location, parameter: None, began: node.map_or_else(next_sequence, |(_, began)| began) }
+    let began = node.map_or_else(next_sequence, |(_, began)| began);
+    Note { location, parameter: None, began, epoch: Epoch::now() }
 }

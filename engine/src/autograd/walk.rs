@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{Edge, Node};
 use crate::Tensor;
 
@@ -34,17 +36,19 @@ pub(crate) fn nodes_below<'a>(
 }
 
 /// The edges by which gradients from `outputs` leave the ops recorded from sequence `first` on:
-/// those to leaves and to older results. They are sorted by age.
+/// those to leaves and to older results. Their order follows from the graph's shape alone.
 pub(super) fn exits(first: u64, outputs: &[Tensor]) -> Vec<Edge> {
-    let mut edges: Vec<Edge> = outputs.iter().filter_map(Tensor::edge).collect();
-    let roots: Vec<_> = edges.iter().map(|edge| edge.node.clone()).collect();
-    for node in nodes_since(first, roots, Node::edges) {
-        edges.extend(node.edges().iter().flatten().cloned());
+    let mut pending: Vec<Edge> = outputs.iter().rev().filter_map(Tensor::edge).collect();
+    let (mut seen, mut exits) = (FxHashSet::default(), Vec::new());
+    while let Some(edge) = pending.pop() {
+        let Edge { node, .. } = &edge;
+        if node.sequence() < first || node.is_leaf() {
+            exits.extend(seen.insert(identity(&edge)).then_some(edge));
+        } else if seen.insert((node.sequence(), 0)) {
+            pending.extend(node.edges().iter().rev().flatten().cloned());
+        }
     }
-    edges.retain(|edge| edge.node.sequence() < first || edge.node.is_leaf());
-    edges.sort_by_key(identity);
-    edges.dedup_by_key(|edge| identity(edge));
-    edges
+    exits
 }
 
 /// Tells an edge from all others.

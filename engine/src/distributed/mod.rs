@@ -141,9 +141,7 @@ impl World {
     /// Moves the thread's default [`Generator`] to a stream of this rank's own, so that dropout and
     /// sampling differ between ranks that had one seed. Rank 0 keeps its stream.
     pub fn fork_generator(&self) {
-        let shared = Generator::current();
-        let seed = shared.seed().wrapping_add(SEED_STRIDE.wrapping_mul(self.rank() as u64));
-        Generator::new(seed).with_offset(shared.offset()).install();
+        Generator::shift_seeds(SEED_STRIDE.wrapping_mul(self.rank() as u64));
     }
 
     /// Ends the job on an error that the other ranks know nothing of, as they would wait for ever.

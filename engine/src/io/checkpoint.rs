@@ -8,7 +8,7 @@ use rushlight_dense::{bail, ensure, error};
 use super::{Named, with_file};
 use crate::autograd::call;
 use crate::nn::ParamStore;
-use crate::optim::Optimizer;
+use crate::optim::{Optimizer, rescoped};
 use crate::{DType, Device, Generator, Result, Tensor};
 
 // These names are part of the file format.
@@ -16,6 +16,8 @@ const MODEL: &str = "model.";
 const OPTIMIZER: &str = "optimizer.";
 const EXTRA: &str = "extra.";
 const GENERATOR: &str = "generator";
+/// Only if the store was a scope: its prefix, as bytes.
+const SCOPE: &str = "scope";
 
 /// A snapshot of a model's parameters and buffers, its optimizer, the thread's default
 /// [`Generator`], and tensors of your own. A run that resumes from it gives the same bits as one
@@ -45,13 +47,20 @@ pub struct Checkpoint {
     optimizer: Named,
     extra: Named,
     generator: Generator,
+    /// What the optimizer's names of parameters start with, and the model's don't.
+    scope: String,
 }
 
 impl Checkpoint {
     /// The present state. Later steps leave it as it is.
     pub fn new(store: &ParamStore, optimizer: &(impl Optimizer + ?Sized)) -> Self {
-        let (model, optimizer) = (store.state_dict(), optimizer.state_dict());
-        Self { model, optimizer, extra: Named::new(), generator: Generator::current() }
+        Self {
+            model: store.state_dict(),
+            optimizer: optimizer.state_dict(),
+            extra: Named::new(),
+            generator: Generator::current(),
+            scope: store.prefix().into(),
+        }
     }
 
     /// Sets a tensor of your own, such as the epoch.
@@ -91,6 +100,10 @@ impl Checkpoint {
             );
             let state = [self.generator.seed(), self.generator.offset()].map(u64::cast_signed);
             let mut named = vec![(GENERATOR.to_owned(), Tensor::new(state, Device::Cpu)?)];
+            if !self.scope.is_empty() {
+                let bytes = self.scope.as_bytes();
+                named.push((SCOPE.into(), Tensor::from_slice(bytes, bytes.len(), Device::Cpu)?));
+            }
             for (prefix, part) in
                 [(MODEL, &self.model), (OPTIMIZER, &self.optimizer), (EXTRA, &self.extra)]
             {
@@ -114,6 +127,7 @@ impl Checkpoint {
                 bail!(Format, "is not a checkpoint; for weights alone, use `io::load_all`");
             };
             let state = state.to_vec::<i64>()?;
+            let scope = named.get(SCOPE).map_or(Ok(vec![]), Tensor::to_vec)?;
             let part = |prefix| {
                 let own = |(name, tensor): (&String, &Tensor)| {
                     Some((name.strip_prefix(prefix)?.to_owned(), tensor.clone()))
@@ -126,11 +140,12 @@ impl Checkpoint {
                 extra: part(EXTRA),
                 generator: Generator::new(state[0].cast_unsigned())
                     .with_offset(state[1].cast_unsigned()),
+                scope: String::from_utf8_lossy(&scope).into(),
             })
         })
     }
 
-    /// Puts the state back into a model and an optimizer that were built like the saved ones, on
+    /// Puts the state back into a model and an optimizer with the saved names, in any order and on
     /// any device, and into this thread's default generator.
     ///
     /// Missing, extra and mis-shaped names are an error that lists them, and all three then keep
@@ -142,12 +157,10 @@ impl Checkpoint {
         optimizer: &mut (impl Optimizer + ?Sized),
     ) -> Result<()> {
         call("Checkpoint::restore", || {
-            let before = store.state_dict();
-            store.load_state_dict(&self.model)?;
-            if let Err(error) = optimizer.load_state_dict(&self.optimizer) {
-                store.load_state_dict(&before)?;
-                return Err(error);
-            }
+            let (_, model) = store.prepare_load(&self.model, true)?;
+            let state = rescoped(self.optimizer.clone(), &self.scope, store.prefix())?;
+            optimizer.load_state_dict(&state)?;
+            model.apply()?;
             self.generator.install();
             Ok(())
         })

@@ -71,25 +71,41 @@ impl ParamStore {
         options: LoadOptions,
     ) -> Result<LoadReport> {
         call("load_state_dict", || {
-            let own = self.named_tensors();
-            let report = compare(&own, state, options.strict)?;
-            // Whatever can fail comes before the first change.
-            let mut changes = Vec::new();
-            for (name, tensor) in &own {
-                let Some(given) = state.get(name) else { continue };
-                ensure!(
-                    tensor.dtype().is_float() || !given.dtype().is_float(),
-                    DType,
-                    "{name:?} is {}, got {}; use `to_dtype`",
-                    tensor.dtype(),
-                    given.dtype()
-                );
-                let values = given.detach().to_dtype(tensor.dtype())?.to_device(tensor.device())?;
-                changes.push((tensor, values));
-            }
-            changes.iter().try_for_each(|(tensor, values)| tensor.set_data(values))?;
-            Ok(report)
+            let (report, load) = self.prepare_load(state, options.strict)?;
+            load.apply().map(|()| report)
         })
+    }
+
+    /// Checks and converts `state`, and changes nothing yet.
+    pub(crate) fn prepare_load(
+        &self,
+        state: &BTreeMap<String, Tensor>,
+        strict: bool,
+    ) -> Result<(LoadReport, Load)> {
+        let own = self.named_tensors();
+        let (report, mut changes) = (compare(&own, state, strict)?, Vec::new());
+        for (name, tensor) in own {
+            let Some(given) = state.get(&name) else { continue };
+            ensure!(
+                tensor.dtype().is_float() || !given.dtype().is_float(),
+                DType,
+                "{name:?} is {}, got {}; use `to_dtype`",
+                tensor.dtype(),
+                given.dtype()
+            );
+            let values = given.detach().to_dtype(tensor.dtype())?.to_device(tensor.device())?;
+            changes.push((tensor, values));
+        }
+        Ok((report, Load(changes)))
+    }
+}
+
+/// Leaves, each with values that fit it.
+pub(crate) struct Load(Vec<(Tensor, Tensor)>);
+
+impl Load {
+    pub(crate) fn apply(self) -> Result<()> {
+        self.0.iter().try_for_each(|(tensor, values)| tensor.set_data(values))
     }
 }
 

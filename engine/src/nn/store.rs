@@ -1,10 +1,11 @@
 //! The named parameters and buffers of a model.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
+use std::ops::Bound;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 use rushlight_dense::{ensure, error};
 
 use super::Init;
@@ -14,7 +15,7 @@ use crate::{DType, Device, IntList, Result, Tensor};
 /// Holds a model's parameters and buffers under dotted names, and the mode that its layers read.
 ///
 /// Clones and [scopes](Self::scope) share one store. A scope sees only the names under it, and
-/// without its prefix, like a submodule in PyTorch.
+/// without its prefix, and can have a mode of its own, like a submodule in PyTorch.
 ///
 /// ```
 /// # use rushlight::{DType, Device, nn::{Init, Linear, ParamStore}};
@@ -39,8 +40,25 @@ pub struct ParamStore {
 struct Shared {
     dtype: DType,
     device: Device,
-    training: AtomicBool,
-    entries: Mutex<Vec<(String, Tensor, Role)>>,
+    /// Under the prefix of each scope that has set a mode, whether that is training.
+    modes: RwLock<BTreeMap<String, bool>>,
+    entries: RwLock<BTreeMap<String, Entry>>,
+}
+
+struct Entry {
+    tensor: Tensor,
+    role: Role,
+    /// How many were added before it.
+    place: usize,
+}
+
+/// The items whose keys start with `prefix`.
+fn under<'a, T>(
+    map: &'a BTreeMap<String, T>,
+    prefix: &'a str,
+) -> impl Iterator<Item = (&'a String, &'a T)> {
+    let from_prefix = map.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+    from_prefix.take_while(move |(key, _)| key.starts_with(prefix))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,7 +70,7 @@ enum Role {
 impl ParamStore {
     /// An empty store, in training mode, whose parameters have `dtype` and live on `device`.
     pub fn new(dtype: DType, device: Device) -> Self {
-        let shared = Shared { dtype, device, training: true.into(), entries: Mutex::default() };
+        let shared = Shared { dtype, device, modes: RwLock::default(), entries: RwLock::default() };
         Self { shared: Arc::new(shared), prefix: String::new() }
     }
 
@@ -72,14 +90,26 @@ impl ParamStore {
         self.shared.device
     }
 
-    /// Whether dropout drops and batch normalisation learns its statistics.
-    pub fn is_training(&self) -> bool {
-        self.shared.training.load(Relaxed)
+    /// What this scope's names start with in the whole store.
+    pub(crate) fn prefix(&self) -> &str {
+        &self.prefix
     }
 
-    /// Switches the whole store, with all its scopes, between training and evaluation.
+    /// Whether, in this scope, dropout drops and batch normalisation learns its statistics.
+    pub fn is_training(&self) -> bool {
+        let modes = self.shared.modes.read();
+        let ends = self.prefix.rmatch_indices('.').map(|(dot, _)| dot + 1);
+        ends.chain([0]).find_map(|end| modes.get(&self.prefix[..end]).copied()).unwrap_or(true)
+    }
+
+    /// Switches this scope and all that lies under it between training and evaluation.
     pub fn set_training(&self, training: bool) {
-        self.shared.training.store(training, Relaxed);
+        let mut modes = self.shared.modes.write();
+        let inner: Vec<_> = under(&modes, &self.prefix).map(|(scope, _)| scope.clone()).collect();
+        for scope in inner {
+            modes.remove(&scope);
+        }
+        modes.insert(self.prefix.clone(), training);
     }
 
     /// Adds a dense parameter. A name that is taken is an error.
@@ -127,24 +157,26 @@ impl ParamStore {
     fn insert(&self, name: &str, values: &Tensor, role: Role) -> Result<Tensor> {
         let name = format!("{}{name}", self.prefix);
         ensure!(!name.split('.').any(str::is_empty), Argument, "{name:?} has an empty part");
-        let tensor = values.to_device(self.device())?.to_leaf(Some(name.as_str().into()));
-        tensor.leaf()?.set_frozen(role == Role::Buffer);
-        let mut entries = self.shared.entries.lock();
+        let values = values.to_device(self.device())?;
+        let tensor = values.to_leaf(Some(name.as_str().into()), role == Role::Buffer);
+        let mut entries = self.shared.entries.write();
         ensure!(
-            entries.iter().all(|entry| entry.0 != name),
+            !entries.contains_key(&name),
             Argument,
             "the name {name:?} is taken; give each layer its own `scope`"
         );
-        entries.push((name, tensor.clone(), role));
+        let place = entries.len();
+        entries.insert(name, Entry { tensor: tensor.clone(), role, place });
         Ok(tensor)
     }
 
     fn named(&self, wanted: impl Fn(Role) -> bool) -> Vec<(String, Tensor)> {
-        let entries = self.shared.entries.lock();
-        let visible = |(name, tensor, _): &(String, Tensor, Role)| {
-            Some((name.strip_prefix(&self.prefix)?.to_owned(), tensor.clone()))
-        };
-        entries.iter().filter(|entry| wanted(entry.2)).filter_map(visible).collect()
+        let entries = self.shared.entries.read();
+        let mut visible: Vec<_> =
+            under(&entries, &self.prefix).filter(|(_, entry)| wanted(entry.role)).collect();
+        visible.sort_by_key(|(_, entry)| entry.place);
+        let short = |name: &str| name[self.prefix.len()..].to_owned();
+        visible.into_iter().map(|(name, entry)| (short(name), entry.tensor.clone())).collect()
     }
 
     /// The parameters and the buffers.
@@ -171,9 +203,10 @@ impl ParamStore {
     #[track_caller]
     pub fn get(&self, name: &str) -> Result<Tensor> {
         call("get", || {
-            let found = self.named_tensors().into_iter().find(|entry| entry.0 == name);
+            let entries = self.shared.entries.read();
+            let found = entries.get(&format!("{}{name}", self.prefix));
             let missing = || error!(Argument, "nothing is called {name:?}; see `named_parameters`");
-            found.map(|(_, tensor)| tensor).ok_or_else(missing)
+            found.map(|entry| entry.tensor.clone()).ok_or_else(missing)
         })
     }
 
@@ -191,21 +224,18 @@ impl ParamStore {
     }
 
     fn set_frozen(&self, prefix: &str, frozen: bool) -> Result<()> {
-        let scope = format!("{}.", prefix.trim_end_matches('.'));
-        let mut chosen = self.named_parameters();
-        chosen.retain(|(name, _)| prefix.is_empty() || name == prefix || name.starts_with(&scope));
+        let scope =
+            if prefix.is_empty() { self } else { &self.scope(prefix.trim_end_matches('.')) };
+        let mut chosen = scope.parameters();
+        let entries = self.shared.entries.read();
+        let exact = entries.get(&format!("{}{prefix}", self.prefix));
+        chosen.extend(exact.filter(|it| it.role == Role::Parameter).map(|it| it.tensor.clone()));
         ensure!(
             !chosen.is_empty(),
             Argument,
             "no parameter or scope is called {prefix:?}; see `named_parameters`"
         );
-        for (_, parameter) in chosen {
-            parameter.leaf()?.set_frozen(frozen);
-            if frozen {
-                parameter.zero_grad();
-            }
-        }
-        Ok(())
+        chosen.into_iter().try_for_each(|parameter| parameter.requires_grad_(!frozen).map(drop))
     }
 }
 

@@ -72,7 +72,8 @@ impl Tensor {
             "the index must be a vector, got shape {:?}",
             index.shape()
         );
-        IndexMap::from_index(&index.array()?, self.shape()[dim])
+        let size = self.shape()[dim];
+        checked_once(index, &[size], || IndexMap::from_index(&index.array()?, size))
     }
 
     /// This dense tensor, with slice `i` of `source` along `dim` added to its slice `index[i]`.
@@ -148,6 +149,19 @@ impl Tensor {
             Shape,
             "the index of shape {given:?} must fit within {own:?} in all dimensions but {dim}"
         );
-        IndexMap::from_index_along(&index.array()?, own, dim)
+        let key = rushlight_dense::shape::join(&[own, &[dim]]);
+        checked_once(index, &key, || IndexMap::from_index_along(&index.array()?, own, dim))
+    }
+}
+
+/// The map that `build` makes of `index`. On a GPU it is kept, since a step waits for a new check.
+fn checked_once(
+    index: &Tensor,
+    sizes: &[usize],
+    build: impl FnOnce() -> Result<IndexMap>,
+) -> Result<IndexMap> {
+    match index.device() {
+        crate::Device::Cpu => build(),
+        _ => Tensor::remembered(Some(index), sizes, build),
     }
 }

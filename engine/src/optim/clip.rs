@@ -67,12 +67,13 @@ pub fn clip_grad_norm_with(
             ensure!(norm.is_finite(), Argument, "the gradients' norm is {norm}; skip this step");
         }
         let factor = (max_norm / total.add(NORM_EPS)?)?.clamp_max(1.)?;
-        for (parameter, grad) in &pairs {
+        let total = total.to_dtype(dtype)?;
+        replace_gradients(&pairs, |grad| {
             let wide = grad.dtype().widened();
             let factor = factor.to_dtype(wide)?.to_device(grad.device())?;
-            parameter.set_grad(&grad.to_dtype(wide)?.mul(factor)?)?;
-        }
-        total.to_dtype(dtype)
+            grad.to_dtype(wide)?.mul(factor)?.to_dtype(grad.dtype())
+        })?;
+        Ok(total)
     })
 }
 
@@ -85,12 +86,19 @@ pub fn clip_grad_value(
     call("clip_grad_value", || {
         ensure!(clip_value >= 0., Argument, "clip_value must be at least 0, got {clip_value}");
         let clamp = |values: &Tensor| values.clamp(-clip_value, clip_value);
-        with_gradients(parameters)?.iter().try_for_each(|(parameter, grad)| {
-            let clipped =
-                if grad.is_sparse() { sparse::map_values(grad, clamp) } else { clamp(grad) };
-            parameter.set_grad(&clipped?)
+        replace_gradients(&with_gradients(parameters)?, |grad| {
+            if grad.is_sparse() { sparse::map_values(grad, clamp) } else { clamp(grad) }
         })
     })
+}
+
+/// Sets all gradients to what `clip` makes of them, or none if that fails.
+fn replace_gradients(
+    pairs: &[(Tensor, Tensor)],
+    clip: impl Fn(&Tensor) -> Result<Tensor>,
+) -> Result<()> {
+    let clipped = pairs.iter().map(|(_, grad)| clip(grad)).collect::<Result<Vec<_>>>()?;
+    pairs.iter().zip(clipped).try_for_each(|((parameter, _), grad)| parameter.set_grad(&grad))
 }
 
 /// The parameters that have a gradient, with it. Those whose gradient is empty are left out.

@@ -1,10 +1,17 @@
 //! An optimizer's parameters, with their learning rates and state.
 
-use rushlight_dense::ensure;
+use std::sync::{Arc, Weak};
 
-use super::rule::{Rule, Turn};
+use parking_lot::Mutex;
+use rushlight_dense::ensure;
+use rustc_hash::FxHashSet;
+
+use super::names::Names;
+use super::rule::Rule;
 use super::state::State;
+use super::step::{Member, step};
 use crate::nn::options::check_amount;
+use crate::tensor::Leaf;
 use crate::{Result, Tensor};
 
 /// Parameters that share a learning rate and a weight decay.
@@ -47,21 +54,42 @@ impl ParamGroup {
 pub(super) struct Groups {
     list: Vec<ParamGroup>,
     /// One for each parameter, through all groups.
-    pub(super) states: Vec<State>,
+    pub(super) states: Vec<Arc<Mutex<State>>>,
     pub(super) weight_decay: f64,
     /// Whether the parameters were checked since a group was added.
     checked: bool,
+    /// What a schedule has computed the present rates from. Empty if they come from none.
+    pub(super) scheduled_from: Vec<f64>,
+    /// Whether the last change was to load a state.
+    pub(super) is_resumed: bool,
 }
 
 impl Groups {
     pub(super) fn new(first: ParamGroup, weight_decay: f64) -> Self {
-        let mut groups = Self { list: vec![], states: vec![], weight_decay, checked: false };
+        let mut groups = Self {
+            list: vec![],
+            states: vec![],
+            weight_decay,
+            checked: false,
+            scheduled_from: vec![],
+            is_resumed: false,
+        };
         groups.add(first);
         groups
     }
 
     pub(super) fn add(&mut self, group: ParamGroup) {
-        self.states.extend(group.parameters.iter().map(|_| State::default()));
+        for parameter in &group.parameters {
+            let state = Arc::default();
+            if let Ok(leaf) = parameter.leaf() {
+                let follower: Weak<Mutex<State>> = Arc::downgrade(&state);
+                leaf.add_follower(follower);
+            }
+            self.states.push(state);
+        }
+        if !self.scheduled_from.is_empty() {
+            self.scheduled_from.push(group.rate);
+        }
         self.list.push(group);
         self.checked = false;
     }
@@ -70,21 +98,39 @@ impl Groups {
         self.list.iter().flat_map(|group| &group.parameters)
     }
 
+    pub(super) fn names(&self) -> Names {
+        let name = |parameter: &Tensor| {
+            let name = parameter.leaf().ok().and_then(Leaf::name);
+            name.as_deref().unwrap_or_default().to_owned()
+        };
+        Names(self.list.iter().map(|group| group.parameters.iter().map(name).collect()).collect())
+    }
+
     pub(super) fn rates(&self) -> Vec<f64> {
         self.list.iter().map(|group| group.rate).collect()
     }
 
-    pub(super) fn set_rates(&mut self, rates: &[f64]) -> Result<()> {
+    /// A schedule that is made after a load goes on with the saved one, and any other starts anew.
+    pub(super) fn initial_rates(&self) -> Vec<f64> {
+        let mut rates = self.rates();
+        let saved = self.scheduled_from.iter().filter(|_| self.is_resumed);
+        rates.iter_mut().zip(saved).for_each(|(rate, &saved)| *rate = saved);
+        rates
+    }
+
+    pub(super) fn set_rates(&mut self, rates: &[f64], scheduled_from: &[f64]) -> Result<()> {
         let (groups, given) = (self.list.len(), rates.len());
         ensure!(groups == given, Argument, "needs a rate for each of {groups} groups, got {given}");
         rates.iter().try_for_each(|&rate| check_rate(rate))?;
         self.list.iter_mut().zip(rates).for_each(|(group, &rate)| group.rate = rate);
+        (self.scheduled_from, self.is_resumed) = (scheduled_from.to_vec(), false);
         Ok(())
     }
 
     fn check_parameters(&self) -> Result<()> {
         let parameters: Vec<_> = self.parameters().collect();
         ensure!(!parameters.is_empty(), Argument, "the optimizer was given no parameters");
+        let mut seen = FxHashSet::default();
         for (place, parameter) in parameters.iter().enumerate() {
             let shape = parameter.shape();
             ensure!(
@@ -94,7 +140,7 @@ impl Groups {
                  `ParamStore`, or make it one with `detach().requires_grad_(true)`"
             );
             ensure!(
-                !parameters[..place].iter().any(|earlier| earlier.is(parameter)),
+                seen.insert(parameter.leaf()?.id()),
                 Argument,
                 "parameter {place} (shape {shape:?}) was given twice; give each to one group, once"
             );
@@ -114,18 +160,15 @@ impl Groups {
             check_amount("the weight decay", decay_of(group))?;
         }
 
-        let mut states = self.states.iter_mut();
+        let (mut states, mut members) = (self.states.iter(), Vec::with_capacity(self.states.len()));
         for group in &self.list {
             let (rate, weight_decay) = (group.rate, decay_of(group));
             for (parameter, state) in group.parameters.iter().zip(&mut states) {
-                if let Some(grad) = parameter.grad().filter(|_| parameter.requires_grad()) {
-                    let (number, row_sparse) =
-                        (state.steps as f64 + 1., grad.is_sparse() && !parameter.is_sparse());
-                    let step = rule.step(Turn { rate, weight_decay, number, row_sparse });
-                    state.advance(parameter, &grad, step, rule.moments().len())?;
-                }
+                members.push(Member { leaf: parameter.leaf()?, state, rate, weight_decay });
             }
         }
+        step(members, rule)?;
+        self.is_resumed = false;
         Ok(())
     }
 }

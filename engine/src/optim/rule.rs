@@ -78,7 +78,15 @@ macro_rules! optimizer {
 
             #[track_caller]
             fn set_learning_rates(&mut self, rates: &[f64]) -> crate::Result<()> {
-                crate::autograd::call("set_learning_rates", || self.groups.set_rates(rates))
+                crate::autograd::call("set_learning_rates", || self.groups.set_rates(rates, &[]))
+            }
+
+            fn initial_rates(&self) -> Vec<f64> {
+                self.groups.initial_rates()
+            }
+
+            fn set_scheduled_rates(&mut self, rates: &[f64], initial: &[f64]) -> crate::Result<()> {
+                self.groups.set_rates(rates, initial)
             }
 
             fn state_dict(&self) -> super::state_dict::StateDict {

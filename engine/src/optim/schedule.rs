@@ -12,7 +12,7 @@ use crate::nn::options::{check_amount, check_share};
 /// Sets an optimizer's learning rates for a given time, counted in steps or epochs from 0.
 ///
 /// It starts from the rates that the optimizer has when the schedule is made, and has no other
-/// state. So to resume a run, make the schedule before you load the checkpoint.
+/// state. Made right after a checkpoint is restored, it starts where that run's schedule did.
 ///
 /// ```
 /// # use rushlight::optim::{Optimizer, Schedule, Sgd};
@@ -42,7 +42,7 @@ enum Curve {
 
 impl Schedule {
     fn new(optimizer: &(impl Optimizer + ?Sized), curve: Curve) -> Self {
-        Self { initial_rates: optimizer.learning_rates(), curve, warmup: 0, start_factor: 1. }
+        Self { initial_rates: optimizer.initial_rates(), curve, warmup: 0, start_factor: 1. }
     }
 
     /// Keeps the rates as they are, for a [`warmup`](Self::warmup) alone.
@@ -74,7 +74,7 @@ impl Schedule {
         call("Schedule::apply", || {
             self.check()?;
             let rates = self.initial_rates.iter().map(|&initial| self.rate(initial, time));
-            optimizer.set_learning_rates(&rates.collect::<Vec<_>>())
+            optimizer.set_scheduled_rates(&rates.collect::<Vec<_>>(), &self.initial_rates)
         })
     }
 

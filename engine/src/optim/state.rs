@@ -2,12 +2,11 @@
 
 use std::fmt;
 
+use parking_lot::Mutex;
 use rushlight_dense::Array;
-use rushlight_dense::optim::Step;
 use rushlight_sparse::Pattern;
 
-use crate::autograd::Slot;
-use crate::tensor::Sparse;
+use crate::tensor::{Follower, Sparse};
 use crate::{Result, Tensor};
 
 #[derive(Default)]
@@ -16,10 +15,10 @@ pub(super) struct State {
     pub(super) moments: Vec<Moment>,
 }
 
-/// A number for each stored element of a parameter, as the parameter was at its last step.
+/// A number for each stored element of a parameter.
 pub(super) struct Moment {
-    pattern: Option<Pattern>,
-    values: Array,
+    pub(super) pattern: Option<Pattern>,
+    pub(super) values: Array,
 }
 
 impl Moment {
@@ -38,50 +37,54 @@ impl Moment {
         }
     }
 
-    /// Moves to the coalesced `pattern` of a parameter. New positions get zero.
-    fn follow(&mut self, pattern: Option<&Pattern>) -> Result<()> {
-        if self.pattern.as_ref() != pattern {
-            let old = self.tensor();
-            let moved = match pattern {
-                Some(pattern) => old.values_at(pattern, &old.shape()[pattern.rank()..])?,
-                None => old.to_dense()?,
-            };
-            self.values = moved.array()?;
-        }
-        // Even an equal pattern is replaced, so that the next comparison is one of addresses.
-        self.pattern = pattern.cloned();
-        Ok(())
+    /// The numbers at the coalesced `pattern` of a parameter. New positions get zero.
+    fn moved_to(&self, pattern: Option<&Pattern>) -> Result<Self> {
+        let old = self.tensor();
+        let moved = match pattern {
+            Some(pattern) => old.values_at(pattern, &old.shape()[pattern.rank()..])?,
+            None => old.to_dense()?,
+        };
+        Ok(Self { pattern: pattern.cloned(), values: moved.array()? })
     }
 }
 
 impl State {
-    /// Takes one `step`, which keeps `count` moments.
-    pub(super) fn advance(
+    /// The `count` moments for a parameter with these `values` and `pattern`, unless the present
+    /// ones are those already.
+    pub(super) fn refitted(
         &mut self,
-        parameter: &Tensor,
-        grad: &Tensor,
-        step: Step,
         count: usize,
-    ) -> Result<()> {
-        // The gradient of a sparse parameter has its coalesced pattern.
-        let Moment { pattern, values: grad } = Moment::of(grad)?;
-        let (pattern, rows) = match pattern {
-            Some(rows) if !parameter.is_sparse() => (None, Some(rows.coordinates(0)?)),
-            pattern => (pattern, None),
-        };
-
-        self.moments.truncate(count);
-        while self.moments.len() < count {
-            let slot = Slot { dtype: parameter.dtype().widened(), ..Slot::of(&parameter.data()) };
-            self.moments.push(Moment::of(&slot.filled(0.)?)?);
+        values: &Array,
+        pattern: Option<&Pattern>,
+    ) -> Result<Option<Vec<Moment>>> {
+        if self.moments.len() == count && self.is_on(pattern) {
+            return Ok(None);
         }
-        self.moments.iter_mut().try_for_each(|moment| moment.follow(pattern.as_ref()))?;
+        let moment = |nth: usize| match self.moments.get(nth) {
+            Some(moment) => moment.moved_to(pattern),
+            None => Array::zeros(values.shape(), values.dtype().widened(), values.device())
+                .map(|values| Moment { pattern: pattern.cloned(), values }),
+        };
+        (0..count).map(moment).collect::<Result<_>>().map(Some)
+    }
 
-        let mut moments: Vec<_> = self.moments.iter_mut().map(|m| &mut m.values).collect();
-        parameter
-            .leaf()?
-            .update(|values| step.apply(values, &mut moments, &grad, rows.as_ref()))?;
-        self.steps = self.steps.saturating_add(1);
+    fn is_on(&mut self, pattern: Option<&Pattern>) -> bool {
+        let is_on = self.moments.iter().all(|moment| moment.pattern.as_ref() == pattern);
+        if is_on {
+            // So that the next comparison is one of addresses.
+            self.moments.iter_mut().for_each(|moment| moment.pattern = pattern.cloned());
+        }
+        is_on
+    }
+}
+
+impl Follower for Mutex<State> {
+    fn follow(&self, pattern: Option<&Pattern>) -> Result<()> {
+        let mut state = self.lock();
+        if !state.is_on(pattern) {
+            let moved = state.moments.iter().map(|moment| moment.moved_to(pattern));
+            state.moments = moved.collect::<Result<_>>()?;
+        }
         Ok(())
     }
 }

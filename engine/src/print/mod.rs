@@ -8,9 +8,11 @@ use std::fmt;
 
 use grid::Grid;
 pub use options::{PrintOptions, get_printoptions, set_printoptions};
+use rushlight_dense::cuda::fault;
 
+use crate::autograd::reading_once;
 use crate::tensor::Sparse;
-use crate::{DType, Device, Layout, Result, Tensor};
+use crate::{DType, Device, ErrorKind, Layout, Result, Tensor};
 
 const OPENING: &str = "tensor(";
 
@@ -33,6 +35,10 @@ impl fmt::Debug for Tensor {
 impl Tensor {
     /// The tensor as PyTorch prints it with these options.
     pub fn to_string_with(&self, options: PrintOptions) -> String {
+        reading_once(|| self.text(options))
+    }
+
+    fn text(&self, options: PrintOptions) -> String {
         let body = match self.as_sparse() {
             Some(sparse) => sparse_body(&sparse, &options),
             None => self
@@ -40,7 +46,12 @@ impl Tensor {
                 .and_then(|array| Ok(Grid::of_array(&array, &options)?.render(OPENING.len()))),
         };
         // `Display` can't fail without making `to_string` panic.
-        let body = body.unwrap_or_else(|error| format!("<{error}>"));
+        let body = body.unwrap_or_else(|error| {
+            if error.kind() == ErrorKind::Index {
+                fault::put_back(self.device(), error.clone());
+            }
+            format!("<{error}>")
+        });
         let suffixes = self.suffixes(&options);
         close(
             format!("{OPENING}{body}"),

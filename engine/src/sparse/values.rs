@@ -31,6 +31,7 @@ pub enum Order {
 /// ```
 #[track_caller]
 pub fn map_values(a: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let a = a.snapshot();
     a.with_values(&function(&a.values()?)?)
 }
 

@@ -1,53 +1,60 @@
-//! Leaves, the only tensors that change, and the gradients that collect at them.
+//! Leaves, the only tensors that change.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, RwLock};
-use rushlight_autograd::{Sink, Value};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use rushlight_dense::{Array, bail, ensure};
+use rushlight_sparse::Pattern;
 
-use super::{Body, Data, Sparse, Tensor};
+use super::{Body, Data, GradCell, Journal, Sparse, Tensor, pins};
 use crate::Result;
-use crate::autograd::{Edge, Slot, call, leaf_edge};
-
-/// A gradient that passes add to.
-#[derive(Default)]
-pub(crate) struct GradCell(Mutex<Option<Tensor>>);
-
-impl Sink<Tensor> for GradCell {
-    fn receive(&self, gradient: Tensor) -> Result<()> {
-        let mut total = self.0.lock();
-        if let Some(total) = &mut *total
-            && total.add_rows_in_place(&gradient)?
-        {
-            return Ok(());
-        }
-        let sum = match total.clone() {
-            // The new gradient goes first: it may be added to in place, and a failure loses nothing.
-            Some(earlier) => gradient.accumulate(earlier)?,
-            None if gradient.is_sparse() => gradient,
-            None => gradient.contiguous()?,
-        };
-        *total = Some(sum);
-        Ok(())
-    }
-}
+use crate::autograd::{Edge, Slot, call, is_inside_op, leaf_edge};
 
 pub(crate) struct Leaf {
-    /// The edge leads to the leaf's `AccumulateGrad` node, whose slot describes the data.
-    state: RwLock<(Data, Edge)>,
-    grad: Arc<GradCell>,
-    frozen: AtomicBool,
+    /// Unique in the process.
+    id: u64,
+    current: RwLock<Arc<Version>>,
+    pub(super) grad: Arc<GradCell>,
+    /// A buffer never gets a gradient.
+    is_buffer: bool,
+    followers: Mutex<Vec<Weak<dyn Follower>>>,
+    /// Held from reading the data until it is set to a function of it.
+    updating: Mutex<()>,
+}
+
+/// A leaf at one moment.
+#[derive(Clone)]
+pub(super) struct Version {
+    pub(super) data: Data,
+    /// Leads to the leaf's `AccumulateGrad` node, whose slot describes the data.
+    pub(super) edge: Edge,
+    /// A frozen leaf gets no gradient, but can still be set.
+    frozen: bool,
+}
+
+/// Keeps something for each stored element of a leaf.
+pub(crate) trait Follower: Send + Sync {
+    /// Moves to the leaf's new coalesced `pattern`, or to all elements if it has none.
+    fn follow(&self, pattern: Option<&Pattern>) -> Result<()>;
 }
 
 impl Leaf {
+    /// The version that this thread sees. It stays the same throughout an op.
+    pub(super) fn version(&self) -> Arc<Version> {
+        let latest = || {
+            let shown = Journal::current().and_then(|journal| journal.shown(self.id));
+            shown.unwrap_or_else(|| self.current.read().clone())
+        };
+        if is_inside_op() { pins::pinned(self.id, latest) } else { latest() }
+    }
+
     pub(super) fn data(&self) -> Data {
         self.inspect(Data::clone)
     }
 
     pub(super) fn inspect<R>(&self, look: impl FnOnce(&Data) -> R) -> R {
-        look(&self.state.read().0)
+        look(&self.version().data)
     }
 
     pub(super) fn edge(&self) -> Option<Edge> {
@@ -55,43 +62,107 @@ impl Leaf {
     }
 
     pub(super) fn inspect_edge<R>(&self, look: impl FnOnce(&Edge) -> R) -> Option<R> {
-        (!self.frozen.load(Relaxed)).then(|| look(&self.state.read().1))
+        let version = self.version();
+        (!version.frozen).then(|| look(&version.edge))
     }
 
-    /// A frozen leaf gets no gradient, but can still be set. Buffers are frozen leaves.
+    /// Tells this leaf from all others. Leaves that are locked together are locked in this order.
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The name in its `ParamStore`.
+    pub(crate) fn name(&self) -> Option<Arc<str>> {
+        self.current.read().edge.node.note().parameter.clone()
+    }
+
+    /// Stops or restarts the gradients. Freezing drops the one that has collected.
     pub(crate) fn set_frozen(&self, frozen: bool) {
-        self.frozen.store(frozen, Relaxed);
+        Arc::make_mut(&mut self.lock().current).frozen = frozen;
+        if frozen {
+            self.grad.clear();
+        }
     }
 
-    /// Lets an optimizer change the numbers: a dense tensor's, or a sparse one's coalesced values.
-    ///
-    /// `step` gets the only handle that the leaf has, so it can write in place unless a graph
-    /// still holds the old numbers.
-    pub(crate) fn update(&self, step: impl FnOnce(&mut Array) -> Result<()>) -> Result<()> {
-        let data = &mut self.state.write().0;
-        if let Data::Sparse(sparse) = data {
-            *sparse = sparse.clone().coalesced()?;
-        }
-        match data {
-            Data::Dense(array) | Data::Sparse(Sparse { values: array, .. }) => step(array),
-            Data::Number(_) => Ok(()),
-        }
+    /// Tells `follower` of each new pattern, for as long as it lives.
+    pub(crate) fn add_follower(&self, follower: Weak<dyn Follower>) {
+        let mut followers = self.followers.lock();
+        followers.retain(|follower| follower.strong_count() > 0);
+        followers.push(follower);
+    }
+
+    /// Makes all who read or change the leaf wait. That includes ops on this thread.
+    pub(crate) fn lock(&self) -> Locked<'_> {
+        pins::forget(self.id);
+        Locked { leaf: self, current: self.current.write() }
     }
 }
 
-fn watch(edge: &Edge, cell: &Arc<GradCell>) {
-    let sink: Weak<GradCell> = Arc::downgrade(cell);
-    edge.add_sink(sink);
+/// A leaf that only its holder can read or change.
+pub(crate) struct Locked<'a> {
+    leaf: &'a Leaf,
+    current: RwLockWriteGuard<'a, Arc<Version>>,
+}
+
+impl Locked<'_> {
+    /// The gradient to step by, if there is one and the leaf is not frozen.
+    pub(crate) fn grad(&self) -> Result<Option<Tensor>> {
+        if self.current.frozen { Ok(None) } else { self.leaf.grad.trusted() }
+    }
+
+    /// The numbers to change: a dense tensor's, or a sparse one's coalesced values and their pattern.
+    ///
+    /// They can be written in place unless a graph or a running op still holds them.
+    pub(crate) fn stored(&mut self) -> Result<(&mut Array, Option<&Pattern>)> {
+        match &mut Arc::make_mut(&mut self.current).data {
+            Data::Dense(array) => Ok((array, None)),
+            Data::Sparse(sparse) => {
+                *sparse = sparse.clone().coalesced()?;
+                let Sparse { pattern, values, .. } = sparse;
+                Ok((values, Some(pattern)))
+            }
+            Data::Number(_) => unreachable!("no op returns a plain number"),
+        }
+    }
+
+    fn set(&mut self, data: Data) -> Result<()> {
+        let Leaf { id, followers, grad, .. } = self.leaf;
+        if let Some(journal) = Journal::current() {
+            let old = journal.shown(*id).unwrap_or_else(|| self.current.clone());
+            if journal.note(*id, &old, || Version { data: data.clone(), ..Version::clone(&old) }) {
+                return Ok(());
+            }
+        }
+        let (mut edge, slot) = (self.current.edge.clone(), Slot::of(&data));
+        if !edge.slot().has_entries_of(&slot)? {
+            let pattern = slot.coalesced_pattern()?;
+            for follower in followers.lock().iter().filter_map(Weak::upgrade) {
+                follower.follow(pattern.as_ref())?;
+            }
+            let successor = leaf_edge(&data, edge.node.note().parameter.clone());
+            edge.node.retire(&successor.node);
+            edge = successor;
+            grad.clear();
+        }
+        *self.current = Arc::new(Version { data, edge, frozen: self.current.frozen });
+        Ok(())
+    }
 }
 
 impl Tensor {
     /// A new leaf with this tensor's data. A `name` shows in the printed graph.
-    pub(crate) fn to_leaf(&self, name: Option<Arc<str>>) -> Self {
+    pub(crate) fn to_leaf(&self, name: Option<Arc<str>>, is_buffer: bool) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self::with_body(self.data().into_owned(), |data| {
-            let (edge, grad) = (leaf_edge(&data, name), Arc::default());
-            watch(&edge, &grad);
-            let frozen = AtomicBool::new(!data.dtype().is_float());
-            Body::Leaf(Leaf { state: RwLock::new((data, edge)), grad, frozen })
+            let (edge, frozen) = (leaf_edge(&data, name), is_buffer || !data.dtype().is_float());
+            Body::Leaf(Leaf {
+                id: NEXT_ID.fetch_add(1, Relaxed),
+                grad: GradCell::watching(&edge),
+                current: RwLock::new(Arc::new(Version { data, edge, frozen })),
+                is_buffer,
+                followers: Mutex::default(),
+                updating: Mutex::default(),
+            })
         })
     }
 
@@ -105,21 +176,15 @@ impl Tensor {
         }
     }
 
-    /// Whether this is a leaf that got its present layout and pattern after node `sequence` was due.
-    pub(crate) fn changed_form_since(&self, sequence: u64) -> bool {
-        matches!(&self.0.body, Body::Leaf(leaf) if leaf.state.read().1.node.sequence() >= sequence)
-    }
-
-    fn grad_cell(&self) -> Option<&GradCell> {
-        match &self.0.body {
-            Body::Leaf(leaf) => Some(&leaf.grad),
-            Body::Value { retained_grad, .. } => retained_grad.get().map(Arc::as_ref),
-        }
-    }
-
-    /// With `true`, a new leaf that collects gradients; with `false`, a detached tensor.
+    /// Starts or stops tracking this floating-point tensor. It never cuts a graph.
     ///
-    /// Either way the result starts a graph of its own. Only floating-point tensors have gradients.
+    /// | This tensor | With `true` | With `false` |
+    /// | --- | --- | --- |
+    /// | An untracked value | A new leaf, which collects gradients | Itself |
+    /// | A parameter or another leaf | Itself, no longer frozen | Itself, frozen and without a gradient |
+    /// | A recorded result | Itself | An error: use [`detach`](Self::detach) |
+    ///
+    /// All clones of a leaf are that same leaf. A store's buffer counts as an untracked value.
     ///
     /// ```
     /// # use rushlight::{Device, Tensor};
@@ -137,7 +202,16 @@ impl Tensor {
                 DType,
                 "only floating-point tensors have gradients, got {dtype}; use `to_dtype`"
             );
-            Ok(if requires_grad { self.to_leaf(None) } else { self.detach() })
+            match &self.0.body {
+                Body::Leaf(leaf) if !leaf.is_buffer => leaf.set_frozen(!requires_grad),
+                _ if self.requires_grad() == requires_grad => {}
+                _ if requires_grad => return Ok(self.to_leaf(None, false)),
+                _ => bail!(
+                    Autograd,
+                    "only a leaf can be frozen; `detach` takes a result out of its graph"
+                ),
+            }
+            Ok(self)
         })
     }
 
@@ -145,7 +219,7 @@ impl Tensor {
     pub fn requires_grad(&self) -> bool {
         match &self.0.body {
             Body::Value { edge, .. } => edge.is_some(),
-            Body::Leaf(leaf) => !leaf.frozen.load(Relaxed),
+            Body::Leaf(leaf) => !leaf.version().frozen,
         }
     }
 
@@ -159,76 +233,29 @@ impl Tensor {
         Self::constant(self.data().into_owned())
     }
 
-    /// The sum of the gradients that [`backward`](Self::backward) has sent to this leaf, or to
-    /// this result after [`retain_grad`](Self::retain_grad).
-    ///
-    /// That of a sparse tensor has its layout and its coalesced entries.
-    pub fn grad(&self) -> Option<Self> {
-        self.grad_cell()?.0.lock().clone()
-    }
-
-    /// Forgets the collected gradient.
-    pub fn zero_grad(&self) {
-        if let Some(cell) = self.grad_cell() {
-            cell.0.lock().take();
-        }
-    }
-
-    /// Replaces the collected gradient of a leaf by one of the same shape.
-    #[track_caller]
-    pub fn set_grad(&self, gradient: &Self) -> Result<()> {
-        call("set_grad", || {
-            let leaf = self.leaf()?;
-            let edge = leaf.state.read().1.clone();
-            edge.slot().check_shape("the gradient", gradient)?;
-            *leaf.grad.0.lock() = Some(gradient.clone().conform(&edge)?);
-            Ok(())
-        })
-    }
-
-    /// Makes [`grad`](Self::grad) work for this result too.
-    #[track_caller]
-    pub fn retain_grad(&self) -> Result<()> {
-        call("retain_grad", || {
-            ensure!(self.requires_grad(), Autograd, "the tensor does not require a gradient");
-            if let Body::Value { edge: Some(edge), retained_grad, .. } = &self.0.body {
-                retained_grad.get_or_init(|| {
-                    let cell = Arc::default();
-                    watch(edge, &cell);
-                    cell
-                });
-            }
-            Ok(())
-        })
-    }
-
     /// Gives a leaf, and all its clones, new values of the same shape, dtype and device.
     ///
     /// Graphs that exist keep the values that they saw. A new layout or pattern clears the
-    /// gradient, and a backward through an older graph is then an error.
+    /// gradient, and a backward through an older graph is then an error. An entry that leaves the
+    /// pattern loses its optimizer state.
     #[track_caller]
     pub fn set_data(&self, values: &Self) -> Result<()> {
         call("set_data", || {
             let leaf = self.leaf()?;
-            leaf.state.read().1.slot().check_shape("the new data", values)?;
+            leaf.version().edge.slot().check_shape("the new data", values)?;
             let (dtype, given) = (self.dtype(), values.dtype());
             ensure!(dtype == given, DType, "the new data must be {dtype}, got {given}");
             self.device().expect_same(values.device())?;
-
             let data = values.data().into_owned();
-            let mut state = leaf.state.write();
-            let same_form = state.1.slot().has_entries_of(&Slot::of(&data))?;
-            if !same_form {
-                let edge = leaf_edge(&data, state.1.node.note().parameter.clone());
-                state.1.node.retire(&edge.node);
-                state.1 = edge;
-            }
-            state.0 = data;
-            drop(state);
-            if !same_form {
-                self.zero_grad();
-            }
-            Ok(())
+            leaf.lock().set(data)
         })
+    }
+
+    /// Sets a leaf to a function of its latest values. No update on another thread is lost.
+    pub(crate) fn update_data(&self, update: impl FnOnce(&Self) -> Result<Self>) -> Result<()> {
+        let leaf = self.leaf()?;
+        let _updating = leaf.updating.lock();
+        pins::forget(leaf.id);
+        self.set_data(&update(&self.detach())?)
     }
 }

@@ -3,7 +3,9 @@
 
 use std::any::Any;
 
+use rushlight_dense::cuda::fault::Epoch;
 use rushlight_dense::memory::{self, Footprint};
+use rushlight_dense::shape;
 
 use super::{Body, Tensor};
 use crate::Result;
@@ -25,7 +27,10 @@ impl Tensor {
     ) -> Result<T> {
         match source.map(|source| &source.0.body) {
             None => OF_SIZES.get_or_build("", arguments, build),
-            Some(Body::Value { memo, .. }) => memo.get_or_build("", arguments, build),
+            // A list that a GPU has not finished checking may turn out to be bad.
+            Some(Body::Value { memo, .. }) => {
+                memo.get_or_build("", &shape::join(&[arguments, &[Epoch::now().0]]), build)
+            }
             // Its numbers can change.
             Some(Body::Leaf(_)) => build(),
         }

@@ -1,8 +1,11 @@
 //! The tensor handle: data, and its place in the graph.
 
 mod data;
+mod grad;
+mod journal;
 mod leaf;
 mod memo;
+pub(crate) mod pins;
 mod read;
 mod stored;
 
@@ -10,7 +13,9 @@ use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use data::{Data, Sparse};
-pub(crate) use leaf::{GradCell, Leaf};
+use grad::GradCell;
+pub(crate) use journal::Journal;
+pub(crate) use leaf::{Follower, Leaf, Locked};
 use memo::Memo;
 use rushlight_dense::{Array, Dims, bail, shape};
 

@@ -1,7 +1,7 @@
 //! Launches the sparse kernels. They read and write each dtype as it is stored.
 
 use rushlight_dense::cuda::{Launch, Split, WARP, pack_len};
-use rushlight_dense::{Array, Device, Fold, IndexMap, Indices, Result, shape};
+use rushlight_dense::{Array, Device, Extent, Fold, IndexMap, Indices, Result, shape};
 
 use super::Matrix;
 
@@ -89,8 +89,9 @@ pub(super) fn extreme_terms(
     // SAFETY: as in `spmm`. The kernel lists only elements that it has read.
     unsafe {
         split.reduce(launch.int(heads).int((fold == Fold::Max).into()))?;
-        Ok([(of_values, values), (of_x, &x)]
-            .map(|(list, source)| IndexMap::partial(Indices::adopt(list), source.numel())))
+        Ok([(of_values, values.numel()), (of_x, x.numel())].map(|(list, bound)| {
+            IndexMap::partial(Indices::adopt(list, Extent::BelowOrNone(bound)), bound)
+        }))
     }
 }
 

@@ -44,6 +44,10 @@ impl Pattern {
 
     /// A COO pattern from a list of `len` coordinates for each dimension, all in range.
     pub fn from_coordinates(lists: Vec<Indices>, len: usize, shape: &[usize]) -> Self {
+        for (list, &size) in lists.iter().zip(shape) {
+            assert_eq!(list.len(), len);
+            list.assert_within(rushlight_dense::Extent::Below(size));
+        }
         let coalesced = rushlight_dense::is_sorted(&Vec::from_iter(&lists), len, true);
         let storage = Storage::Coordinates { lists, len, coalesced };
         Self::new(Layout::Coo, shape.into(), DType::I64, storage)

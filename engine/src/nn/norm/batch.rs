@@ -92,17 +92,18 @@ pub fn batch_norm_with(
 
 /// Moves the `running` mean and unbiased variance toward those `seen` in `count` values.
 fn track(running: [&Tensor; 2], seen: &Moments, count: f64, momentum: f64) -> Result<()> {
-    let moved = |old: &Tensor, new: &Tensor, share: f64| {
-        old.leaf()?;
-        widened(old, |old| {
-            old.mul(1. - momentum)?
-                .add(new.reshape(old.shape())?.to_dtype(old.dtype())?.mul(share)?)
+    let update = |running: &Tensor, new: &Tensor, share: f64| {
+        running.update_data(|old| {
+            widened(old, |old| {
+                old.mul(1. - momentum)?
+                    .add(new.reshape(old.shape())?.to_dtype(old.dtype())?.mul(share)?)
+            })
         })
     };
-    let mean = moved(running[0], &seen.mean, momentum)?;
-    let variance = moved(running[1], &seen.variance, momentum * count / (count - 1.))?;
-    running[0].set_data(&mean)?;
-    running[1].set_data(&variance)
+    // Neither moves unless both can.
+    running[1].leaf()?;
+    update(running[0], &seen.mean, momentum)?;
+    update(running[1], &seen.variance, momentum * count / (count - 1.))
 }
 
 /// [`batch_norm`] with the parameters `weight` and `bias`, and the buffers `running_mean`,
@@ -187,7 +188,7 @@ impl Module for BatchNorm {
             let training = self.store.is_training();
             let result = batch_norm_with(x, running, weight, bias, training, self.options.clone())?;
             if let Some([.., batches]) = self.running.as_ref().filter(|_| training) {
-                batches.set_data(&batches.add(1)?)?;
+                batches.update_data(|batches| batches.add(1))?;
             }
             Ok(result)
         })

@@ -1,0 +1,120 @@
+//! What kernels trust about a list: the range of its positions, and that none is listed twice.
+//!
+//! Code that knows a fact from how it made the list says so. Otherwise the list is read, once, when
+//! a kernel first needs the fact. So no safe call can bring unchecked positions to `unsafe` code.
+
+use std::sync::OnceLock;
+
+use super::{Indices, Ints, is_sorted};
+use crate::memory::try_filled;
+use crate::simd::vectorized;
+use crate::threads::{self, GRAIN};
+use crate::{Result, ensure};
+
+/// What the elements of a list may be.
+#[derive(Clone, Copy, Debug)]
+pub enum Extent {
+    /// Positions below this bound.
+    Below(usize),
+    /// Those, and [`Indices::NONE`].
+    BelowOrNone(usize),
+}
+
+impl Extent {
+    pub(super) fn new(bound: usize, has_none: bool) -> Self {
+        if has_none { Self::BelowOrNone(bound) } else { Self::Below(bound) }
+    }
+
+    pub(super) fn bound(self) -> usize {
+        let (Self::Below(bound) | Self::BelowOrNone(bound)) = self;
+        bound
+    }
+
+    pub(super) fn has_none(self) -> bool {
+        matches!(self, Self::BelowOrNone(_))
+    }
+
+    fn covers(self, other: Self) -> bool {
+        other.bound() <= self.bound() && (self.has_none() || !other.has_none())
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Facts {
+    /// It may be wider than the list needs.
+    pub(super) extent: OnceLock<Extent>,
+    is_distinct: OnceLock<bool>,
+}
+
+impl Indices {
+    pub(super) fn known_within(self, extent: Extent) -> Self {
+        self.0.facts.extent.get_or_init(|| extent);
+        self
+    }
+
+    pub(super) fn known_distinct(self) -> Self {
+        self.0.facts.is_distinct.get_or_init(|| true);
+        self
+    }
+
+    pub(super) fn known_permutation(self) -> Self {
+        let len = self.len();
+        self.known_within(Extent::Below(len)).known_distinct()
+    }
+
+    /// Panics unless all elements are within `extent`. Users' indices are checked before this.
+    #[track_caller]
+    pub fn assert_within(&self, extent: Extent) {
+        let known = *self.0.facts.extent.get_or_init(|| self.least_extent());
+        assert!(
+            extent.covers(known) || extent.covers(self.least_extent()),
+            "a list of positions is {:?}, not {extent:?}",
+            self.least_extent()
+        );
+    }
+
+    fn least_extent(&self) -> Extent {
+        #[inline(always)]
+        fn limits<T: Copy + Ord + Default + Into<i64>>(list: &[T]) -> [i64; 2] {
+            let first = list.first().copied().unwrap_or_default();
+            let widen = |[low, high]: [T; 2], &next: &T| [low.min(next), high.max(next)];
+            list.iter().fold([first; 2], widen).map(Into::into)
+        }
+        let ints = self.ints();
+        let parts = threads::map_ranges(self.len(), 8 * GRAIN, |range| {
+            vectorized(
+                #[inline(always)]
+                || match ints {
+                    Ints::Narrow(list) => limits(&list[range]),
+                    Ints::Wide(list) => limits(&list[range]),
+                },
+            )
+        });
+        let [low, high] =
+            parts.iter().fold([0, -1], |[low, high], part| [part[0].min(low), part[1].max(high)]);
+        let bound = if low < -1 { usize::MAX } else { (high as usize).wrapping_add(1) };
+        Extent::new(bound, low < 0)
+    }
+
+    /// Whether no position is listed twice. All of them are below `bound`.
+    pub(super) fn is_distinct(&self, bound: usize) -> Result<bool> {
+        if let Some(&known) = self.0.facts.is_distinct.get() {
+            return Ok(known);
+        }
+        let is_distinct = is_sorted(&[self], self.len(), true) || {
+            let mut seen = try_filled(0u64, bound.div_ceil(64))?;
+            self.iter().filter(|&position| position != Self::NONE).all(|position| {
+                let (word, bit) = (&mut seen[position / 64], 1 << (position % 64));
+                std::mem::replace(word, *word | bit) & bit == 0
+            })
+        };
+        Ok(*self.0.facts.is_distinct.get_or_init(|| is_distinct))
+    }
+
+    /// Fails unless tasks can each write the row that an element names, without meeting.
+    pub(crate) fn check_disjoint(&self, extent: Extent) -> Result<()> {
+        self.assert_within(extent);
+        ensure!(self.is_distinct(extent.bound())?, Index, "a row to write is listed twice");
+        Ok(())
+    }
+}

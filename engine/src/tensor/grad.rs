@@ -1,0 +1,116 @@
+//! The gradients that collect at leaves, and at results that retain theirs.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rushlight_autograd::{Sink, Value};
+use rushlight_dense::cuda::fault::Epoch;
+use rushlight_dense::ensure;
+
+use super::{Body, Tensor};
+use crate::autograd::{Edge, call};
+use crate::{Device, Result};
+
+/// A gradient that passes add to, and when the first of them did.
+#[derive(Default)]
+pub(crate) struct GradCell(Mutex<Option<(Tensor, Epoch)>>);
+
+impl GradCell {
+    /// A cell for what arrives at `edge`.
+    pub(super) fn watching(edge: &Edge) -> Arc<Self> {
+        let cell = Arc::default();
+        let sink: Weak<Self> = Arc::downgrade(&cell);
+        edge.add_sink(sink);
+        cell
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.lock().take();
+    }
+
+    /// The gradient, unless a GPU has reported a bad index since it was computed.
+    pub(super) fn trusted(&self) -> Result<Option<Tensor>> {
+        let Some((gradient, epoch)) = self.0.lock().clone() else { return Ok(None) };
+        if gradient.device() != Device::Cpu {
+            epoch.check("a gradient", "call `zero_grad` and compute it again")?;
+        }
+        Ok(Some(gradient))
+    }
+
+    /// Sets the gradient to what `combine` makes of the `given` one and the present one.
+    fn update(
+        &self,
+        given: Tensor,
+        combine: impl FnOnce(Tensor, Option<Tensor>) -> Result<Tensor>,
+    ) -> Result<()> {
+        // A gradient must not change with the leaf that it was taken from.
+        let given = if matches!(given.0.body, Body::Leaf(_)) { given.snapshot() } else { given };
+        let mut total = self.0.lock();
+        let (earlier, epoch) = total.clone().unzip();
+        *total = Some((combine(given, earlier)?, epoch.unwrap_or_else(Epoch::now)));
+        Ok(())
+    }
+}
+
+impl Sink<Tensor> for GradCell {
+    fn receive(&self, gradient: Tensor) -> Result<()> {
+        if let Some((total, _)) = &mut *self.0.lock()
+            && total.add_rows_in_place(&gradient)?
+        {
+            return Ok(());
+        }
+        self.update(gradient, |gradient, earlier| match earlier {
+            // The new gradient goes first: it may be added to in place, and a failure loses nothing.
+            Some(earlier) => gradient.accumulate(earlier),
+            None if gradient.is_sparse() => Ok(gradient),
+            None => gradient.contiguous(),
+        })
+    }
+}
+
+impl Tensor {
+    fn grad_cell(&self) -> Option<&GradCell> {
+        match &self.0.body {
+            Body::Leaf(leaf) => Some(&leaf.grad),
+            Body::Value { retained_grad, .. } => retained_grad.get().map(Arc::as_ref),
+        }
+    }
+
+    /// The sum of the gradients that [`backward`](Self::backward) has sent to this leaf, or to
+    /// this result after [`retain_grad`](Self::retain_grad).
+    ///
+    /// That of a sparse tensor has its layout and its coalesced entries.
+    pub fn grad(&self) -> Option<Self> {
+        self.grad_cell()?.0.lock().as_ref().map(|(gradient, _)| gradient.clone())
+    }
+
+    /// Forgets the collected gradient.
+    pub fn zero_grad(&self) {
+        if let Some(cell) = self.grad_cell() {
+            cell.clear();
+        }
+    }
+
+    /// Replaces the collected gradient of a leaf by one of the same shape.
+    #[track_caller]
+    pub fn set_grad(&self, gradient: &Self) -> Result<()> {
+        call("set_grad", || {
+            let leaf = self.leaf()?;
+            let edge = &leaf.version().edge;
+            edge.slot().check_shape("the gradient", gradient)?;
+            leaf.grad.update(gradient.clone().conform(edge)?, |gradient, _| Ok(gradient))
+        })
+    }
+
+    /// Makes [`grad`](Self::grad) work for this result too.
+    #[track_caller]
+    pub fn retain_grad(&self) -> Result<()> {
+        call("retain_grad", || {
+            ensure!(self.requires_grad(), Autograd, "the tensor does not require a gradient");
+            if let Body::Value { edge: Some(edge), retained_grad, .. } = &self.0.body {
+                retained_grad.get_or_init(|| GradCell::watching(edge));
+            }
+            Ok(())
+        })
+    }
+}

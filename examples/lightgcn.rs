@@ -12,7 +12,7 @@ use rushlight::nn::{self, GcnNormOptions, Init, ParamStore};
 use rushlight::optim::Adam;
 use rushlight::{DType, Device, Error, ErrorKind, Generator, Layout, Result, Tensor};
 use rushlight::{sample, sparse};
-use rushlight_examples::{on_all_ranks, progress_bar, report, train_on_batches};
+use rushlight_examples::{DeviceChoice, on_all_ranks, progress_bar, report, train_on_batches};
 
 const LAYERS: usize = 3;
 const WIDTH: usize = 64;
@@ -28,9 +28,9 @@ struct Args {
     /// A folder with train.npz and test.npz, SciPy matrices of users by items [default: generated]
     #[arg(long, value_name = "FOLDER")]
     data: Option<PathBuf>,
-    /// cpu, cuda or cuda:N
+    /// cpu, cuda for a GPU of each rank's own, or cuda:N
     #[arg(long, default_value = "cpu")]
-    device: Device,
+    device: DeviceChoice,
     /// Each epoch draws as many examples as there are interactions
     #[arg(long, default_value_t = 5)]
     epochs: u32,
@@ -43,12 +43,10 @@ struct Args {
 }
 
 /// The interactions to train on and to test on, as CSR matrices of ones.
-fn interactions(args: &Args) -> Result<[Tensor; 2]> {
+fn interactions(args: &Args, device: Device) -> Result<[Tensor; 2]> {
     let [train, test] = match &args.data {
-        Some(folder) => {
-            ["train.npz", "test.npz"].map(|name| io::load(folder.join(name), args.device))
-        }
-        None => Generator::new(0).scope(|| generated(args.device))?.map(Ok),
+        Some(folder) => ["train.npz", "test.npz"].map(|name| io::load(folder.join(name), device)),
+        None => Generator::new(0).scope(|| generated(device))?.map(Ok),
     }
     .map(|matrix| {
         let nonzero = sparse::prune(&matrix?.to_layout(Layout::Csr)?, 0.)?;
@@ -133,12 +131,13 @@ fn recall(embeddings: &Tensor, train: &Tensor, test: &Tensor) -> Result<f64> {
 }
 
 fn run(world: &World, args: Args) -> Result<f64> {
-    let [train, test] = interactions(&args)?;
+    let device = args.device.for_rank(world.local_rank());
+    let [train, test] = interactions(&args, device)?;
     report(format!("{} interactions of users and items {:?}", train.nnz()?, train.shape()));
     let graph = joint_graph(&train)?;
 
     rushlight::manual_seed(args.seed);
-    let store = ParamStore::new(DType::F32, args.device);
+    let store = ParamStore::new(DType::F32, device);
     let embeddings =
         store.parameter("embeddings", [graph.size(0)?, WIDTH], Init::Normal(0., 0.1))?;
     let mut optimizer = Adam::new(store.parameters(), 1e-3);

@@ -60,7 +60,7 @@ fn train(world: &World, data: &Dataset, args: &Args) -> Result<f64> {
 }
 
 fn run(world: &World, args: Args) -> Result<f64> {
-    let data = args.flags.load()?;
+    let data = args.flags.load_on(world)?;
     mean_over_seeds(&args.flags, || train(world, &data, &args))
 }
 

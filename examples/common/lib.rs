@@ -10,8 +10,9 @@ use std::path::PathBuf;
 
 pub use dataset::{Dataset, Split};
 use indicatif::{ProgressBar, ProgressStyle};
-pub use ranks::{on_all_ranks, report, train_on_batches};
-use rushlight::{Device, Result};
+pub use ranks::{DeviceChoice, on_all_ranks, report, train_on_batches};
+use rushlight::Result;
+use rushlight::distributed::World;
 pub use training::{Plan, fit, mean_over_seeds};
 
 /// The flags of the examples that classify a graph's nodes.
@@ -29,9 +30,9 @@ pub struct Flags {
     /// Where downloads come from
     #[arg(long, value_name = "URL", default_value = fetch::ORIGIN)]
     mirror: String,
-    /// cpu, cuda or cuda:N
+    /// cpu, cuda for a GPU of each rank's own, or cuda:N
     #[arg(long, default_value = "cpu")]
-    pub device: Device,
+    pub device: DeviceChoice,
     /// The seed of the weights, dropout and sampling
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
@@ -43,12 +44,18 @@ pub struct Flags {
 impl Flags {
     /// The data set that the flags ask for.
     pub fn load(&self) -> Result<Dataset> {
+        self.load_on(&World::single())
+    }
+
+    /// The data set, on the device of this rank.
+    pub fn load_on(&self, world: &World) -> Result<Dataset> {
+        let device = self.device.for_rank(world.local_rank());
         match (&self.data, self.dataset) {
-            (Some(path), _) => Dataset::load(path, self.device),
+            (Some(path), _) => Dataset::load(path, device),
             (None, Some(name)) => {
-                Dataset::load(&fetch::cached(name, &self.mirror, &self.cache)?, self.device)
+                Dataset::load(&fetch::cached(name.file(), &self.mirror, &self.cache)?, device)
             }
-            (None, None) => karate::club(self.device),
+            (None, None) => karate::club(device),
         }
     }
 }

@@ -1,15 +1,46 @@
 //! Training on all ranks of a job. A program that no launcher started is the only rank.
 
 use std::fmt::Display;
+use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rushlight::distributed::{self, World};
 use rushlight::nn::ParamStore;
 use rushlight::optim::Optimizer;
 use rushlight::sparse::Reduce;
-use rushlight::{Result, Tensor};
+use rushlight::{Device, Error, Result, Tensor};
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// The flag `--device`.
+#[derive(Clone, Copy, Debug)]
+pub enum DeviceChoice {
+    /// `cuda`: the ranks on a machine take its GPUs in turn.
+    OwnGpu,
+    /// `cpu` or `cuda:N`, for every rank.
+    Named(Device),
+}
+
+impl DeviceChoice {
+    /// The device of the rank that has this number on its machine.
+    pub fn for_rank(self, local_rank: usize) -> Device {
+        match self {
+            Self::OwnGpu => Device::Cuda(local_rank),
+            Self::Named(device) => device,
+        }
+    }
+}
+
+impl FromStr for DeviceChoice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.parse()? {
+            Device::Cuda(_) if !text.contains(':') => Ok(Self::OwnGpu),
+            device => Ok(Self::Named(device)),
+        }
+    }
+}
 
 /// Runs `body` as one rank of the job. Only the first rank [reports](report).
 pub fn on_all_ranks<T>(body: impl FnOnce(&World) -> Result<T>) -> Result<T> {
@@ -52,4 +83,11 @@ pub fn train_on_batches<'a>(
         steps += 1;
     }
     world.all_reduce(&total, Reduce::Sum)?.div(steps)
+}
+
+#[test]
+fn a_rank_takes_its_own_gpu_unless_one_is_named() {
+    let devices =
+        ["cuda", "cuda:0", "cpu"].map(|it| it.parse::<DeviceChoice>().unwrap().for_rank(3));
+    assert_eq!(devices, [Device::Cuda(3), Device::Cuda(0), Device::Cpu]);
 }

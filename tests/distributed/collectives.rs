@@ -1,7 +1,7 @@
 //! Each call on several ranks, against values that every rank can work out alone.
 
 use rushlight::distributed::{self, World};
-use rushlight::nn::{Init, ParamStore};
+use rushlight::nn::{BatchNorm, Init, Module, ParamStore};
 use rushlight::sparse::{self, Reduce};
 use rushlight::{DType, Device, Layout, Result, Tensor};
 
@@ -17,6 +17,22 @@ fn rows_of(parameter: &Tensor, rows: &[i64], value: f64) -> Result<Tensor> {
         &values,
         parameter.shape(),
     )
+}
+
+#[test]
+fn all_ranks_get_the_running_statistics_of_one_with_samples() {
+    on_ranks(&[3], |world| {
+        let store = ParamStore::new(DType::F64, device());
+        let norm = BatchNorm::new(&store.scope("norm"), 1)?;
+        if world.rank() > 0 {
+            norm.forward(&tensor([[9f64], [11.]]).mul(world.rank())?)?.sum_all()?.backward()?;
+        }
+        world.average_gradients(&store, world.rank())?;
+        let state = store.state_dict();
+        assert_eq!(flat(&state["norm.running_mean"]), [1.]);
+        assert_eq!(flat(&state["norm.num_batches_tracked"]), [1.]);
+        Ok(())
+    });
 }
 
 #[test]

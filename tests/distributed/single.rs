@@ -74,16 +74,33 @@ fn checkpoints_pass_between_jobs_and_plain_programs() -> Result<()> {
     Ok(())
 }
 
-#[cfg(not(feature = "mpi"))]
 #[test]
-fn a_build_without_mpi_refuses_to_be_one_of_several_ranks() -> Result<()> {
-    if std::env::var_os("OMPI_COMM_WORLD_SIZE").is_some() {
-        assert_fails(rushlight::distributed::run(|_| Ok(())), &["distributed::run", "`mpi`"]);
+fn a_world_smaller_than_the_launchers_is_refused() -> Result<()> {
+    const EXPECTED: &str = "RUSHLIGHT_TEST_BLAMES";
+    if let Ok(blamed) = std::env::var(EXPECTED) {
+        let size = rushlight::distributed::run(|world| Ok(world.size()));
+        match &blamed[..] {
+            "nothing" => assert_eq!(size?, 1),
+            name => assert_fails(size, &["distributed::run", name, "2 processes", "mpi"]),
+        }
         return Ok(());
     }
     let name = std::thread::current().name().expect("tests run on named threads").to_owned();
-    let mut command = std::process::Command::new(std::env::current_exe()?);
-    let output = command.args([&name, "--exact"]).env("OMPI_COMM_WORLD_SIZE", "2").output()?;
-    assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+    let settings = concat!(env!("CARGO_MANIFEST_DIR"), "/distributed/openmpi.conf");
+    for (variables, blamed) in [
+        (&[("OMPI_COMM_WORLD_SIZE", "2")][..], "OMPI_COMM_WORLD_SIZE"),
+        (&[("PMI_SIZE", "2")], "PMI_SIZE"),
+        (&[("SLURM_STEP_NUM_TASKS", "2"), ("SLURM_NTASKS", "2")], "SLURM_STEP_NUM_TASKS"),
+        // A batch script that starts one process, directly or through `mpirun`.
+        (&[("SLURM_NTASKS", "2")], "nothing"),
+        (&[("SLURM_STEP_NUM_TASKS", "2"), ("OMPI_COMM_WORLD_SIZE", "1")], "nothing"),
+    ] {
+        let output = std::process::Command::new(std::env::current_exe()?)
+            .args([&name, "--exact"])
+            .envs(variables.iter().copied())
+            .envs([(EXPECTED, blamed), ("OMPI_MCA_mca_base_param_files", settings)])
+            .output()?;
+        assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "{output:?}");
+    }
     Ok(())
 }

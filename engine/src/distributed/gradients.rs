@@ -7,6 +7,9 @@ use super::parameters::storing;
 use crate::nn::ParamStore;
 use crate::{DType, Device, Result, Scalar, Tensor};
 
+/// The buffers that a forward pass changes, by PyTorch's names. Others may be large and constant.
+const STATISTICS: [&str; 3] = ["running_mean", "running_var", "num_batches_tracked"];
+
 /// What a rank has for one parameter. The sum over ranks has the greatest of their forms.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Form {
@@ -54,27 +57,38 @@ impl World {
     ///
     /// A missing gradient counts as zeros, and stays missing if it is so on all ranks. A row-sparse
     /// one stays row-sparse, with the rows of all ranks, unless some rank's is dense.
+    ///
+    /// All ranks also get the running statistics of the first one that has samples, so that they
+    /// evaluate alike.
     #[track_caller]
     pub fn average_gradients(&self, store: &ParamStore, weight: impl Into<Scalar>) -> Result<()> {
         let weight = weight.into().to_f64();
+        let mut statistics = store.named_tensors();
+        statistics
+            .retain(|(name, _)| STATISTICS.iter().any(|it| name.rsplit('.').next() == Some(it)));
         let check = || {
             ensure!(
                 weight >= 0. && (weight * self.size() as f64).is_finite(),
                 Argument,
                 "the weight must be finite and at least 0, got {weight}; give the number of samples"
             );
-            self.describe(&store.named_parameters())
+            self.describe(&[store.named_parameters(), statistics.clone()].concat())
         };
         self.collective("average_gradients", check, || {
             let parameters = store.parameters();
             if weight == 0. {
                 parameters.iter().for_each(Tensor::zero_grad);
             }
-            if self.size() == 1 { Ok(()) } else { self.average(&parameters, weight) }
+            if self.size() == 1 {
+                return Ok(());
+            }
+            let shares = self.average(&parameters, weight)?;
+            self.copy_values(shares.iter().position(|&share| share > 0.).unwrap_or(0), &statistics)
         })
     }
 
-    fn average(&self, parameters: &[Tensor], weight: f64) -> Result<()> {
+    /// Returns each rank's share of the weight.
+    fn average(&self, parameters: &[Tensor], weight: f64) -> Result<Vec<f64>> {
         let coalesced = |parameter: &Tensor| parameter.grad().map(|grad| grad.detach().coalesce());
         let grads = parameters.iter().map(|parameter| coalesced(parameter).transpose());
         let grads = grads.collect::<Result<Vec<_>>>()?;
@@ -103,13 +117,14 @@ impl World {
             }
         }
 
-        let shares = Tensor::from_vec(shares, (-1, 1), Device::Cpu)?;
+        let column = Tensor::from_slice(&shares, (-1, 1), Device::Cpu)?;
         let means = self.reduce(&values, |rows| {
             let wide = rows.dtype().widened();
-            rows.to_dtype(wide)?.mul(shares.to_dtype(wide)?)?.sum(0)
+            rows.to_dtype(wide)?.mul(column.to_dtype(wide)?)?.sum(0)
         })?;
         let set = |(parameter, mean): (&Tensor, _)| parameter.set_grad(&storing(parameter, mean)?);
-        whole.into_iter().zip(means).try_for_each(set)
+        whole.into_iter().zip(means).try_for_each(set)?;
+        Ok(shares)
     }
 
     /// The mean of row-sparse gradients. Every rank gets all rows, and adds them in the same order.

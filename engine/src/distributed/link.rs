@@ -48,17 +48,8 @@ impl Link for Alone {
     fn end_job(&self, _: &dyn Display) {}
 }
 
-/// Refuses to be one of several processes, which would each train alone and write the same files.
+/// Without MPI, there is no way to reach other processes.
 #[cfg(not(feature = "mpi"))]
 pub(super) fn connect() -> crate::Result<Box<dyn Link>> {
-    // Open MPI's launcher sets the first, and MPICH's the second.
-    for name in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"] {
-        rushlight_dense::ensure!(
-            std::env::var_os(name).is_none_or(|size| size == "1"),
-            Argument,
-            "{name} says that this is one of several ranks, but the program has no MPI; build it \
-             with rushlight's feature `mpi`"
-        );
-    }
     Ok(Box::new(Alone))
 }

@@ -41,7 +41,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rushlight_dense::error;
+use rushlight_dense::{bail, error};
 
 #[cfg(not(feature = "mpi"))]
 use self::link::connect;
@@ -61,6 +61,8 @@ const SEED_STRIDE: u64 = 0xd1b5_4a32_d192_ed03;
 /// If `body` fails or panics on one of several ranks, the error is printed and all processes of the
 /// job end with a failure status. A rank that is alone gets its error back.
 ///
+/// It is an error if a launcher started more or fewer processes than the world has.
+///
 /// A process can call this once, since MPI can't be started again.
 pub fn run<T>(body: impl FnOnce(&World) -> Result<T>) -> Result<T> {
     const NAME: &str = "distributed::run";
@@ -70,6 +72,7 @@ pub fn run<T>(body: impl FnOnce(&World) -> Result<T>) -> Result<T> {
         return Err(error!(Argument, "{message}").in_op(NAME));
     }
     let world = World::on(connect().map_err(|error| error.in_op(NAME))?);
+    check_launcher(world.size()).map_err(|error| error.in_op(NAME))?;
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         let value = body(&world)?;
         // Others may still wait for this rank in a call that it skipped.
@@ -80,6 +83,27 @@ pub fn run<T>(body: impl FnOnce(&World) -> Result<T>) -> Result<T> {
         world.link.end_job(&"it panicked");
         resume_unwind(panic)
     }))
+}
+
+/// Fails unless the world has all processes that a launcher started. Those that are left out would
+/// each train alone, and write the same files.
+fn check_launcher(ranks: usize) -> Result<()> {
+    // Open MPI's, MPICH's and Slurm's. Slurm comes last, since `mpirun` starts its daemons as a step.
+    // A batch script has `SLURM_NTASKS` even if it starts one process, so that says nothing.
+    const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+    let size_in = |name| Some((name, std::env::var(name).ok()?.trim().parse::<usize>().ok()?));
+    let way_out = match cfg!(feature = "mpi") {
+        true => "use the `mpirun` of the MPI that it was built with, or `srun --mpi=pmix`",
+        false => "build it with rushlight's feature `mpi`",
+    };
+    match SIZES.into_iter().find_map(size_in) {
+        Some((name, started)) if started != ranks => bail!(
+            Distributed,
+            "{name} says that {started} processes were started, but this program's world has \
+             {ranks}; {way_out}. For runs that are meant to be apart, use `World::single`"
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// The ranks of a job, as one of them sees it. It stays on the thread that made it.

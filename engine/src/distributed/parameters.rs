@@ -35,15 +35,16 @@ impl World {
     #[track_caller]
     pub fn broadcast_parameters(&self, store: &ParamStore) -> Result<()> {
         let named = store.named_tensors();
-        let copy = |(_, tensor): &(String, Tensor)| {
-            let values = self.first_ranks(&tensor.detach().stored_values()?)?;
+        let copy = || self.copy_values(0, &named);
+        self.collective("broadcast_parameters", || self.describe(&named), copy)
+    }
+
+    /// Gives each of these leaves the values that it has on rank `root`.
+    pub(super) fn copy_values(&self, root: usize, named: &[(String, Tensor)]) -> Result<()> {
+        named.iter().try_for_each(|(_, tensor)| {
+            let values = self.version_of(root, &tensor.detach().stored_values()?)?;
             tensor.set_data(&storing(tensor, values)?)
-        };
-        self.collective(
-            "broadcast_parameters",
-            || self.describe(&named),
-            || named.iter().try_for_each(copy),
-        )
+        })
     }
 
     /// All about each tensor that has to match between ranks.

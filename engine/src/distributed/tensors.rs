@@ -12,7 +12,7 @@ impl World {
     /// Rank 0's `tensor`. *Collective:* all ranks give a dense tensor of one shape and dtype.
     #[track_caller]
     pub fn broadcast(&self, tensor: &Tensor) -> Result<Tensor> {
-        self.collective("broadcast", || describe(tensor), || self.first_ranks(tensor))
+        self.collective("broadcast", || describe(tensor), || self.version_of(0, tensor))
     }
 
     /// The sum, mean, maximum or minimum of each element over the ranks, with the same bits on all.
@@ -45,9 +45,9 @@ impl World {
         )
     }
 
-    /// Rank 0's version of the dense `tensor`, on this one's device.
-    pub(super) fn first_ranks(&self, tensor: &Tensor) -> Result<Tensor> {
-        let copy = self.copy_from(0, tensor.shape(), tensor.dtype(), || Ok(tensor.detach()))?;
+    /// Rank `root`'s version of the dense `tensor`, on this one's device.
+    pub(super) fn version_of(&self, root: usize, tensor: &Tensor) -> Result<Tensor> {
+        let copy = self.copy_from(root, tensor.shape(), tensor.dtype(), || Ok(tensor.detach()))?;
         copy.to_device(tensor.device())
     }
 }

@@ -53,3 +53,21 @@ pub fn in_own_process(body: impl FnOnce() -> Result<()>) -> Result<()> {
     assert!(report.contains(" 1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
     Ok(())
 }
+
+/// Runs `body` with `room` bytes of address space to spare, as under `ulimit -v`.
+#[cfg(target_os = "linux")]
+pub fn with_room<T>(room: usize, body: impl FnOnce() -> T) -> T {
+    let sizes = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = sizes.lines().find(|line| line.starts_with("VmSize")).unwrap();
+    let used: u64 = line.split_whitespace().nth(1).unwrap().parse().unwrap();
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the calls read and write only the limit that they are given.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_AS, &raw mut limit);
+        let tight = libc::rlimit { rlim_cur: used * 1024 + room as u64, ..limit };
+        assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &raw const tight), 0);
+        let result = body();
+        libc::setrlimit(libc::RLIMIT_AS, &raw const limit);
+        result
+    }
+}

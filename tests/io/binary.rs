@@ -22,6 +22,7 @@ fn round_trip(name: &str, tensor: &Tensor) -> Result<Tensor> {
 fn reads_what_scipy_writes() -> Result<()> {
     for (name, layout) in [
         ("coo.npz", Layout::Coo),
+        ("dia.npz", Layout::Coo),
         ("coo_3d.npz", Layout::Coo),
         ("csr_1d.npz", Layout::Coo),
         ("csr.npz", Layout::Csr),
@@ -34,7 +35,9 @@ fn reads_what_scipy_writes() -> Result<()> {
         let a = io::load(fixture(name), device())?;
         assert_eq!((a.layout(), &flat(&a)[..]), (layout, MATRIX.as_flattened()), "{name}");
     }
-    assert_fails(io::load(fixture("dia.npz"), device()), &["dia.npz", "\"dia\"", "tocsr"]);
+    // Its diagonals are longer than the matrix, and hold numbers outside it.
+    let a = io::load(fixture("dia_padded.npz"), device())?;
+    assert_eq!((a.nnz()?, flat(&a)), (3, vec![0., 2., 0., 5., 0., 3.]));
     Ok(())
 }
 
@@ -54,6 +57,10 @@ fn reads_what_numpy_and_pytorch_write() -> Result<()> {
     assert_fails(io::load(fixture("dtypes.npz"), device()), &["14 tensors", "load_all"]);
     assert_fails(io::load(fixture("complex.npy"), device()), &["complex numbers"]);
     assert_fails(io::load_all(fixture("graph.npz"), device()), &["class_names", "pickled"]);
+    assert_fails(io::load_all(fixture("text.npz"), device()), &["text", "`io::load_named`"]);
+    assert_eq!(flat(&io::load_named(fixture("text.npz"), "x", device())?), MATRIX.as_flattened());
+    assert_fails(io::load_named(fixture("text.npz"), "y", device()), &["\"y\"", "\"x\""]);
+    assert_eq!(flat(&io::load_named(fixture("torch.safetensors"), "steps", device())?), [7.]);
 
     let state = io::load_all(fixture("torch.safetensors"), device())?;
     assert_eq!(state["fc.weight"].dtype(), DType::BF16);
@@ -160,6 +167,51 @@ fn a_failed_save_leaves_the_old_file_and_no_other() -> Result<()> {
     let folder = tempfile::Builder::new().suffix(".npy").tempdir()?;
     assert_fails(io::save(&folder, &tensor(1f32)), &["not a regular file"]);
     assert_fails(io::save(fixture("none/x.npy"), &tensor(1f32)), &["x.npy"]);
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_save_respects_links_and_read_only_files() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let [file, link, latest, circle] =
+        ["x.npy", "link.npy", "latest.npy", "circle.npy"].map(|name| folder.path().join(name));
+    for (to, from) in [("x.npy", &link), ("link.npy", &latest), ("circle.npy", &circle)] {
+        std::os::unix::fs::symlink(to, from)?;
+    }
+    // The links lead to no file at first.
+    for value in [1., 2.] {
+        io::save(&latest, &tensor(value))?;
+        assert!(link.is_symlink() && latest.is_symlink());
+        assert_eq!(flat(&io::load(&file, device())?), [value]);
+    }
+    assert_fails(io::save(&circle, &tensor(3.)), &["loop"]);
+
+    let mut permissions = fs::metadata(&file)?.permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(&file, permissions)?;
+    for path in [&file, &latest] {
+        assert_fails(io::save(path, &tensor(3.)), &["read-only"]);
+    }
+    assert_eq!(flat(&io::load(&file, device())?), [2.]);
+    assert_eq!(fs::read_dir(&folder)?.count(), 4);
+    Ok(())
+}
+
+#[test]
+fn safetensors_files_name_their_format_and_never_vary() -> Result<()> {
+    let save = |_| {
+        with_file("x.safetensors", "", |path| {
+            io::save_all(path, [("a", tensor([1u8])), ("b", tensor([2f64]))])?;
+            Ok(fs::read(path)?)
+        })
+    };
+    let files: Vec<_> = (0..10).map(save).collect::<Result<_>>()?;
+    assert!(files.iter().all(|file| *file == files[0]));
+    let data = files[0].len() - 9;
+    let header: serde_json::Value = serde_json::from_slice(&files[0][8..data]).unwrap();
+    assert_eq!(header["__metadata__"]["format"], "pt");
+    assert_eq!((data % 8, &header["b"]["data_offsets"][0]), (0, &0.into()));
     Ok(())
 }
 

@@ -46,13 +46,88 @@ fn a_list_reads_the_same_however_it_was_saved() {
         ",citing,cited,weight\n0,30,7,0.5\n1,7,100,2\n",
         "Source,Target,Type,Id,Weight\n30,7,Directed,0,0.5\n7,100,Directed,1,2\n",
         ",30,7,0.5,,\n,7,100,2,,\n",
+        "\"V1\" \"V2\" \"weight\"\n\"1\" 30 7 0.5\n\"2\" 7 100 2\n",
+        "\"\",\"from\",\"to\",\"weight\"\n\"1\",30,7,0.5\n\"2\",7,1e+02,2\n",
+        "30 7 {'weight': 0.5}\n7 100 {'color': 'red', 'weight': np.int64(2), 'n': 3}\n",
+        "30,7,{'weight': 0.5, 'n': 1}\n7,100,{'weight': 2}\n",
+        "30::7::0.5::978300760\n7::100::2::978302109\n",
+        "% asym posweighted\n% 2 3 3\n30 7 .5 1082040961\n7 100 2 1082155839\n",
+        "My graph\n30 7 0.5\n7 100 2\n",
         "3.000000000000000000e+01 7.0 5e-1\n007 1e+02 2\n",
     ] {
         assert_eq!(spelled(load(text)), "30>7:0.5 7>100:2", "{text:?}");
     }
-    for text in ["30 7 {}\n7 100 {}\n", "citing,cited\n30,7\n7,100", ",a,b\n0,30,7\n1,7,100"] {
+    for text in [
+        "30 7 {}\n7 100 {}\n",
+        "citing,cited\n30,7\n7,100",
+        ",a,b\n0,30,7\n1,7,100",
+        "\"V1\" \"V2\"\n\"1\" 30 7\n\"2\" 7 100\n",
+        "\"from\"\t\"to\"\n\"e1\"\t30\t7\n\"e2\"\t7\t100\n",
+    ] {
         assert_eq!(spelled(load(text)), "30>7 7>100", "{text:?}");
     }
+    for (text, expected) in [
+        ("\"V1\" \"V2\"\n\"1\" 10 20\n", "10>20"),
+        ("\"V1\" \"V2\"\n\"1\" \"a b\" \"c \"\"d\"\"\"\n", "a b>c \"d\""),
+        ("a b {'weight': 4000, 'n': 1}\nb a {'weight': 5000, 'n': 1}\n", "a>b:4000 b>a:5000"),
+        ("1.2e+07 1.234567000000000000e+06\n", "12000000>1234567"),
+    ] {
+        assert_eq!(spelled(load(text)), expected, "{text:?}");
+    }
+}
+
+#[test]
+fn a_list_of_digests_keeps_every_edge() {
+    for ids in [
+        [
+            "c4ca4238a0b923820dcc509a6f75849b",
+            "eccbc87e4b5ce2fe28308fd9f2a7baf3",
+            "1679091c5a880faf6fb5e6087eb1b2dc",
+            "8f14e45fceea167a5a36dedd4bea2543",
+        ],
+        ["A87FF679", "E4DA3B7F", "45C48CCE", "6512BD43"],
+        ["0xc9f0f895", "0xd3d94468", "0x6512bd43", "0xc20ad4d7"],
+        ["c51ce410-c124-a10e", "aab32389-22bc-c25a", "9bf31c7f-f062-936a", "70efdf2e-c9b0-8607"],
+    ] {
+        let [a, b, c, d] = ids;
+        for header in ["", "source,target\n"] {
+            let text = format!("{header}{a},{b}\n{c},{d}\n");
+            assert_eq!(spelled(load(text)), format!("{a}>{b} {c}>{d}"));
+        }
+    }
+}
+
+#[test]
+fn users_and_items_are_numbered_apart() -> Result<()> {
+    for text in [
+        "user_id,item_id,rating\n1,1,5\n1,2,3\n",
+        "movieId,userId,rating,timestamp\n1,1,5,964982703\n2,1,3,964981247\n",
+        "# customer product stars\n1 1 5\n1 2 3\n",
+        "% bip posweighted\n% 2 1 2\n1 1 5\n1 2 3\n",
+        "1::1::5::978300760\n1::2::3::978302109\n",
+    ] {
+        assert_eq!(spelled(load(text)), "1>1:5 1>2:3");
+        assert_eq!(load(text)?.adjacency()?.shape(), [2, 1], "{text:?}");
+        let joined = load_with(text, EdgeListOptions::new().bipartite(false))?;
+        assert_eq!(joined.adjacency()?.shape(), [2, 2]);
+    }
+    for header in ["from_user_id,to_user_id", "user1,user2", "id1,id2", "node_a,node_b"] {
+        assert_eq!(load(format!("{header}\n1,1\n1,2\n"))?.adjacency()?.shape(), [2, 2]);
+    }
+    Ok(())
+}
+
+#[test]
+fn ids_can_stay_as_they_are() -> Result<()> {
+    let keep = EdgeListOptions::new().keep_ids(true);
+    let edges = load_with("0 1\n3 1\n", keep)?;
+    assert_eq!(edges.edge_index().to_vec::<i64>()?, [0, 3, 1, 1]);
+    assert_eq!(edges.ids(), &NodeIds::Numbers(vec![0, 1, 2, 3]));
+    assert_eq!(load_with("0 1\n3 1\n", keep.bipartite(true))?.adjacency()?.shape(), [2, 4]);
+    for text in ["0 1\n-1 0\n", "a b\nb a\n", "0 1\n1 123456789012\n"] {
+        assert_fails(load_with(text, keep), &["`keep_ids`", "from 0"]);
+    }
+    Ok(())
 }
 
 #[test]
@@ -60,6 +135,12 @@ fn nodes_are_numbered_in_the_order_of_their_ids() -> Result<()> {
     let edges = load("100 -3\n20 100\n20 100\n")?;
     assert_eq!(edges.ids(), &NodeIds::Numbers(vec![-3, 20, 100]));
     assert_eq!(flat(&edges.adjacency()?), [0., 0., 1., 0., 0., 0., 0., 2., 0.]);
+
+    let edges = load("2 -1\n0 2\n")?;
+    assert_eq!(edges.ids(), &NodeIds::Numbers(vec![-1, 0, 2]));
+    assert_eq!(edges.edge_index().to_vec::<i64>()?, [2, 1, 0, 2]);
+    let (low, high) = (i64::MIN, i64::MAX);
+    assert_eq!(spelled(load(format!("{high} {low}"))), format!("{high}>{low}"));
 
     let edges = load("Oslo,\"Paris, TX\"\nNew York,Oslo\n")?;
     assert_eq!(
@@ -88,12 +169,26 @@ fn an_ambiguous_file_names_the_option_that_decides() {
         ("ann,5\n", ["line 1", "`bipartite`"], new.bipartite(true), "ann>5"),
         ("1:2\n", ["line 1", "`separator`"], new.separator(':'), "1>2"),
         ("3\n1 2\n", ["line 1", "`skip_lines`"], new.skip_lines(1), "1>2"),
+        ("1 2 1082040961\n", ["is a weight", "`weight_column`"], new.weight_column(None), "1>2"),
+        ("1 2 1289241911.7\n", ["is a weight", "`weight_column`"], new.weight_column(None), "1>2"),
+        ("1 2 0\n2 3 2797\n", ["a time", "`weight_column`"], new.weight_column(None), "1>2 2>3"),
+        ("1 2 2004\n", ["a time", "`weight_column`"], new.weight_column(Some(2)), "1>2:2004"),
+        ("1 2 {'cost': 3}\n", ["cost", "`weight_column`"], new.weight_column(None), "1>2"),
+        ("V1 V2\n1 10 20\n", ["row names", "`columns`"], new.columns(1, 2), "10>20"),
+        ("My graph\n1 10 20\n", ["line 1", "`skip_lines`"], new.skip_lines(1), "1>10:20"),
+        ("author_id,paper_id\n1,1\n", ["line 1", "`bipartite`"], new.bipartite(true), "1>1"),
+        ("user,friend\n1,2\n", ["line 1", "`bipartite`"], new.bipartite(false), "1>2"),
+        ("3 2\n0 1\n1 2\n", ["count", "`skip_lines`"], new.skip_lines(1), "0>1 1>2"),
+        ("3 2\n0 1\n1 2\n", ["count", "`header(false)`"], new.header(false), "3>2 0>1 1>2"),
+        ("3 3 2\n1 2 5\n3 1 6\n", ["count", "`skip_lines`"], new.skip_lines(1), "1>2:5 3>1:6"),
+        ("a1 b2\n1c 2d\n", ["line 1", "`header`"], new.header(false), "a1>b2 1c>2d"),
         ("target,x\n1,2\n", ["line 1", "`columns`"], new.columns(1, 0), "2>1"),
     ] {
         assert_fails(load(text), &words);
         assert_eq!(spelled(load_with(text, options)), expected);
     }
     assert_fails(load_with("1\n2\n", new.separator('\n')), &["separator", "line end"]);
+    assert_fails(load("1 2 1e-60"), &["too small for f32"]);
     assert_fails(load("1 2 1e40"), &["too large for f32"]);
     assert_eq!(
         flat(load_with("1 2 1e40", new.dtype(DType::F64)).unwrap().weights().unwrap()),
@@ -117,6 +212,14 @@ fn a_fault_comes_with_its_path_line_and_cause() {
         (b"1;2;0,5\n3;4;1.234\n", ["line 2", "decimal mark"]),
         (b"1,2\n3,4\n5,6\nTotal,3\n", ["line 4", "\"Total\""]),
         (b"1,2\n3,1.23457E+11\n", ["line 2", "lost digits"]),
+        (b"1,2\n3,1.23457e+11\n", ["line 2", "lost digits"]),
+        (b"1,2\n3,1.23457e+06\n", ["line 2", "lost digits"]),
+        (b"1 2 {'weight': 4}\n2 3 {}\n", ["line 2", "no weight"]),
+        (
+            b"%%MatrixMarket matrix coordinate real general\n3 3 1\n1 2 5\n",
+            ["Matrix", "`io::load`"],
+        ),
+        (&b"1 ".repeat(1 << 20), ["line 1", "longer than 1 MiB"]),
         (b"from,to\na,b\nfrom,to\n", ["line 3", "header"]),
         (b"a,b\nb,\"c\nc,d\n", ["line 2", "quote"]),
         (b"a,b\nb,M\xfcller\n", ["line 2", "UTF-8"]),

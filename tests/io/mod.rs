@@ -4,6 +4,8 @@ mod binary;
 mod checkpoint;
 mod edge_list;
 mod matrix_market;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod memory;
 mod reference;
 
 use std::path::{Path, PathBuf};

@@ -26,6 +26,9 @@ def record_fixtures(folder):
     sp.save_npz(folder / "coo_3d.npz", sp.coo_array(MATRIX.reshape(2, 2, 4)))
     sp.save_npz(folder / "csr_1d.npz", sp.csr_array(MATRIX.ravel()))
 
+    diagonals = ([[1, 2, 3, 4], [5, 0, 7, 8], [9, 9, 9, 9]], [1, -1, 6])
+    sp.save_npz(folder / "dia_padded.npz", sp.dia_array(diagonals, shape=(2, 3)))
+
     # The same matrix from unsorted and repeated indices.
     parts = ([2, 1, 1, 2, 4, 5], [1, 0, 1, 1, 3, 0], [0, 2, 4, 5, 6])
     sp.save_npz(folder / "csr_unsorted.npz", sp.csr_array(parts, shape=(4, 4)))
@@ -52,6 +55,7 @@ def record_fixtures(folder):
     ]
     arrays = {code: MATRIX.astype(code) for code in codes}
     np.savez_compressed(folder / "dtypes.npz", fortran=np.asfortranarray(MATRIX), **arrays)
+    np.savez_compressed(folder / "text.npz", names=["a", "b"], x=MATRIX)
     np.save(folder / "complex.npy", MATRIX.astype("c8"))
 
     csr = sp.csr_array(MATRIX)

@@ -75,6 +75,9 @@ fn edge_lists() {
         "0 1\n1 2\n",
         "# note\n30\t7\t0.5\n7\t100\t2\n",
         "My graph;;\nsource;target;weight\n1;2;0,5\n2;3;1\n",
+        "\"V1\" \"V2\"\n\"1\" 10 20\n\"2\" 20 30\n",
+        "0 1 {'weight': 4}\n1 2 {'weight': 1, 'n': 2}\n",
+        "% bip\n1::1::5::978300760\n",
         ",from,to\n0,Oslo,\"Paris, TX\"\n1,Rome,Oslo\n",
     ];
     fuzz("edges.txt", files.map(Into::into).into(), mutate::text, |path| {
@@ -100,8 +103,15 @@ fn numpy_arrays() -> Result<()> {
 
 #[test]
 fn scipy_matrices() {
-    let names =
-        ["coo.npz", "coo_3d.npz", "csr.npz", "csc_unsorted.npz", "bsr.npz", "bsr_unsorted.npz"];
+    let names = [
+        "coo.npz",
+        "coo_3d.npz",
+        "csr.npz",
+        "csc_unsorted.npz",
+        "bsr.npz",
+        "bsr_unsorted.npz",
+        "dia.npz",
+    ];
     fuzz("a.npz", fixtures(&names), mutate::npz, load_all);
 }
 

@@ -37,6 +37,7 @@ use std::path::Path;
 pub use checkpoint::Checkpoint;
 pub use edge_list::{EdgeList, EdgeListOptions, NodeIds, load_edge_list, load_edge_list_with};
 pub use graph::{Graph, load_graph};
+use rushlight_dense::memory::{try_reserve, try_with_capacity};
 use rushlight_dense::{bail, ensure};
 
 use crate::autograd::call;
@@ -46,6 +47,8 @@ type Named = BTreeMap<String, Tensor>;
 
 /// The name of a tensor that was saved without one.
 const UNNAMED: &str = "tensor";
+
+const NO_DTYPE: &str = "for which there is no dtype; `io::load_named` reads a file's other arrays";
 
 /// The only tensor in a file.
 #[track_caller]
@@ -74,6 +77,23 @@ pub fn load_all(path: impl AsRef<Path>, device: Device) -> Result<BTreeMap<Strin
             .into_iter()
             .map(|(name, tensor)| Ok((name, tensor.to_device(device)?)))
             .collect()
+    })
+}
+
+/// The tensor of this name in a file, whose other arrays may be of any type, such as text.
+#[track_caller]
+pub fn load_named(path: impl AsRef<Path>, name: &str, device: Device) -> Result<Tensor> {
+    let path = path.as_ref();
+    with_file("io::load_named", path, || {
+        let mut names = Vec::new();
+        let tensors = read_some(path, &mut |found| {
+            names.extend((names.len() < 8).then(|| found.to_owned()));
+            found == name
+        })?;
+        match tensors.get(name) {
+            Some(tensor) => tensor.to_device(device),
+            None => bail!(Argument, "holds no {name:?}; its names start with {names:?}"),
+        }
     })
 }
 
@@ -149,19 +169,35 @@ impl Format {
 
 /// The tensors of a file, on the CPU.
 fn read(path: &Path) -> Result<Named> {
+    read_some(path, &mut |_| true)
+}
+
+/// Those whose names are `wanted`. The others need not be readable.
+fn read_some(path: &Path, wanted: &mut dyn FnMut(&str) -> bool) -> Result<Named> {
     let only = match Format::of(path)? {
-        Format::MatrixMarket => matrix_market::read(&file::read(path)?)?,
+        Format::MatrixMarket => matrix_market::read(file::read(path)?)?,
         Format::Npy => numpy::read_array(&file::read(path)?)?,
-        Format::Safetensors => return safetensors::read(&file::read(path)?),
+        Format::Safetensors => return safetensors::read(&file::read(path)?, wanted),
         Format::Npz => {
             let mut archive = numpy::Archive::open(path)?;
             match scipy::format_of(&mut archive) {
                 Some(format) => scipy::read(&mut archive, &format, "")?,
-                None => return archive.all(),
+                None => return archive.tensors(wanted),
             }
         }
     };
-    Ok([(UNNAMED.into(), only)].into())
+    Ok(wanted(UNNAMED).then(|| (UNNAMED.into(), only)).into_iter().collect())
+}
+
+/// `collect`, with an error if the memory can't be had.
+fn try_collect<T>(items: impl IntoIterator<Item = T>) -> Result<Vec<T>> {
+    let items = items.into_iter();
+    let mut all = try_with_capacity(items.size_hint().0)?;
+    for item in items {
+        try_reserve(&mut all, 1)?;
+        all.push(item);
+    }
+    Ok(all)
 }
 
 fn on_host(tensor: &Tensor) -> Result<Tensor> {
@@ -175,6 +211,7 @@ fn with_file<R>(name: &'static str, path: &Path, body: impl FnOnce() -> Result<R
 }
 
 /// Says where an error happened.
+#[inline]
 fn within<R>(place: impl std::fmt::Display, result: Result<R>) -> Result<R> {
     result.map_err(|error| crate::Error::new(error.kind(), format!("{place}: {}", error.message())))
 }

@@ -1,7 +1,7 @@
 //! NumPy's `.npy` arrays, and the `.npz` archives of them.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Write};
+use std::io::{BufReader, Write};
 use std::path::Path;
 
 use npyz::{Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
@@ -10,8 +10,8 @@ use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
 use super::bytes::{self, Stored};
-use super::file::Output;
-use super::{Named, within};
+use super::file::{self, Output};
+use super::{NO_DTYPE, Named, try_collect, within};
 use crate::{DType, Error, Result, Tensor};
 
 /// NumPy's type codes, without the byte order.
@@ -45,11 +45,12 @@ pub(super) fn read_array(file: &[u8]) -> Result<Tensor> {
             "m" | "M" => "times",
             _ => "elements",
         };
-        bail!(Format, "holds {contents} of type {code}, for which there is no dtype");
+        bail!(Format, "holds {contents} of type {code}, {NO_DTYPE}");
     };
-    let swapped: Vec<u8>;
+    let mut swapped;
     let data = if kind.endianness() == Endianness::Big {
-        swapped = data.chunks(stored.size()).flat_map(|one| one.iter().rev()).copied().collect();
+        swapped = try_collect(data.iter().copied())?;
+        swapped.chunks_mut(stored.size()).for_each(<[u8]>::reverse);
         &swapped
     } else {
         data
@@ -74,9 +75,9 @@ fn split_header(mut file: &[u8]) -> Result<(NpyHeader, &[u8])> {
         }
         _ => bail!(Format, "does not start with the header of a NumPy array"),
     };
-    let Some(text) = text.map(String::from_utf8_lossy) else {
-        bail!(Format, "the header claims to be longer than the file");
-    };
+    let Some(text) = text else { bail!(Format, "the header claims to be longer than the file") };
+    ensure!(text.len() <= u16::MAX.into(), Format, "the header is too long for a plain array's");
+    let text = String::from_utf8_lossy(text);
     ensure!(!text.contains("[("), Format, "{STRUCTURED}");
     // Its parser also takes twice as long for each level of brackets. Only a time's unit is in `[]`.
     let is_flat = text.matches(['{', '(']).count() == 2 && text.matches('[').count() <= 1;
@@ -156,27 +157,30 @@ impl Archive {
         within(format_args!("array {name:?}"), read_array(&file))
     }
 
-    /// The ASCII string in the array `name`, if it is one, be it of bytes or of code points.
+    /// The start of the ASCII string in the array `name`, if it is one, be it of bytes or of code points.
     pub fn text(&mut self, name: &str) -> Option<String> {
         let file = self.unpack(name).ok()?;
         let (header, data) = split_header(&file).ok()?;
         let is_text = header.dtype().descr().contains(['S', 'U']);
-        is_text.then(|| data.iter().filter(|&&byte| byte != 0).map(|&byte| byte as char).collect())
+        is_text.then(|| {
+            data.iter().filter(|&&byte| byte != 0).take(64).map(|&byte| byte as char).collect()
+        })
     }
 
-    pub fn all(&mut self) -> Result<Named> {
+    /// The arrays whose names are `wanted`.
+    pub fn tensors(&mut self, wanted: &mut dyn FnMut(&str) -> bool) -> Result<Named> {
         let files = self.0.file_names().map(|name| name.map(String::from).map_err(damaged));
         let files: Vec<_> = files.collect::<Result<_>>()?;
         let names = files.iter().filter_map(|file| file.strip_suffix(".npy"));
-        names.map(|name| Ok((name.into(), self.tensor(name)?))).collect()
+        names
+            .filter(|name| wanted(name))
+            .map(|name| Ok((name.into(), self.tensor(name)?)))
+            .collect()
     }
 
     fn unpack(&mut self, name: &str) -> Result<Vec<u8>> {
         ensure!(self.has(name), Format, "has no array {name:?}");
-        let mut file = Vec::new();
-        let mut packed = self.0.by_name(&format!("{name}.npy")).map_err(damaged)?;
-        packed.read_to_end(&mut file).map_err(damaged)?;
-        Ok(file)
+        file::read_all(self.0.by_name(&format!("{name}.npy")).map_err(damaged)?, 0, damaged)
     }
 }
 

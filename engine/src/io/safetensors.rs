@@ -3,23 +3,30 @@
 //! Users keep these files, so every release reads all earlier versions. `docs/files.md` describes
 //! the format.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Write;
 
 use rushlight_dense::{Array, bail, ensure, error};
-use safetensors::tensor::TensorView;
+use safetensors::tensor::{TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::bytes::{self, Stored};
-use super::{Named, within};
+use super::{NO_DTYPE, Named, within};
 use crate::{DType, Error, Layout, Result, Tensor};
 
 const VERSION: u64 = 1;
 
-/// The manifest's key in the metadata. It is the only key, as several come in a random order, and
-/// equal tensors should give equal files.
+/// The manifest's key in the metadata.
 const MANIFEST: &str = "rushlight";
+
+/// The key of the metadata in the header.
+const METADATA: &str = "__metadata__";
+
+/// The longest header that the `safetensors` library reads.
+const MOST_HEADER_BYTES: usize = 100_000_000;
 
 const TYPES: [(Dtype, Stored); 13] = [
     (Dtype::BOOL, Stored::Native(DType::Bool)),
@@ -51,30 +58,38 @@ struct SparseEntry {
     arrays: Vec<String>,
 }
 
-/// The tensors in the bytes of a file.
-pub(super) fn read(file: &[u8]) -> Result<Named> {
+/// The tensors in the bytes of a file whose names are `wanted`.
+pub(super) fn read(file: &[u8], wanted: &mut dyn FnMut(&str) -> bool) -> Result<Named> {
     let (_, header) = SafeTensors::read_metadata(file).map_err(malformed)?;
     let manifest = header.metadata().as_ref().and_then(|metadata| metadata.get(MANIFEST));
     let sparse = manifest.map(|json| parse_manifest(json)).transpose()?;
 
+    let file = SafeTensors::deserialize(file).map_err(malformed)?;
+    let mut arrays: BTreeMap<_, _> = file.iter().collect();
     let mut tensors = Named::new();
-    for (name, view) in SafeTensors::deserialize(file).map_err(malformed)?.iter() {
-        let Some(&(_, stored)) = TYPES.iter().find(|(dtype, _)| *dtype == view.dtype()) else {
-            bail!(
-                Format,
-                "tensor {name:?} is of type {}, for which there is no dtype",
-                view.dtype()
-            );
-        };
-        let tensor = bytes::to_tensor(view.data(), stored, view.shape());
-        tensors.insert(name.into(), within(format_args!("tensor {name:?}"), tensor)?);
-    }
     for (name, entry) in sparse.into_iter().flat_map(|manifest| manifest.sparse) {
-        let tensor = within(format_args!("tensor {name:?}"), assemble(entry, &mut tensors))?;
-        ensure!(!tensors.contains_key(&name), Format, "two tensors are named {name:?}");
-        tensors.insert(name, tensor);
+        let take = |part: &String| {
+            let missing = || error!(Format, "tensor {name:?}: {part:?} is missing");
+            arrays.remove(&part[..]).ok_or_else(missing)
+        };
+        let parts: Vec<_> = entry.arrays.iter().map(take).collect::<Result<_>>()?;
+        ensure!(!arrays.contains_key(&name[..]), Format, "two tensors are named {name:?}");
+        if wanted(&name) {
+            let tensor = within(format_args!("tensor {name:?}"), assemble(entry, &parts))?;
+            tensors.insert(name, tensor);
+        }
+    }
+    for (name, view) in arrays.iter().filter(|(name, _)| wanted(name)) {
+        tensors.insert((*name).into(), within(format_args!("tensor {name:?}"), to_tensor(view))?);
     }
     Ok(tensors)
+}
+
+fn to_tensor(view: &TensorView) -> Result<Tensor> {
+    match TYPES.iter().find(|(dtype, _)| *dtype == view.dtype()) {
+        Some(&(_, stored)) => bytes::to_tensor(view.data(), stored, view.shape()),
+        None => bail!(Format, "is of type {}, {NO_DTYPE}", view.dtype()),
+    }
 }
 
 fn parse_manifest(json: &str) -> Result<Manifest> {
@@ -89,11 +104,10 @@ fn parse_manifest(json: &str) -> Result<Manifest> {
     serde_json::from_value(manifest).map_err(unreadable)
 }
 
-/// Takes the arrays of a sparse tensor out of `tensors`.
-fn assemble(entry: SparseEntry, tensors: &mut Named) -> Result<Tensor> {
-    let SparseEntry { layout, shape, arrays } = entry;
-    let take = |name| tensors.remove(name).ok_or_else(|| error!(Format, "{name:?} is missing"));
-    let arrays: Vec<_> = arrays.iter().map(take).collect::<Result<_>>()?;
+/// A sparse tensor from its arrays.
+fn assemble(entry: SparseEntry, parts: &[TensorView]) -> Result<Tensor> {
+    let SparseEntry { layout, shape, .. } = entry;
+    let arrays: Vec<_> = parts.iter().map(to_tensor).collect::<Result<_>>()?;
     match (&layout[..], &arrays[..]) {
         ("sparse_coo", [indices, values]) => Tensor::sparse_coo(indices, values, shape),
         ("sparse_csr", [crow, col, values]) => Tensor::sparse_csr(crow, col, values, shape),
@@ -106,8 +120,8 @@ fn assemble(entry: SparseEntry, tensors: &mut Named) -> Result<Tensor> {
 
 /// Writes CPU tensors.
 pub(super) fn write(out: &mut impl Write, tensors: &Named) -> Result<()> {
-    let is_reserved = tensors.contains_key("__metadata__");
-    ensure!(!is_reserved, Argument, "safetensors reserves the name \"__metadata__\"; use another");
+    let is_reserved = tensors.contains_key(METADATA);
+    ensure!(!is_reserved, Argument, "safetensors reserves the name {METADATA:?}; use another");
     let mut manifest = Manifest { version: VERSION, sparse: BTreeMap::new() };
     let mut arrays: BTreeMap<String, Array> = BTreeMap::new();
     for (name, tensor) in tensors {
@@ -127,11 +141,37 @@ pub(super) fn write(out: &mut impl Write, tensors: &Named) -> Result<()> {
         }
         manifest.sparse.insert(name.clone(), entry);
     }
-    let views = arrays.iter().map(|(name, array)| Ok((name, view(array)?)));
-    let views: Vec<_> = views.collect::<Result<_>>()?;
-    let json = serde_json::to_string(&manifest).map_err(std::io::Error::from)?;
-    let file = safetensors::serialize(views, Some([(MANIFEST.into(), json)].into()));
-    Ok(out.write_all(&file.map_err(malformed)?)?)
+    write_arrays(out, &manifest, &arrays)
+}
+
+/// The library's writer would copy all the data first, and put the metadata in a random order,
+/// where equal tensors should give equal files.
+fn write_arrays(
+    out: &mut impl Write,
+    manifest: &Manifest,
+    arrays: &BTreeMap<String, Array>,
+) -> Result<()> {
+    // Hugging Face's loaders require the key `format`.
+    let metadata = json!({ "format": "pt", MANIFEST: json!(manifest).to_string() });
+    let (mut header, mut end) = (BTreeMap::from([(METADATA, metadata)]), 0);
+    // With the widest elements first, each array is aligned.
+    let mut arrays = Vec::from_iter(arrays);
+    arrays.sort_by_key(|(_, array)| Reverse(array.dtype().size_in_bytes()));
+    for (name, array) in &arrays {
+        let own = Stored::Native(array.dtype());
+        let Some(&(dtype, _)) = TYPES.iter().find(|(_, stored)| *stored == own) else {
+            bail!(DType, "safetensors has no {}", array.dtype());
+        };
+        let data_offsets = (end, end + bytes::of(array).len());
+        header.insert(name, json!(TensorInfo { dtype, shape: array.shape().into(), data_offsets }));
+        end = data_offsets.1;
+    }
+    let mut header = json!(header).to_string().into_bytes();
+    header.resize(header.len().next_multiple_of(8), b' ');
+    ensure!(header.len() <= MOST_HEADER_BYTES, Argument, "the names take more than 100 MB");
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    Ok(arrays.iter().try_for_each(|(_, array)| out.write_all(bytes::of(array)))?)
 }
 
 fn take_apart(a: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
@@ -145,14 +185,6 @@ fn take_apart(a: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
     };
     parts.push(("values", a.raw_values()?));
     Ok(parts)
-}
-
-fn view(array: &Array) -> Result<TensorView<'_>> {
-    let own = Stored::Native(array.dtype());
-    let Some(&(dtype, _)) = TYPES.iter().find(|(_, stored)| *stored == own) else {
-        bail!(DType, "safetensors has no {}", array.dtype());
-    };
-    TensorView::new(dtype, array.shape().to_vec(), bytes::of(array)).map_err(malformed)
 }
 
 fn malformed(cause: SafeTensorError) -> Error {

@@ -4,11 +4,14 @@ use std::iter::repeat_n;
 
 use rushlight_dense::{bail, ensure, shape};
 
-use super::Named;
 use super::file::Output;
 use super::numpy::{self, Archive};
+use super::{Named, try_collect};
 use crate::args::shape_of;
 use crate::{DType, Device, ErrorKind, Layout, LayoutOptions, Pattern, Result, Tensor};
+
+/// NumPy's own limit.
+const MOST_DIMS: usize = 64;
 
 /// SciPy's name for the layout, if it wrote the archive.
 pub(super) fn format_of(archive: &mut Archive) -> Option<String> {
@@ -19,7 +22,9 @@ pub(super) fn format_of(archive: &mut Archive) -> Option<String> {
 pub(super) fn read(archive: &mut Archive, format: &str, prefix: &str) -> Result<Tensor> {
     let has_coords = archive.has("coords");
     let mut array = |name: &str| archive.tensor(&format!("{prefix}{name}"));
-    let (shape, data) = (shape_of(array("shape")?.to_vec::<i64>()?)?, array("data")?);
+    let (shape, data) = (array("shape")?, array("data")?);
+    ensure!(shape.numel()? <= MOST_DIMS, Format, "the shape has more than {MOST_DIMS} sizes");
+    let shape = shape_of(shape.to_vec::<i64>()?)?;
     let layout = match (format, data.shape()) {
         ("coo", [_]) if has_coords => return Tensor::sparse_coo(&array("coords")?, &data, shape),
         ("coo", [_]) => {
@@ -35,7 +40,8 @@ pub(super) fn read(archive: &mut Archive, format: &str, prefix: &str) -> Result<
         ("csr", [_]) => Layout::Csr,
         ("csc", [_]) => Layout::Csc,
         ("bsr", &[_, height, width]) if height * width > 0 => Layout::Bsr([height, width]),
-        ("coo" | "csr" | "csc" | "bsr", sizes) => {
+        ("dia", [_, _]) => return from_diagonals(&data, &array("offsets")?, &shape),
+        ("coo" | "csr" | "csc" | "bsr" | "dia", sizes) => {
             bail!(Format, "the data of a {format} matrix can't have shape {sizes:?}")
         }
         _ => bail!(Format, "SciPy's {format:?} format is not supported; save its `tocsr()`"),
@@ -64,7 +70,31 @@ fn lines_of(pointers: &Tensor, plain: &Tensor) -> Result<Option<Tensor>> {
     }
     let spans = pointers.windows(2).zip(0i64..);
     let lines = spans.flat_map(|(span, line)| repeat_n(line, (span[1] - span[0]) as usize));
-    Tensor::from_vec(lines.collect(), [nnz], Device::Cpu).map(Some)
+    Tensor::from_vec(try_collect(lines)?, [nnz], Device::Cpu).map(Some)
+}
+
+/// A COO matrix from DIA, where `data[k, j]` lies in column `j` and row `j - offsets[k]`. Zeros pad
+/// the diagonals, so SciPy does not count them as entries.
+fn from_diagonals(data: &Tensor, offsets: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let &[height, width] = shape else { bail!(Format, "a dia matrix can't have shape {shape:?}") };
+    let (diagonals, len) = (data.shape()[0], data.shape()[1]);
+    ensure!(
+        offsets.shape() == [diagonals],
+        Format,
+        "each of {diagonals} diagonals needs an offset"
+    );
+    let (offsets, is_set) =
+        (offsets.to_vec::<i64>()?, data.to_dtype(DType::Bool)?.to_vec::<bool>()?);
+    let entry = |place: usize| {
+        let column = place % len;
+        let row = usize::try_from((column as i64).checked_sub(offsets[place / len])?).ok()?;
+        (is_set[place] && row < height && column < width).then_some([row, column, place])
+    };
+    let entries = (0..is_set.len()).filter_map(entry).flatten().map(|index| index as i64);
+    let entries = try_collect(entries)?;
+    let entries = Tensor::from_slice(&entries, [entries.len() / 3, 3], Device::Cpu)?.t()?;
+    let values = data.flatten_all()?.index_select(0, &entries.select(0, 2)?)?;
+    Tensor::sparse_coo(&entries.narrow(0, 0, 2)?, &values, shape)?.coalesce()
 }
 
 /// A compressed matrix from indices in any order and with repeats, which SciPy allows.

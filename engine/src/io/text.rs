@@ -4,11 +4,41 @@ use rushlight_dense::bail;
 
 use crate::Result;
 
+/// No shorter line is refused. Readers copy parts of a line without checking for memory.
+const LONG_LINE: usize = 1 << 20;
+
+/// The text in a file.
+pub(super) fn decode(file: &[u8]) -> Result<&str> {
+    let text = str::from_utf8(file)
+        .or_else(|fault| str::from_utf8(&file[..fault.valid_up_to()]))
+        .expect("the text before the fault is valid");
+    let line_at = |at| lines(&text[..text.floor_char_boundary(at)]).count();
+    // UTF-16 without a byte order mark can pass for UTF-8, but for its zeros.
+    if let Some(at) = text.find('\0').or((text.len() < file.len()).then_some(text.len())) {
+        bail!(Format, "line {}: is not UTF-8 text; save the file as UTF-8", line_at(at));
+    }
+    match file.chunks_exact(LONG_LINE).position(|part| !part.iter().copied().any(ends_line)) {
+        Some(part) => bail!(Format, "line {}: is longer than 1 MiB", line_at(part * LONG_LINE)),
+        None => Ok(text),
+    }
+}
+
 /// The lines of `text` with their numbers, whichever system ended them.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let lines = text.lines().flat_map(|line| line.trim_end_matches('\r').split('\r'));
-    // Joined files have a byte order mark in the middle too, and DOS tools end theirs in Ctrl-Z.
-    (1..).zip(lines.map(|line| line.trim_matches(['\u{feff}', '\x1a'])))
+    let mut rest = Some(text);
+    let lines = std::iter::from_fn(move || {
+        let text = rest?;
+        let (line, end) = text.split_at(text.bytes().position(ends_line).unwrap_or(text.len()));
+        // Python's `csv` doubles the carriage return on Windows.
+        rest = end.strip_prefix("\r\n").or(end.strip_prefix("\r\r\n")).or(end.get(1..));
+        // Joined files have a byte order mark in the middle too, and DOS tools end theirs in Ctrl-Z.
+        Some(line.trim_matches(['\u{feff}', '\x1a']))
+    });
+    (1..).zip(lines)
+}
+
+fn ends_line(byte: u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
 }
 
 /// The start of a user's text, quoted for a message.

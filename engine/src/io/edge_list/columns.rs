@@ -1,56 +1,47 @@
-//! Finding where the edges start, and which column is which.
+//! Which column is which.
+
+use std::ops::Range;
 
 use rushlight_dense::{bail, ensure};
 
 use super::EdgeListOptions;
-use super::table::{Row, is_failed_formula, is_number};
+use super::header::{SOURCE, TARGET, WEIGHT, are_two_kinds, named, named_ends};
+use super::table::{Row, Table, is_number};
 use crate::Result;
-use crate::io::within;
 
-/// What headers call the columns: in lower case, with only letters and digits, and without the
-/// words "node" and "id".
-const SOURCE: &[&str] = &["source", "src", "from", "start", "origin", "user"];
-const TARGET: &[&str] = &["target", "dst", "to", "end", "dest", "destination", "item"];
-const WEIGHT: &[&str] =
-    &["weight", "w", "value", "rating", "score", "count", "cost", "distance", "length"];
+/// These numbers, whole or not, may count seconds or a finer unit from 1970.
+const UNIX_TIMES: Range<f64> = 1e8..1e19;
+/// These, if whole, may be years, dates, or seconds from some other start.
+const OTHER_TIMES: Range<f64> = 1e3..UNIX_TIMES.start;
 
-pub(super) struct Columns {
-    /// How many rows are titles or the header.
-    pub first_row: usize,
+pub(super) struct Columns<'a> {
     /// The source and the target.
     pub ends: [usize; 2],
     pub weight: Option<usize>,
-    /// The columns that may be filled, unless the caller has picked theirs.
+    /// The columns that may be filled, in order, unless the caller has picked theirs.
     known: Option<Vec<usize>>,
+    /// The first rows that look like headers. Joined files repeat them.
+    headers: Vec<Row<'a>>,
 }
 
-impl Columns {
-    /// From the first rows, of which there is at least one.
-    pub fn find(rows: &[Row], options: &EdgeListOptions) -> Result<Self> {
-        let (first_row, header) = find_start(rows, options.header)?;
-        let Some(first) = rows.get(first_row) else { bail!(Format, "holds no edges") };
-        let columns = Self::assign(first_row, first, header, options);
-        within(format_args!("line {}", header.unwrap_or(first).line), columns)
-    }
-
-    fn assign(
-        first_row: usize,
-        first: &Row,
-        header: Option<&Row>,
+impl<'a> Columns<'a> {
+    /// From the first `edges`, of which there is at least one.
+    pub fn find(
+        header: Option<&Row<'a>>,
+        edges: &[Row<'a>],
         options: &EdgeListOptions,
     ) -> Result<Self> {
-        let top = header.unwrap_or(first);
-        let named = |names| header.and_then(|header| column_named(header, names));
+        let top = header.unwrap_or(&edges[0]);
+        let named = |names| header.and_then(|header| named(header, names));
         let weight = options.weight_column.unwrap_or(named(WEIGHT));
         let mut free: Vec<_> =
-            filled_columns(top).filter(|&column| Some(column) != weight).collect();
+            top.filled_columns().filter(|&column| Some(column) != weight).collect();
 
-        let ends = match (options.columns, named(SOURCE), named(TARGET), &free[..]) {
-            (Some(ends), ..) => ends,
-            (_, Some(source), Some(target), _) => [source, target],
-            (_, source, target, &[a, b, ..])
-                if source.unwrap_or(a) == a
-                    && target.unwrap_or(b) == b
+        let ends = match (options.columns.or(header.and_then(named_ends)), &free[..]) {
+            (Some(ends), _) => ends,
+            (_, &[a, b, ..])
+                if named(SOURCE).unwrap_or(a) == a
+                    && named(TARGET).unwrap_or(b) == b
                     && (header.is_some() || b == a + 1) =>
             {
                 [a, b]
@@ -63,28 +54,60 @@ impl Columns {
             ),
         };
         // A labelled column of text is no weight.
-        let holds_text = |column| first.cell(column).starts_with(char::is_alphabetic);
+        let holds_text = |column| edges[0].cell(column).starts_with(char::is_alphabetic);
         free.retain(|column| !(ends.contains(column) || header.is_some() && holds_text(*column)));
+        let mostly = |column, test: fn(f64) -> bool| {
+            let passing = edges.iter().filter(|row| row.cell(column).parse().is_ok_and(test));
+            2 * passing.count() >= edges.len()
+        };
+        let is_unix_time = |column| mostly(column, |x| UNIX_TIMES.contains(&x));
+        let is_weight = |column| {
+            let is_time = is_unix_time(column)
+                || mostly(column, |x| x.fract() == 0. && OTHER_TIMES.contains(&x));
+            // NetworkX's dict gives the weight its name.
+            header.is_none() && column > ends[1] && (!is_time || top.text.contains("'weight'"))
+        };
         let weight = match free[..] {
             _ if weight.is_some() || options.weight_column.is_some() => weight,
             [] => None,
-            [only] if header.is_none() && only > ends[1] => Some(only),
+            [only] if is_weight(only) => Some(only),
+            // MovieLens, KONECT and SNAP put the time after the weight.
+            [first, second] if is_weight(first) && is_unix_time(second) => Some(first),
             _ => bail!(
                 Format,
-                "can't tell whether a column of {free:?}, counted from 0, holds weights in {}; say \
-                 which, or `None`, with `weight_column`",
+                "can't tell whether column {}, counted from 0, is a weight or something else, such \
+                 as a time, in {}; say which is the weight, or `None`, with `weight_column`",
+                free.iter().take(8).map(usize::to_string).collect::<Vec<_>>().join(" or "),
                 top.quoted()
             ),
         };
-        // pandas gives its index column no name.
-        let unnamed_index = header.map(|_| 0);
-        let known = filled_columns(top).chain(unnamed_index).chain(ends).chain(weight).collect();
-        Ok(Self {
-            first_row,
-            ends,
-            weight,
-            known: options.weight_column.is_none().then_some(known),
-        })
+        // pandas and R give the column of row names no name.
+        let row_names = header.map(|_| 0);
+        let mut known = Vec::from_iter(top.filled_columns().chain(row_names).chain(ends));
+        known.sort_unstable();
+        let headers = header.into_iter().chain(edges).filter(|row| {
+            options.header != Some(false) && named_ends(row).is_some_and(|named| named == ends)
+        });
+        let known = options.weight_column.is_none().then_some(known);
+        Ok(Self { ends, weight, known, headers: headers.cloned().collect() })
+    }
+
+    /// Whether the file says that sources and targets are two kinds of node.
+    pub fn are_bipartite(&self, table: &Table, header: Option<&Row>, first: &Row) -> Result<bool> {
+        let comment = table.commented_header().filter(|row| row.cells.len() == first.cells.len());
+        let header = header.or(comment.as_ref());
+        match header.map(|header| (header, are_two_kinds(self.ends.map(|end| header.cell(end))))) {
+            _ if table.is_marked_bipartite() => Ok(true),
+            // Names of two kinds don't collide as numbers do.
+            Some((header, None)) if self.ends.iter().all(|&end| is_number(first.cell(end))) => {
+                bail!(
+                    Format,
+                    "{} may name two kinds of node, each with ids of its own; say with `bipartite`",
+                    header.quoted()
+                )
+            }
+            kinds => Ok(matches!(kinds, Some((_, Some(true))))),
+        }
     }
 
     /// Fails unless `row` is an edge like the first.
@@ -94,93 +117,20 @@ impl Columns {
             let is_there = column.is_none_or(|column| !row.cell(column).is_empty());
             ensure!(is_there, Format, "{} has no {name}", row.quoted());
         }
-        let fits = |known: &Vec<_>| filled_columns(row).all(|column| known.contains(&column));
+        let fits = |known: &Vec<_>| row.filled_columns().all(|it| known.binary_search(&it).is_ok());
         ensure!(
             self.known.as_ref().is_none_or(fits),
             Format,
             "{} has more cells than the first row; `weight_column` ignores the others",
             row.quoted()
         );
-        let [source, target] = self.ends.map(|column| row.cell(column));
+        let repeats = |header: &Row| self.ends.iter().all(|&end| header.cell(end) == row.cell(end));
         ensure!(
-            self.known.is_none() || !(is_named(source, SOURCE) && is_named(target, TARGET)),
+            !self.headers.iter().any(repeats),
             Format,
             "{} is a header among the edges; remove it, or pass it with `skip_lines`",
             row.quoted()
         );
         Ok(())
-    }
-}
-
-/// The position of the first edge among `rows`, and the header.
-fn find_start(rows: &[Row], has_header: Option<bool>) -> Result<(usize, Option<&Row>)> {
-    if has_header == Some(false) {
-        return Ok((0, None));
-    }
-    let width = |row: &Row| row.filled().count();
-    let last = &rows[rows.len() - 1];
-    let is_like_last = |row: &Row| filled_columns(row).eq(filled_columns(last));
-    // Among names, any row of two cells could be an edge. Among numbers, a row of words can't.
-    let has_numbers = last.filled().take(2).all(|(_, cell)| is_number(cell));
-    let is_title = |row: &Row| {
-        let numbers = row.filled().filter(|(_, cell)| is_number(cell)).count();
-        let is_prose = has_numbers && numbers < 2 && !is_like_last(row) && !names_both_ends(row);
-        let starts_with_a_word = row.filled().take(1).all(|(_, cell)| !is_number(cell));
-        starts_with_a_word && (width(row) <= 1 || is_prose) && !std::ptr::eq(row, last)
-    };
-    let at = rows.iter().take_while(|row| is_title(row)).count();
-    // Words over only some columns are still a header if pandas left out the first.
-    if let Some(row) = rows[..at].last().filter(|row| filled_columns(row).eq(1..width(last))) {
-        return Ok((at, Some(row)));
-    }
-    let is_header = match has_header {
-        Some(given) => given,
-        None => is_header(&rows[at], &rows[at + 1..])?,
-    };
-    Ok((at + usize::from(is_header), is_header.then_some(&rows[at])))
-}
-
-fn is_header(row: &Row, below: &[Row]) -> Result<bool> {
-    if row.filled().any(|(_, cell)| is_number(cell) || is_failed_formula(cell)) {
-        return Ok(false);
-    }
-    let has_digit = |cell: &str| cell.starts_with(|c: char| c.is_ascii_digit() || c == '-');
-    let is_over_numbers = |(column, cell): (usize, &str)| {
-        !has_digit(cell)
-            && !below.is_empty()
-            && below.iter().take(3).all(|row| has_digit(row.cell(column)))
-    };
-    let ids = || row.filled().take(2).map(|(_, id)| id);
-    let recurs = below.iter().flat_map(Row::filled).any(|(_, cell)| ids().any(|id| id == cell));
-    if names_both_ends(row) || !recurs && row.filled().any(is_over_numbers) {
-        return Ok(true);
-    }
-    ensure!(
-        recurs || ids().count() < 2,
-        Format,
-        "line {}: {} may be a header or an edge; say which with `header`",
-        row.line,
-        row.quoted()
-    );
-    Ok(false)
-}
-
-fn filled_columns(row: &Row) -> impl Iterator<Item = usize> {
-    row.filled().map(|(column, _)| column)
-}
-
-fn names_both_ends(row: &Row) -> bool {
-    column_named(row, SOURCE).and(column_named(row, TARGET)).is_some()
-}
-
-fn column_named(header: &Row, names: &[&str]) -> Option<usize> {
-    header.filled().find(|(_, cell)| is_named(cell, names)).map(|(column, _)| column)
-}
-
-fn is_named(cell: &str, names: &[&str]) -> bool {
-    cell.starts_with(char::is_alphabetic) && {
-        let name =
-            cell.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "").replace("node", "");
-        names.contains(&name.trim_end_matches("id"))
     }
 }

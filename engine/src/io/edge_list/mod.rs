@@ -1,6 +1,7 @@
 //! Graphs from tables with a row for each edge, as people save them.
 
 mod columns;
+mod header;
 mod nodes;
 mod options;
 mod table;
@@ -16,7 +17,8 @@ use rushlight_dense::{bail, ensure};
 use table::{Row, Table};
 use weights::Weights;
 
-use super::{file, text, with_file, within};
+use super::text::{self, whole_number};
+use super::{file, with_file, within};
 use crate::autograd::call;
 use crate::{Device, Result, Tensor, sparse};
 
@@ -90,57 +92,82 @@ pub fn load_edge_list_with(
 ) -> Result<EdgeList> {
     let path = path.as_ref();
     with_file("io::load_edge_list", path, || {
-        let bytes = file::read(path)?;
-        match str::from_utf8(&bytes) {
-            Ok(text) => read(text, device, &options),
-            Err(fault) => {
-                let before = String::from_utf8_lossy(&bytes[..=fault.valid_up_to()]);
-                let line = text::lines(&before).count();
-                bail!(Format, "line {line}: is not UTF-8 text; save the file as UTF-8")
-            }
-        }
+        read(text::decode(&file::read(path)?)?, device, &options)
     })
 }
 
 fn read(text: &str, device: Device, options: &EdgeListOptions) -> Result<EdgeList> {
+    let top = text::lines(text).skip(options.skip_lines).find(|(_, line)| !line.trim().is_empty());
+    ensure!(
+        top.is_none_or(|(_, line)| !line.to_lowercase().contains("%matrixmarket")),
+        Format,
+        "is a Matrix Market file; read it with `io::load`, under a name that ends in .mtx"
+    );
     let table = Table::new(text, options)?;
     let sample = table.sample()?;
     ensure!(!sample.is_empty(), Format, "holds no edges");
-    let columns = Columns::find(&sample, options)?;
-    let cells = |column| sample[columns.first_row..].iter().map(move |row| row.cell(column));
+    let (start, header) = header::find_start(&sample, options)?;
+    let (header, sample) = (header.as_ref(), &sample[start..]);
+    let Some(first) = sample.first() else { bail!(Format, "holds no edges") };
+    let top = format!("line {}", header.unwrap_or(first).line);
+    let columns = within(&top, Columns::find(header, sample, options))?;
+    let bipartite = match options.bipartite {
+        Some(given) => given,
+        None => within(&top, columns.are_bipartite(&table, header, first))?,
+    };
 
+    let cells = |column| sample.iter().map(move |row| row.cell(column));
     let [sources, targets] = columns.ends.map(|column| Nodes::like(cells(column), options));
     ensure!(
-        options.bipartite || sources.are_names() == targets.are_names(),
+        bipartite || sources.are_names() == targets.are_names(),
         Format,
         "line {}: one end of the edges has numbers for ids, and the other names; if that is meant, \
          set `bipartite` or `text_ids`",
-        sample[columns.first_row].line
+        first.line
     );
-    let mut nodes = if options.bipartite { vec![sources, targets] } else { vec![sources] };
-    if nodes[0].are_names() {
+    let mut nodes = if bipartite { vec![sources, targets] } else { vec![sources] };
+    if nodes[0].are_names() && options.comments.is_none() {
         table.check_no_comment_is_an_edge()?;
     }
     let mut weights = columns.weight.map(|column| Weights::like(column, cells(column), options));
-    let mut add = |row: &Row| {
-        columns.check(row)?;
-        for (end, &column) in columns.ends.iter().enumerate() {
-            nodes[if options.bipartite { end } else { 0 }].push(row.cell(column))?;
-        }
-        weights.as_mut().map_or(Ok(()), |weights| weights.push(row))
-    };
-    for row in table.rows().skip(columns.first_row) {
-        let row = row?;
-        within(format_args!("line {}", row.line), add(&row))?;
+    let (mut row, mut edges) = (Row::default(), 0);
+    for line in table.lines().skip(start) {
+        let mut add = || {
+            table.split(line, &mut row)?;
+            columns.check(&row)?;
+            for (end, &column) in columns.ends.iter().enumerate() {
+                nodes[if bipartite { end } else { 0 }].push(row.cells[column].clone())?;
+            }
+            weights.as_mut().map_or(Ok(()), |weights| weights.push(&row))
+        };
+        within(format_args!("line {}", line.0), add())?;
+        edges += 1;
     }
+    let is_settled = header.is_some() || options.header.is_some() || options.skip_lines > 0;
+    ensure!(
+        is_settled || !starts_with_counts(sample, columns.ends, edges),
+        Format,
+        "{top}: {} may count the nodes and the edges, or be an edge; pass it with `skip_lines`, or \
+         keep it with `header(false)`",
+        first.quoted()
+    );
 
-    let (mut ids, indices): (Vec<_>, Vec<_>) = nodes.into_iter().map(Nodes::finish).unzip();
-    let indices = indices.concat();
-    let edges = indices.len() / 2;
-    let edge_index = match options.bipartite {
-        true => Tensor::from_vec(indices, [2, edges], device)?,
-        false => Tensor::from_vec(indices, [edges, 2], device)?.t()?.contiguous()?,
+    let numbered: Vec<_> = nodes.into_iter().map(Nodes::finish).collect::<Result<_>>()?;
+    let (mut ids, indices): (Vec<_>, Vec<_>) = numbered.into_iter().unzip();
+    let edge_index = match &indices[..] {
+        [pairs] => pairs.reshape([edges, 2])?.t()?.contiguous()?,
+        ends => Tensor::stack(ends, 0)?,
     };
+    let edge_index = edge_index.to_device(device)?;
     let weights = weights.map(|weights| weights.finish(device)).transpose()?;
     Ok(EdgeList { edge_index, weights, source_ids: ids.remove(0), target_ids: ids.pop() })
+}
+
+/// Whether the first of so many `rows` ends in the number of the others, after a bound on their ids.
+fn starts_with_counts(sample: &[Row], ends: [usize; 2], rows: usize) -> bool {
+    let counts: Option<Vec<_>> = sample[0].filled().map(|(_, cell)| whole_number(cell)).collect();
+    let Some([sizes @ .., edges]) = counts.as_deref() else { return false };
+    let is_within = |id| whole_number(id).is_some_and(|id| sizes.iter().any(|&size| id <= size));
+    let mut ids = sample[1..].iter().flat_map(|row| ends.map(|end| row.cell(end)));
+    rows > 2 && *edges == rows as i64 - 1 && ids.all(is_within)
 }

@@ -16,7 +16,8 @@ pub struct EdgeListOptions {
     pub(super) decimal_comma: Option<bool>,
     pub(super) dtype: Option<DType>,
     pub(super) text_ids: bool,
-    pub(super) bipartite: bool,
+    pub(super) keep_ids: bool,
+    pub(super) bipartite: Option<bool>,
 }
 
 impl EdgeListOptions {
@@ -70,9 +71,15 @@ impl EdgeListOptions {
         Self { text_ids, ..self }
     }
 
+    /// Whether each id is its node's number, as it must be to index a matrix of features. There are
+    /// then nodes from 0 to the largest id, also those that no edge has. Default: false.
+    pub fn keep_ids(self, keep_ids: bool) -> Self {
+        Self { keep_ids, ..self }
+    }
+
     /// Whether sources and targets are different kinds of node, such as users and items, and are
-    /// numbered apart. Default: false.
+    /// numbered apart.
     pub fn bipartite(self, bipartite: bool) -> Self {
-        Self { bipartite, ..self }
+        Self { bipartite: Some(bipartite), ..self }
     }
 }

@@ -1,5 +1,6 @@
 //! The column of weights.
 
+use rushlight_dense::memory::try_reserve;
 use rushlight_dense::{bail, ensure};
 
 use super::EdgeListOptions;
@@ -40,13 +41,18 @@ impl Weights {
         let cell = row.cell(self.column);
         let (mark, other) = if self.decimal_comma { (',', '.') } else { ('.', ',') };
         ensure!(
-            !cell.contains(other),
+            !cell.contains([other]),
             Format,
             "the weight {} has a {other:?}, but the decimal mark is {mark:?}; remove any thousands \
              separators, or set `decimal_comma`",
             quoted(cell)
         );
-        match real_number(&cell.replace(',', ".")) {
+        try_reserve(&mut self.values, 1)?;
+        match if self.decimal_comma {
+            real_number(&cell.replace(',', "."))
+        } else {
+            real_number(cell)
+        } {
             Ok(weight) if weight.is_finite() => self.values.push(weight),
             _ => bail!(
                 Format,
@@ -61,9 +67,10 @@ impl Weights {
         let Self { dtype, values, .. } = self;
         ensure!(dtype.is_float(), DType, "weights need a floating-point dtype, got {dtype}");
         let weights = Tensor::from_slice(&values, [values.len()], Device::Cpu)?.to_dtype(dtype)?;
-        if let Some(edge) = weights.to_vec::<f64>()?.iter().position(|weight| weight.is_infinite())
-        {
-            bail!(Format, "the weight {:e} is too large for {dtype}; set `dtype`", values[edge]);
+        for (given, kept) in values.iter().zip(weights.to_vec::<f64>()?) {
+            let size = if kept == 0. { "small" } else { "large" };
+            let is_kept = kept.is_finite() && (kept != 0. || *given == 0.);
+            ensure!(is_kept, Format, "the weight {given:e} is too {size} for {dtype}; set `dtype`");
         }
         weights.to_device(device)
     }

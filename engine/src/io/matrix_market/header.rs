@@ -36,7 +36,7 @@ pub(super) fn words(line: &str) -> impl Iterator<Item = &str> {
 impl Banner {
     pub fn parse(line: &str) -> Result<Self> {
         let lower = line.to_lowercase();
-        let words: Vec<_> = words(&lower).collect();
+        let words: Vec<_> = words(&lower).take(6).collect();
         let ["%%matrixmarket" | "%matrixmarket", object, format, field, symmetry] = words[..]
         else {
             bail!(

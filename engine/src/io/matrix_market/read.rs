@@ -1,19 +1,26 @@
 //! Reading the entries. Memory grows with the lines that are there, never with the header's claim.
 
-use std::collections::HashSet;
-
+use rushlight_dense::memory::{try_filled, try_reserve};
 use rushlight_dense::{bail, ensure, error};
 
 use super::header::{Banner, Field, Symmetry, words};
 use crate::io::text::{self, quoted, real_number, whole_number};
-use crate::io::within;
+use crate::io::{try_collect, within};
 use crate::{Device, Element, Result, Tensor};
 
+/// One more than any line may have.
+const MOST_WORDS: usize = 4;
+
 /// The matrix in the bytes of a file: COO or dense, and `I64` for integers, else `F64`.
-pub(in crate::io) fn read(file: &[u8]) -> Result<Tensor> {
+pub(in crate::io) fn read(mut file: Vec<u8>) -> Result<Tensor> {
     // Only a comment can hold other than ASCII, so nothing that matters is lost.
-    let text = String::from_utf8_lossy(file);
-    let mut lines = text::lines(&text).filter(|(_, line)| words(line).next().is_some());
+    let mut checked = 0;
+    while let Err(fault) = str::from_utf8(&file[checked..]) {
+        checked += fault.valid_up_to();
+        file[checked] = b'?';
+    }
+    let mut lines =
+        text::lines(text::decode(&file)?).filter(|(_, line)| words(line).next().is_some());
     let Some((number, line)) = lines.next() else { bail!(Format, "the file is empty") };
     let banner = within(format_args!("line {number}"), Banner::parse(line))?;
 
@@ -21,7 +28,7 @@ pub(in crate::io) fn read(file: &[u8]) -> Result<Tensor> {
     let Some((number, line)) = lines.next() else {
         bail!(Format, "line {number}: no line of sizes follows the banner");
     };
-    let sizes = banner.parse_sizes(&content(line).collect::<Vec<_>>());
+    let sizes = banner.parse_sizes(&content(line).take(MOST_WORDS).collect::<Vec<_>>());
     let (shape, claimed) = within(format_args!("line {number}"), sizes)?;
     let body = Body { banner, shape, claimed, sizes_line: number };
     match body.banner.field {
@@ -74,7 +81,7 @@ impl Body {
         let (mut positions, mut values, mut words) = (Vec::new(), Vec::<T>::new(), Vec::new());
         for (number, line) in lines {
             words.clear();
-            words.extend(content(line));
+            words.extend(content(line).take(MOST_WORDS));
             let (position, value) =
                 within(format_args!("line {number}"), self.entry(line, &words))?;
             ensure!(
@@ -82,6 +89,8 @@ impl Body {
                 Format,
                 "line {number}: more entries than the {claimed} that line {sizes_line} claims"
             );
+            try_reserve(&mut positions, usize::from(position.is_some()))?;
+            try_reserve(&mut values, 1)?;
             positions.extend(position);
             values.push(value);
         }
@@ -127,7 +136,10 @@ impl Body {
     fn sparse<T: Value>(&self, mut positions: Vec<[i64; 2]>, mut values: Vec<T>) -> Result<Tensor> {
         if self.banner.symmetry != Symmetry::General {
             check_one_triangle(&positions)?;
-            for entry in 0..values.len() {
+            let listed = values.len();
+            try_reserve(&mut positions, listed)?;
+            try_reserve(&mut values, listed)?;
+            for entry in 0..listed {
                 let [row, column] = positions[entry];
                 if row != column {
                     positions.push([column, row]);
@@ -145,7 +157,7 @@ impl Body {
     fn dense<T: Value>(&self, mut values: Vec<T>) -> Result<Tensor> {
         if self.banner.symmetry != Symmetry::General {
             let (side, gap) = (self.shape[0], usize::from(self.banner.symmetry == Symmetry::Skew));
-            let listed = std::mem::replace(&mut values, vec![T::default(); side * side]);
+            let listed = std::mem::replace(&mut values, try_filled(T::default(), side * side)?);
             let lower =
                 (0..side).flat_map(|column| (column + gap..side).map(move |row| (row, column)));
             for ((row, column), value) in lower.zip(listed) {
@@ -164,8 +176,9 @@ impl Body {
 
 /// An entry that is listed on both sides of the diagonal would count twice.
 fn check_one_triangle(positions: &[[i64; 2]]) -> Result<()> {
-    let upper: HashSet<_> = positions.iter().filter(|[row, column]| row < column).collect();
-    match positions.iter().find(|&&[row, column]| upper.contains(&[column, row])) {
+    let mut upper = try_collect(positions.iter().filter(|[row, column]| row < column))?;
+    upper.sort_unstable();
+    match positions.iter().find(|&&[row, column]| upper.binary_search(&&[column, row]).is_ok()) {
         Some([row, column]) => bail!(
             Format,
             "lists both ({0}, {1}) and ({1}, {0}), but a symmetry implies one of them; \

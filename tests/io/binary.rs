@@ -7,7 +7,7 @@ use rushlight::{DType, Layout, LayoutOptions, Result, Tensor, io};
 use super::{fixture, with_file};
 use crate::common::{LAYOUTS, assert_fails, device, flat, tensor};
 
-const MATRIX: [[f64; 4]; 4] =
+pub const MATRIX: [[f64; 4]; 4] =
     [[1., 2., 0., 0.], [0., 3., 0., 0.], [0., 0., 0., 4.], [5., 0., 0., 0.]];
 
 fn load(name: &str, contents: impl AsRef<[u8]>) -> Result<Tensor> {
@@ -67,18 +67,6 @@ fn reads_what_numpy_and_pytorch_write() -> Result<()> {
     assert_eq!(flat(&state["fc.weight"]), MATRIX.as_flattened());
     assert_eq!(state["mask"].to_vec::<bool>()?, tensor(MATRIX).gt(2.)?.to_vec::<bool>()?);
     assert_eq!((state["steps"].dim(), state["steps"].item::<i64>()?), (0, 7));
-    Ok(())
-}
-
-#[test]
-fn reads_a_graph() -> Result<()> {
-    let graph = io::load_graph(fixture("graph.npz"), device())?;
-    assert_eq!(flat(graph.adjacency()), MATRIX.as_flattened());
-    assert_eq!(flat(graph.features()), [1., 2., 0., 3., 0., 0., 5., 0.]);
-    assert_eq!(graph.labels().to_vec::<i64>()?, [0, 1, -1, 1]);
-    assert_eq!(graph.train().unwrap().to_vec::<i64>()?, [0, 3]);
-    assert!(graph.val().is_none() && graph.test().is_none());
-    assert_fails(io::load_graph(fixture("csr.npz"), device()), &["csr.npz", "adj_shape"]);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod binary;
 mod checkpoint;
 mod edge_list;
+mod graph;
 mod matrix_market;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;

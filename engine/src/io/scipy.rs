@@ -60,7 +60,7 @@ pub(super) fn read(archive: &mut Archive, format: &str, prefix: &str) -> Result<
 }
 
 /// The row (or column) of each entry, if the pointers are valid.
-fn lines_of(pointers: &Tensor, plain: &Tensor) -> Result<Option<Tensor>> {
+pub(super) fn lines_of(pointers: &Tensor, plain: &Tensor) -> Result<Option<Tensor>> {
     let (pointers, nnz) = (pointers.to_vec::<i64>()?, plain.numel()?);
     if !pointers.is_sorted()
         || pointers.first() != Some(&0)

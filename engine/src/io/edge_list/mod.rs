@@ -19,20 +19,25 @@ use weights::Weights;
 
 use super::text::{self, whole_number};
 use super::{file, with_file, within};
-use crate::autograd::call;
-use crate::{Device, Result, Tensor, sparse};
+use crate::graph::Graph;
+use crate::{Device, Result, Tensor};
 
 /// The edges in a file, between nodes that are numbered from 0 in the order of their ids.
 #[derive(Clone, Debug)]
 pub struct EdgeList {
+    graph: Graph,
     edge_index: Tensor,
-    weights: Option<Tensor>,
     source_ids: NodeIds,
     /// Only in a bipartite graph.
     target_ids: Option<NodeIds>,
 }
 
 impl EdgeList {
+    /// The edges in the order of the file and with its repeats. The weights are their attributes.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
     /// PyG's `[2, edges]` tensor of sources, then targets, in the order of the file.
     pub fn edge_index(&self) -> &Tensor {
         &self.edge_index
@@ -40,7 +45,7 @@ impl EdgeList {
 
     /// Each edge's weight, if the file has them.
     pub fn weights(&self) -> Option<&Tensor> {
-        self.weights.as_ref()
+        self.graph.edge_attr()
     }
 
     /// The file's id for each node; in a bipartite graph, for each source.
@@ -53,11 +58,10 @@ impl EdgeList {
         self.target_ids.as_ref().unwrap_or(&self.source_ids)
     }
 
-    /// The COO matrix `[targets, sources]` of [`sparse::from_edge_index`]. Repeated edges add up.
+    /// The matrix `[targets, sources]` of [`Graph::adjacency`]. Repeated edges add up.
     #[track_caller]
     pub fn adjacency(&self) -> Result<Tensor> {
-        let shape = [self.target_ids().len(), self.ids().len()];
-        call("adjacency", || sparse::from_edge_index(&self.edge_index, self.weights(), shape))
+        self.graph.adjacency()
     }
 }
 
@@ -74,7 +78,7 @@ impl EdgeList {
 /// std::fs::write(&path, "source,target,weight\n30,10,0.5\n10,20,2\n")?;
 /// let edges = io::load_edge_list(&path, Device::Cpu)?;
 /// assert_eq!(edges.ids(), &NodeIds::Numbers(vec![10, 20, 30]));
-/// assert_eq!(edges.edge_index().to_vec::<i64>()?, [2, 0, 0, 1]);
+/// assert_eq!(edges.graph().edge_index()?.to_vec::<i64>()?, [2, 0, 0, 1]);
 /// assert_eq!(edges.adjacency()?.values()?.to_vec::<f32>()?, [0.5, 2.]);
 /// # Ok::<(), rushlight::Error>(())
 /// ```
@@ -158,9 +162,15 @@ fn read(text: &str, device: Device, options: &EdgeListOptions) -> Result<EdgeLis
         [pairs] => pairs.reshape([edges, 2])?.t()?.contiguous()?,
         ends => Tensor::stack(ends, 0)?,
     };
-    let edge_index = edge_index.to_device(device)?;
-    let weights = weights.map(|weights| weights.finish(device)).transpose()?;
-    Ok(EdgeList { edge_index, weights, source_ids: ids.remove(0), target_ids: ids.pop() })
+    let mut graph = match &ids[..] {
+        [sources, targets] => Graph::bipartite(&edge_index, sources.len(), targets.len())?,
+        _ => Graph::new(&edge_index, ids[0].len())?,
+    };
+    if let Some(weights) = weights {
+        graph = graph.with_edge_attr(&weights.finish()?)?;
+    }
+    let (graph, edge_index) = (graph.to_device(device)?, edge_index.to_device(device)?);
+    Ok(EdgeList { graph, edge_index, source_ids: ids.remove(0), target_ids: ids.pop() })
 }
 
 /// Whether the first of so many `rows` ends in the number of the others, after a bound on their ids.

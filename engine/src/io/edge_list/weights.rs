@@ -63,7 +63,7 @@ impl Weights {
         Ok(())
     }
 
-    pub fn finish(self, device: Device) -> Result<Tensor> {
+    pub fn finish(self) -> Result<Tensor> {
         let Self { dtype, values, .. } = self;
         ensure!(dtype.is_float(), DType, "weights need a floating-point dtype, got {dtype}");
         let weights = Tensor::from_slice(&values, [values.len()], Device::Cpu)?.to_dtype(dtype)?;
@@ -72,6 +72,6 @@ impl Weights {
             let is_kept = kept.is_finite() && (kept != 0. || *given == 0.);
             ensure!(is_kept, Format, "the weight {given:e} is too {size} for {dtype}; set `dtype`");
         }
-        weights.to_device(device)
+        Ok(weights)
     }
 }

@@ -7,6 +7,7 @@ mod graph;
 mod matrix_market;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod memory;
+mod pytorch;
 mod reference;
 
 use std::path::{Path, PathBuf};

@@ -4,6 +4,8 @@
 file of the reference data.
 """
 
+import argparse
+import collections
 import io
 import sys
 import zipfile
@@ -78,6 +80,67 @@ def record_fixtures(folder):
     safetensors.torch.save_file(state, folder / "torch.safetensors", {"format": "pt"})
 
 
+def record_pytorch_fixtures(folder):
+    matrix = torch.tensor(MATRIX)
+    names = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
+    dtypes = {name: matrix.to(getattr(torch, name)) for name in names.split()}
+    unsigned = {f"uint{bits}": matrix.to(getattr(torch, f"uint{bits}")) for bits in [16, 32, 64]}
+    base, noted = torch.arange(12.0), matrix.clone()
+    noted.note = "an attribute"
+    views = {
+        "tail": base[9:],
+        "transposed": base[:6].view(2, 3).t(),
+        "stepped": base.view(3, 4)[1:, 1::2],
+        "windows": base[:4].unfold(0, 2, 1),
+        "expanded": base[4:6].view(2, 1).expand(2, 2),
+        "negated": base[1:3]._neg_view(),
+        "scalar": base[7],
+        "empty": base[12:].view(0, 3),
+    }
+    layouts = {
+        "coo": matrix.to_sparse(),
+        "csr": torch.nn.Parameter(matrix.to_sparse_csr()),
+        "csc": matrix.to_sparse_csc(),
+        "bsr": matrix.to_sparse_bsr((2, 1)),
+        "bsc": matrix.to_sparse_bsc((1, 2)),
+    }
+    others = {
+        "repeats": torch.sparse_coo_tensor([[1, 0, 1]], [1.0, 2.0, 3.0], (2,)),
+        "hybrid": matrix.to_sparse(1),
+        "batched": torch.stack([matrix, 2 * matrix]).to_sparse_csr(),
+        "noted": noted,
+    }
+    parts = {"dtypes": dtypes | unsigned, "views": views, "layouts": layouts, "others": others}
+    torch.save(parts, folder / "tensors.pt")
+    torch.save(matrix.to_sparse_csr(), folder / "one.pt", pickle_protocol=4)
+
+    model = torch.nn.Linear(2, 1)
+    model.load_state_dict({"weight": torch.tensor([[1.0, 2.0]]), "bias": torch.tensor([3.0])})
+    shared = collections.defaultdict(list, {("a", "to", "b"): [base[:1], None]})
+    run = {
+        "model": model.state_dict(),
+        "optimizer": {"state": {0: {"step": 7}}, "lr": 0.25, "betas": (0.5, 2), "name": "Adam"},
+        "seen": -(2**40),
+        "device": torch.device("cpu"),
+        "first": shared,
+        "again": shared,
+        "coo": matrix.to_sparse(),
+    }
+    torch.save(run, folder / "run.pt")
+    torch.save(run, folder / "run_old.pth", _use_new_zipfile_serialization=False)
+    refused = {
+        "model": model.state_dict(),
+        "args": argparse.Namespace(lr=0.1),
+        "whole": model,
+        "complex": matrix.to(torch.complex64),
+        "eight": matrix.to(torch.float8_e4m3fn),
+        "quantised": torch.quantize_per_tensor(matrix, 0.1, 0, torch.qint8),
+        "overlapping": torch.zeros(400, dtype=torch.uint8).as_strided([100] * 4, [1] * 4),
+        "outside": torch.sparse_coo_tensor([[5]], [1.0], (2,)),
+    }
+    torch.save(refused, folder / "refused.pt")
+
+
 def summary(matrix):
     """The shape, and a sum that changes when any value moves or changes."""
     entries = sp.coo_array(matrix)
@@ -148,5 +211,6 @@ def summaries(data):
 
 if __name__ == "__main__":
     record_fixtures(HERE / "fixtures")
+    record_pytorch_fixtures(HERE / "fixtures")
     rows = summaries(Path(sys.argv[1]))
     (HERE / "summaries.tsv").write_text("".join("\t".join(row) + "\n" for row in rows))

@@ -116,6 +116,12 @@ fn scipy_matrices() {
 }
 
 #[test]
+fn pytorch_files() {
+    fuzz("a.pt", fixtures(&["tensors.pt", "one.pt", "run.pt"]), mutate::pt, load_all);
+    fuzz("old.pth", fixtures(&["run_old.pth"]), mutate::pickle, load_all);
+}
+
+#[test]
 fn graphs() {
     fuzz("graph.npz", fixtures(&["graph.npz"]), mutate::npz, |path| {
         let graph = io::load_graph(path, CPU)?;

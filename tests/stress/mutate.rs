@@ -129,19 +129,58 @@ pub fn safetensors(file: &[u8], rng: &mut TestRng) -> Vec<u8> {
     framed(file, 0, 8, rng).unwrap_or_else(|| binary(file, rng))
 }
 
-/// Damages, swaps, empties or drops an array of an archive, or damages the archive itself.
+/// Overwrites, drops or repeats a few bytes, so that instructions change and move.
+pub fn pickle(file: &[u8], rng: &mut TestRng) -> Vec<u8> {
+    let start = rng.random_range(0..=file.len());
+    let end = file.len().min(start + rng.random_range(1..4));
+    let new = match rng.random_range(0..6) {
+        0 => return binary(file, rng),
+        1 => Vec::new(),
+        2 => file[start..end].repeat(*pick(&[2, 100], rng)),
+        // Small numbers and references follow their instruction as one byte.
+        _ => {
+            let places = (1..file.len()).filter(|&at| matches!(file[at - 1], b'K' | b'h'));
+            let (places, mut file) = (Vec::from_iter(places), file.to_vec());
+            if !places.is_empty() {
+                let bound = *pick(&[4, 255], rng);
+                file[*pick(&places, rng)] = rng.random_range(0..bound);
+            }
+            return file;
+        }
+    };
+    [&file[..start], &new, &file[end..]].concat()
+}
+
+/// Damages the pickle or a storage of `torch.save`'s archive.
+pub fn pt(file: &[u8], rng: &mut TestRng) -> Vec<u8> {
+    in_archive(file, rng, |parts, rng| {
+        let chosen = if rng.random_bool(0.7) { 0 } else { rng.random_range(0..parts.len()) };
+        parts[chosen].1 = pickle(&parts[chosen].1, rng);
+    })
+}
+
+/// Damages, swaps, empties or drops an array of an archive.
 pub fn npz(file: &[u8], rng: &mut TestRng) -> Vec<u8> {
+    in_archive(file, rng, |arrays, rng| {
+        let chosen = rng.random_range(0..arrays.len());
+        match rng.random_range(0..10) {
+            0 => drop(arrays.remove(chosen)),
+            1 | 2 => arrays[chosen].1 = pick(arrays, rng).1.clone(),
+            3 => arrays[chosen].1 = zeros(rng),
+            _ => arrays[chosen].1 = npy(&arrays[chosen].1, rng),
+        }
+    })
+}
+
+type Members = Vec<(String, Vec<u8>)>;
+
+/// Runs `damage` on the members of a zip archive, or damages the archive itself.
+fn in_archive(file: &[u8], rng: &mut TestRng, damage: fn(&mut Members, &mut TestRng)) -> Vec<u8> {
     let Some(mut arrays) = unzip(file).filter(|arrays| !arrays.is_empty() && rng.random_bool(0.9))
     else {
         return binary(file, rng);
     };
-    let chosen = rng.random_range(0..arrays.len());
-    match rng.random_range(0..10) {
-        0 => drop(arrays.remove(chosen)),
-        1 | 2 => arrays[chosen].1 = pick(&arrays, rng).1.clone(),
-        3 => arrays[chosen].1 = zeros(rng),
-        _ => arrays[chosen].1 = npy(&arrays[chosen].1, rng),
-    }
+    damage(&mut arrays, rng);
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, array) in arrays {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
@@ -161,7 +200,7 @@ fn zeros(rng: &mut TestRng) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00", &length[..], header.as_bytes(), &vec![0; 8 * count]].concat()
 }
 
-fn unzip(file: &[u8]) -> Option<Vec<(String, Vec<u8>)>> {
+fn unzip(file: &[u8]) -> Option<Members> {
     let mut archive = ZipArchive::new(Cursor::new(file)).ok()?;
     let names: Vec<_> = archive.file_names().flatten().map(String::from).collect();
     let unpack = |name: String| {

@@ -6,6 +6,7 @@
 //! | `.npz` | NumPy, SciPy | named dense tensors, or one sparse matrix |
 //! | `.npy` | NumPy | one dense tensor |
 //! | `.mtx`, `.mtx.gz` | Matrix Market | one matrix, dense or sparse |
+//! | `.pt`, `.pth` | `torch.save`, only read | tensors of every layout, in nested dicts and lists |
 //!
 //! ```
 //! use rushlight::{Device, Layout, Tensor, io};
@@ -28,6 +29,7 @@ mod graph;
 mod labelled_graph;
 mod matrix_market;
 mod numpy;
+mod pytorch;
 mod safetensors;
 mod scipy;
 mod text;
@@ -46,10 +48,18 @@ use crate::{Device, Result, Tensor};
 
 type Named = BTreeMap<String, Tensor>;
 
+/// Is asked about each name in a file, and says whether to read that tensor.
+type Wanted<'a> = &'a mut dyn FnMut(&str) -> bool;
+
+/// The most dimensions that NumPy allows, and so any list of sizes in a file.
+const MOST_DIMS: usize = 64;
+
 /// The name of a tensor that was saved without one.
 const UNNAMED: &str = "tensor";
 
 const NO_DTYPE: &str = "for which there is no dtype; `io::load_named` reads a file's other arrays";
+
+const ONLY_READ: &str = "files with this extension are only read; PyTorch reads .safetensors too";
 
 /// The only tensor in a file.
 #[track_caller]
@@ -73,12 +83,7 @@ pub fn load(path: impl AsRef<Path>, device: Device) -> Result<Tensor> {
 #[track_caller]
 pub fn load_all(path: impl AsRef<Path>, device: Device) -> Result<BTreeMap<String, Tensor>> {
     let path = path.as_ref();
-    with_file("io::load_all", path, || {
-        read(path)?
-            .into_iter()
-            .map(|(name, tensor)| Ok((name, tensor.to_device(device)?)))
-            .collect()
-    })
+    with_file("io::load_all", path, || all_to_device(read(path)?, device))
 }
 
 /// The tensor of this name in a file, whose other arrays may be of any type, such as text.
@@ -86,15 +91,21 @@ pub fn load_all(path: impl AsRef<Path>, device: Device) -> Result<BTreeMap<Strin
 pub fn load_named(path: impl AsRef<Path>, name: &str, device: Device) -> Result<Tensor> {
     let path = path.as_ref();
     with_file("io::load_named", path, || {
-        let mut names = Vec::new();
-        let tensors = read_some(path, &mut |found| {
-            names.extend((names.len() < 8).then(|| found.to_owned()));
-            found == name
-        })?;
-        match tensors.get(name) {
-            Some(tensor) => tensor.to_device(device),
-            None => bail!(Argument, "holds no {name:?}; its names start with {names:?}"),
-        }
+        read_picked(path, name, |found| (found == name).then_some(found))?[name].to_device(device)
+    })
+}
+
+/// The tensors whose names start with `scope` and a dot, under the rest of their names: the part
+/// `model` of a PyTorch checkpoint, say, or the `encoder` of a model. The others may be of any type.
+#[track_caller]
+pub fn load_scope(
+    path: impl AsRef<Path>,
+    scope: &str,
+    device: Device,
+) -> Result<BTreeMap<String, Tensor>> {
+    let (path, prefix) = (path.as_ref(), format!("{scope}."));
+    with_file("io::load_scope", path, || {
+        all_to_device(read_picked(path, &prefix, |name| name.strip_prefix(&prefix))?, device)
     })
 }
 
@@ -111,6 +122,7 @@ pub fn save(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
             Format::Npy => numpy::write_array(out, &tensor),
             Format::Npz if tensor.is_sparse() => scipy::write(out, &tensor),
             Format::Npz => numpy::write_archive(out, &[(UNNAMED.into(), tensor)].into(), &[]),
+            Format::PyTorch => bail!(Argument, "{ONLY_READ}"),
             Format::Safetensors => safetensors::write(out, &[(UNNAMED.into(), tensor)].into()),
         })
     })
@@ -134,6 +146,7 @@ pub fn save_all(
         match Format::of(path)? {
             Format::Npz => file::replace(path, |out| numpy::write_archive(out, &named, &[])),
             Format::Safetensors => file::replace(path, |out| safetensors::write(out, &named)),
+            Format::PyTorch => bail!(Argument, "{ONLY_READ}"),
             _ => bail!(Argument, "this format holds no names; use .safetensors, or `io::save`"),
         }
     })
@@ -144,17 +157,23 @@ enum Format {
     MatrixMarket,
     Npy,
     Npz,
+    PyTorch,
     Safetensors,
 }
 
 impl Format {
     fn of(path: &Path) -> Result<Self> {
-        const ENDINGS: [(&str, Format); 5] = [
+        const ENDINGS: [(&str, Format); 10] = [
             (".safetensors", Format::Safetensors),
             (".npz", Format::Npz),
             (".npy", Format::Npy),
             (".mtx", Format::MatrixMarket),
             (".mtx.gz", Format::MatrixMarket),
+            (".pt", Format::PyTorch),
+            (".pth", Format::PyTorch),
+            (".pth.tar", Format::PyTorch),
+            (".ckpt", Format::PyTorch),
+            (".bin", Format::PyTorch),
         ];
         match ENDINGS.iter().find(|(ending, _)| file::ends_in(path, ending)) {
             Some(&(_, format)) => Ok(format),
@@ -174,11 +193,12 @@ fn read(path: &Path) -> Result<Named> {
 }
 
 /// Those whose names are `wanted`. The others need not be readable.
-fn read_some(path: &Path, wanted: &mut dyn FnMut(&str) -> bool) -> Result<Named> {
+fn read_some(path: &Path, wanted: Wanted) -> Result<Named> {
     let only = match Format::of(path)? {
         Format::MatrixMarket => matrix_market::read(file::read(path)?)?,
         Format::Npy => numpy::read_array(&file::read(path)?)?,
         Format::Safetensors => return safetensors::read(&file::read(path)?, wanted),
+        Format::PyTorch => return pytorch::read(path, wanted),
         Format::Npz => {
             let mut archive = numpy::Archive::open(path)?;
             match scipy::format_of(&mut archive) {
@@ -188,6 +208,33 @@ fn read_some(path: &Path, wanted: &mut dyn FnMut(&str) -> bool) -> Result<Named>
         }
     };
     Ok(wanted(UNNAMED).then(|| (UNNAMED.into(), only)).into_iter().collect())
+}
+
+/// The tensors whose names `rename` takes, under their new names. There must be one.
+fn read_picked(path: &Path, what: &str, rename: impl Fn(&str) -> Option<&str>) -> Result<Named> {
+    let mut names = Vec::new();
+    let tensors = read_some(path, &mut |name| {
+        names.extend((names.len() < 8).then(|| name.to_owned()));
+        rename(name).is_some()
+    })?;
+    ensure!(!tensors.is_empty(), Argument, "holds no {what:?}; its names start with {names:?}");
+    Ok(tensors.iter().filter_map(|(name, it)| Some((rename(name)?.into(), it.clone()))).collect())
+}
+
+fn all_to_device(tensors: Named, device: Device) -> Result<Named> {
+    tensors.into_iter().map(|(name, tensor)| Ok((name, tensor.to_device(device)?))).collect()
+}
+
+/// A sparse tensor from its layout's name, its index arrays and then its values.
+fn sparse_from_arrays(layout: &str, arrays: &[Tensor], shape: Vec<usize>) -> Result<Tensor> {
+    match (layout, arrays) {
+        ("sparse_coo", [indices, values]) => Tensor::sparse_coo(indices, values, shape),
+        ("sparse_csr", [crow, col, values]) => Tensor::sparse_csr(crow, col, values, shape),
+        ("sparse_csc", [ccol, row, values]) => Tensor::sparse_csc(ccol, row, values, shape),
+        ("sparse_bsr", [crow, col, values]) => Tensor::sparse_bsr(crow, col, values, shape),
+        ("sparse_bsc", [ccol, row, values]) => Tensor::sparse_bsc(ccol, row, values, shape),
+        _ => bail!(Format, "there is no layout {layout:?} of {} arrays", arrays.len()),
+    }
 }
 
 /// `collect`, with an error if the memory can't be had.

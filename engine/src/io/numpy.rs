@@ -11,7 +11,7 @@ use zip::{ZipArchive, ZipWriter};
 
 use super::bytes::{self, Stored};
 use super::file::{self, Output};
-use super::{NO_DTYPE, Named, try_collect, within};
+use super::{NO_DTYPE, Named, Wanted, try_collect, within};
 use crate::{DType, Error, Result, Tensor};
 
 /// NumPy's type codes, without the byte order.
@@ -168,7 +168,7 @@ impl Archive {
     }
 
     /// The arrays whose names are `wanted`.
-    pub fn tensors(&mut self, wanted: &mut dyn FnMut(&str) -> bool) -> Result<Named> {
+    pub fn tensors(&mut self, wanted: Wanted) -> Result<Named> {
         let files = self.0.file_names().map(|name| name.map(String::from).map_err(damaged));
         let files: Vec<_> = files.collect::<Result<_>>()?;
         let names = files.iter().filter_map(|file| file.strip_suffix(".npy"));

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::bytes::{self, Stored};
-use super::{NO_DTYPE, Named, within};
+use super::{NO_DTYPE, Named, Wanted, sparse_from_arrays, within};
 use crate::{DType, Error, Layout, Result, Tensor};
 
 const VERSION: u64 = 1;
@@ -59,7 +59,7 @@ struct SparseEntry {
 }
 
 /// The tensors in the bytes of a file whose names are `wanted`.
-pub(super) fn read(file: &[u8], wanted: &mut dyn FnMut(&str) -> bool) -> Result<Named> {
+pub(super) fn read(file: &[u8], wanted: Wanted) -> Result<Named> {
     let (_, header) = SafeTensors::read_metadata(file).map_err(malformed)?;
     let manifest = header.metadata().as_ref().and_then(|metadata| metadata.get(MANIFEST));
     let sparse = manifest.map(|json| parse_manifest(json)).transpose()?;
@@ -106,16 +106,8 @@ fn parse_manifest(json: &str) -> Result<Manifest> {
 
 /// A sparse tensor from its arrays.
 fn assemble(entry: SparseEntry, parts: &[TensorView]) -> Result<Tensor> {
-    let SparseEntry { layout, shape, .. } = entry;
     let arrays: Vec<_> = parts.iter().map(to_tensor).collect::<Result<_>>()?;
-    match (&layout[..], &arrays[..]) {
-        ("sparse_coo", [indices, values]) => Tensor::sparse_coo(indices, values, shape),
-        ("sparse_csr", [crow, col, values]) => Tensor::sparse_csr(crow, col, values, shape),
-        ("sparse_csc", [ccol, row, values]) => Tensor::sparse_csc(ccol, row, values, shape),
-        ("sparse_bsr", [crow, col, values]) => Tensor::sparse_bsr(crow, col, values, shape),
-        ("sparse_bsc", [ccol, row, values]) => Tensor::sparse_bsc(ccol, row, values, shape),
-        _ => bail!(Format, "there is no layout {layout:?} of {} arrays", arrays.len()),
-    }
+    sparse_from_arrays(&entry.layout, &arrays, entry.shape)
 }
 
 /// Writes CPU tensors.

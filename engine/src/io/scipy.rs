@@ -6,12 +6,9 @@ use rushlight_dense::{bail, ensure, shape};
 
 use super::file::Output;
 use super::numpy::{self, Archive};
-use super::{Named, try_collect};
+use super::{MOST_DIMS, Named, try_collect};
 use crate::args::shape_of;
 use crate::{DType, Device, ErrorKind, Layout, LayoutOptions, Pattern, Result, Tensor};
-
-/// NumPy's own limit.
-const MOST_DIMS: usize = 64;
 
 /// SciPy's name for the layout, if it wrote the archive.
 pub(super) fn format_of(archive: &mut Archive) -> Option<String> {

@@ -58,7 +58,6 @@ pub fn manual_seed(seed: u64) {
 }
 
 /// Whether the program, and not the operating system, chose the calling thread's seed.
-#[allow(dead_code)]
 pub(crate) fn is_seeded() -> bool {
     OWN.get().is_some() || IS_SHARED_SEEDED.load(Relaxed)
 }

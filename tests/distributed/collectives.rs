@@ -36,6 +36,15 @@ fn all_ranks_get_the_running_statistics_of_one_with_samples() {
 }
 
 #[test]
+fn ranks_without_a_seed_draw_alike() {
+    on_ranks(&[2], |world| {
+        let own = Tensor::randn([4], DType::F64, device())?;
+        assert_eq!(flat(&world.broadcast(&own)?), flat(&own));
+        Ok(())
+    });
+}
+
+#[test]
 fn metrics_are_reduced() {
     on_ranks(&[1, 2, 3], |world| {
         let (rank, size) = (world.rank() as f64, world.size() as f64);

@@ -61,6 +61,8 @@ const SEED_STRIDE: u64 = 0xd1b5_4a32_d192_ed03;
 /// If `body` fails or panics on one of several ranks, the error is printed and all processes of the
 /// job end with a failure status. A rank that is alone gets its error back.
 ///
+/// Ranks that have set no seed all get the one that rank 0 has from the operating system.
+///
 /// It is an error if a launcher started more or fewer processes than the world has.
 ///
 /// A process can call this once, since MPI can't be started again.
@@ -73,6 +75,7 @@ pub fn run<T>(body: impl FnOnce(&World) -> Result<T>) -> Result<T> {
     }
     let world = World::on(connect().map_err(|error| error.in_op(NAME))?);
     check_launcher(world.size()).map_err(|error| error.in_op(NAME))?;
+    world.share_seed();
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         let value = body(&world)?;
         // Others may still wait for this rank in a call that it skipped.
@@ -166,6 +169,14 @@ impl World {
     /// sampling differ between ranks that had one seed. Rank 0 keeps its stream.
     pub fn fork_generator(&self) {
         Generator::shift_seeds(SEED_STRIDE.wrapping_mul(self.rank() as u64));
+    }
+
+    /// With a seed each, the ranks would build different models from one program.
+    fn share_seed(&self) {
+        let first = self.gather(&[Generator::current().seed()])[0];
+        if self.size() > 1 && !crate::random::is_seeded() {
+            crate::manual_seed(first);
+        }
     }
 
     /// Ends the job on an error that the other ranks know nothing of, as they would wait for ever.

@@ -150,7 +150,7 @@ fn gat(store: &ParamStore, inputs: &Inputs) -> Result<Model> {
     let first =
         GatConv::new_with(&store.scope(0), sizes[0], sizes[1], options.clone().heads(HEADS))?;
     let second = GatConv::new_with(&store.scope(1), HEADS * sizes[1], sizes[2], options)?;
-    classifier(inputs, vec![first, second], GatConv::forward, |x| x.elu(1.))
+    classifier(inputs, vec![first, second], |layer, x, a| layer.forward(x, a), |x| x.elu(1.))
 }
 
 /// The normalised graph of users and items, and a batch of a user, an item and a random item each.

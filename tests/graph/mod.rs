@@ -1,5 +1,6 @@
 //! Tests of `graph`.
 
+mod cases;
 mod edits;
 mod messages;
 mod points;

@@ -31,9 +31,13 @@ struct Fixtures {
 }
 
 static FIXTURES: LazyLock<Fixtures> = LazyLock::new(|| {
-    let [mut all, others @ ..] =
-        [include_str!("torch.json"), include_str!("pyg.json"), include_str!("cells.json")]
-            .map(|text| serde_json::from_str::<Fixtures>(text).unwrap());
+    let [mut all, others @ ..] = [
+        include_str!("torch.json"),
+        include_str!("pyg.json"),
+        include_str!("cells.json"),
+        include_str!("edges.json"),
+    ]
+    .map(|text| serde_json::from_str::<Fixtures>(text).unwrap());
     for other in others {
         all.cases.extend(other.cases);
         all.starts.extend(other.starts);

@@ -5,6 +5,7 @@
 use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use rushlight::graph::Graph;
 use rushlight::nn::{self, *};
 use rushlight::optim::{
     self, Adagrad, Adam, AdamW, ClipOptions, Optimizer, ParamGroup, Schedule, Sgd,
@@ -229,6 +230,24 @@ calls! { |a|
     GinConv::new_with(&a.store, Tensor::relu, GinConvOptions::new().eps(a.number(0.1)))?
         .forward(&a.floats([4, 2]), &a.graph());
     nn::gin_conv(&a.floats([4, 2]), &a.graph(), a.floats(1), Tensor::relu);
+    Gatv2Conv::new_with(
+        &a.store, (a.size(2), a.size(2)), a.size(3),
+        Gatv2ConvOptions::new().heads(a.size(2)).edge_dim(a.size(1)).fill_value(a.number(1.)).share_weights(a.flag()),
+    )?.forward_with_attention((&a.floats([4, 2]), &a.floats([4, 2])), &a.graph()).map(|both| both.0);
+    GineConv::new_with(&a.store, Tensor::relu, GineConvOptions::new().edge_dim(a.size(1)).in_channels(a.size(2)))?
+        .forward(&a.floats([4, 2]), &a.graph());
+    EdgeConv::new(Tensor::relu).forward((&a.floats([4, 2]), &a.floats([4, 2])), &a.graph());
+    ResGatedGraphConv::new_with(&a.store, a.size(2), a.size(3), ResGatedGraphConvOptions::new().edge_dim(a.size(1)))?
+        .forward(&a.floats([4, 2]), &a.graph());
+    ChebConv::new_with(&a.store, a.size(2), a.size(3), a.size(3), ChebConvOptions::new().lambda_max(a.number(2.)))?
+        .forward(&a.floats([4, 2]), &a.graph());
+    Appnp::new_with(&a.store, 2, a.number(0.1), AppnpOptions::new().dropout(a.number(0.1)).normalize(a.flag()))?
+        .forward(&a.floats([4, 2]), &a.graph());
+    RgcnConv::new_with(&a.store, a.size(2), a.size(3), a.size(4), RgcnConvOptions::new().num_bases(a.size(2)).aggr(a.reduce()))?
+        .forward(&a.floats([4, 2]), &Graph::new(&a.ids([2, 3]), a.size(4))?, &a.ids(3));
+    Graph::new(&a.ids([2, 3]), a.size(4))?.with_edge_attr(&a.floats(3))?.drop_edges(a.number(0.1), true)?
+        .to_undirected(a.reduce())?.propagate(&a.floats([4, 2]), a.reduce());
+    Graph::from_adjacency(&a.graph())?.add_self_loops_with(a.number(1.))?.select_edges(&a.ids(3))?.adjacency();
     nn::collate(&[(a.floats([4, 2]), a.graph()), (a.floats([4, 2]), a.graph())])?.pool(&a.floats([8, 2]), a.reduce());
     nn::global_pool(&a.floats([4, 2]), &a.ids(4), a.size(2), a.reduce());
 

@@ -3,6 +3,7 @@
 mod attention;
 mod cells;
 mod dense;
+mod edges;
 mod embedding;
 mod fixtures;
 mod functions;

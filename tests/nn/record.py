@@ -3,6 +3,7 @@
     python record.py torch    # writes torch.json
     python record.py pyg      # writes pyg.json; needs torch_geometric
     python record.py cells    # writes cells.json, with the cells and two norms; needs it too
+    python record.py edges    # writes edges.json, with graph layers on awkward lists of edges
 
 A case holds inputs and weights, the output with its node's name, and the gradients for the seed
 cos(0), cos(1), ... A start holds the mean, spread and extreme of a new layer's parameters.
@@ -254,6 +255,112 @@ def graph_layers():
     start("transformer", pyg.TransformerConv(50, 50, heads=8, edge_dim=20, beta=True))
 
 
+def layers_on_edge_lists():
+    import torch_geometric.nn as pyg
+
+    # The edge 1 -> 0 and the loop at 2 repeat, 3 and 4 only send, and 5 has no edge. The pair has
+    # six sources and four targets. Edge 6 and the loop at 1 weigh nothing.
+    awkward = tensor([[1, 2, 0, 1, 3, 2, 0, 4, 1], [0, 2, 1, 0, 2, 2, 2, 1, 1]])
+    attributes = {
+        "weights": lambda count: rand(count).abs() * tensor([1, 1, 1, 1, 1, 1, 0, 1, 0])[:count],
+        "features": lambda count: rand(count, 2),
+        "types": lambda count: tensor([0, 3, 1, 0, 3, 0, 3, 1, 0])[:count],
+    }
+
+    def layer(name, build, attr=None, shapes=("",), target_width=3, **arguments):
+        """The inputs are x, the edges, their attributes if any, and for a pair the targets' x."""
+
+        def run(layer, x, edges, *rest):
+            if shape == "_pair":
+                x, rest = (x, rest[-1]), rest[:-1]
+            if attr == "weights" and shape != "_empty":
+                # Of repeated loops only the last counts, but PyTorch gives the others its gradient.
+                rest = [torch.where(torch.arange(9) == 1, rest[0].detach(), rest[0])]
+            return layer(x, edges, *rest, **arguments)
+
+        for shape in shapes:
+            edges = awkward[:, :0] if shape == "_empty" else awkward
+            rest = [attributes[attr](edges.size(1))] if attr else []
+            rest += [rand(4, target_width)] if shape == "_pair" else []
+            module = build((2, target_width) if shape == "_pair" else 2)
+            case(f"on_{name}{shape}", module, rand(6, 2), edges, *rest, run=run, named=False)
+
+    def sized(kind, *sizes, **options):
+        return lambda channels: kind(channels, *sizes, **options)
+
+    def around(kind, inputs=2, **options):
+        return lambda _: kind(nn.Linear(inputs, 2), **options)
+
+    both, every = ("", "_empty"), ("", "_empty", "_pair")
+    layer("gcn", sized(pyg.GCNConv, 3), shapes=both)
+    layer("gcn_weighted", sized(pyg.GCNConv, 2), "weights", both)
+    layer("gcn_improved", sized(pyg.GCNConv, 2, improved=True), "weights")
+    layer("gcn_improved_bare", sized(pyg.GCNConv, 2, improved=True))
+    layer("gcn_no_loops", sized(pyg.GCNConv, 2, add_self_loops=False, bias=False))
+    layer("gcn_raw", sized(pyg.GCNConv, 2, normalize=False))
+    layer("sage", sized(pyg.SAGEConv, 2), shapes=every)
+    layer("sage_max", sized(pyg.SAGEConv, 2, aggr="max"), shapes=every)
+    layer("sage_project", sized(pyg.SAGEConv, 2, aggr="sum", project=True), shapes=["_pair"])
+    layer("gin", around(pyg.GINConv, eps=0.5), shapes=every, target_width=2)
+    layer("gine", around(pyg.GINEConv, train_eps=True), "features", every, 2)
+    layer("gine_mapped", around(pyg.GINEConv, edge_dim=2), "features")
+    layer("edge", around(pyg.EdgeConv, 4), shapes=every, target_width=2)
+    layer("edge_mean", around(pyg.EdgeConv, 4, aggr="mean"))
+
+    for name, kind in [("gat", pyg.GATConv), ("gatv2", pyg.GATv2Conv)]:
+        layer(name, sized(kind, 2, heads=2), shapes=every)
+        layer(f"{name}_edged", sized(kind, 2, edge_dim=2, residual=True), "features", every)
+        layer(f"{name}_filled", sized(kind, 2, edge_dim=2, fill_value=0.5), "features")
+        bare = {"concat": False, "negative_slope": 0.1, "add_self_loops": False, "bias": False}
+        layer(f"{name}_bare", sized(kind, 2, heads=2, **bare))
+    layer("gatv2_shared", sized(pyg.GATv2Conv, 2, share_weights=True))
+    layer("transformer", sized(pyg.TransformerConv, 2), shapes=every)
+    edged = sized(pyg.TransformerConv, 1, heads=2, edge_dim=2, beta=True)
+    layer("transformer_edged", edged, "features", every)
+    layer("gated", sized(pyg.ResGatedGraphConv, 2), shapes=every)
+    edged = sized(pyg.ResGatedGraphConv, 2, edge_dim=2, root_weight=False, act=nn.Tanh())
+    layer("gated_edged", edged, "features", every)
+
+    layer("cheb", sized(pyg.ChebConv, 2, 4), shapes=both)
+    layer("cheb_weighted", sized(pyg.ChebConv, 2, 3), "weights")
+    layer("cheb_walk", sized(pyg.ChebConv, 2, 3, normalization="rw"), "weights", lambda_max=1.5)
+    layer("cheb_plain", sized(pyg.ChebConv, 2, 3, normalization=None, bias=False), "weights")
+    layer("appnp", lambda _: pyg.APPNP(3, 0.1), shapes=both)
+    layer("appnp_weighted", lambda _: pyg.APPNP(2, 0.3), "weights")
+    layer("appnp_raw", lambda _: pyg.APPNP(2, 0.3, normalize=False))
+    layer("rgcn", sized(pyg.RGCNConv, 2, 4), "types", every)
+    layer("rgcn_bases", sized(pyg.RGCNConv, 3, 4, num_bases=2, aggr="sum"), "types", every)
+    layer("rgcn_blocks", sized(pyg.RGCNConv, 4, 4, num_blocks=2, root_weight=False), "types")
+    layer("rgcn_max", sized(pyg.RGCNConv, 2, 4, aggr="max", bias=False), "types")
+
+    start("gatv2", pyg.GATv2Conv((50, 30), 50, heads=8, edge_dim=20, residual=True))
+    start("gated", pyg.ResGatedGraphConv(50, 400, edge_dim=20))
+    start("cheb", pyg.ChebConv(50, 400, 2))
+    start("rgcn", pyg.RGCNConv(50, 400, 40, num_bases=10))
+
+
+def layers_on_relations():
+    import torch_geometric.nn as pyg
+
+    likes, follows = ("user", "likes", "item"), ("user", "follows", "user")
+    serves = ("item", "serves", "user")
+
+    def run(layer, users, items, liking, following):
+        edges = {likes: liking, follows: following, serves: liking.flip(0)}
+        output = layer({"user": users, "item": items}, edges)
+        return torch.cat([output["user"].flatten(), output["item"].flatten()])
+
+    for how in ["sum", "mean", "max", "cat"]:
+        layers = {
+            likes: pyg.SAGEConv((2, 3), 2),
+            serves: pyg.GATConv((3, 2), 2, add_self_loops=False),
+            follows: pyg.GCNConv(2, 2),
+        }
+        edges = tensor([[0, 2, 2, 2], [1, 0, 1, 1]]), tensor([[0, 1, 1], [1, 1, 2]])
+        layer = pyg.HeteroConv(layers, aggr=how)
+        case(f"hetero_{how}", layer, rand(3, 2), rand(2, 3), *edges, run=run, named=False)
+
+
 def cells_and_norms():
     from torch_geometric.nn import GraphNorm
 
@@ -295,6 +402,7 @@ def main():
         ],
         "pyg": [graph_layers],
         "cells": [cells_and_norms],
+        "edges": [layers_on_edge_lists, layers_on_relations],
     }
     for record in groups[source]:
         record()

@@ -6,9 +6,11 @@ use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, ensure, error};
 use rushlight_sparse::{Matrix, Pattern};
 
 use super::loops::Looped;
+use super::memo::Memo;
+use super::order::Sorted;
 use crate::{Device, ErrorKind, Result, Tensor};
 
-/// Shared by the graphs that differ only in attributes or device.
+/// Shared by the graphs that differ only in their attributes.
 pub(super) struct Edges {
     pub(super) sources: IndexMap,
     pub(super) targets: IndexMap,
@@ -16,6 +18,8 @@ pub(super) struct Edges {
     pub(super) matrix: Matrix,
     pattern: OnceLock<Pattern>,
     pub(super) looped: OnceLock<Looped>,
+    pub(super) sorted: OnceLock<Sorted>,
+    pub(super) memo: Memo,
 }
 
 rushlight_dense::footprint!(Edges: sources, targets, matrix, pattern, looped);
@@ -28,7 +32,8 @@ impl Edges {
     }
 
     fn with_matrix(sources: IndexMap, targets: IndexMap, matrix: Matrix) -> Self {
-        Self { sources, targets, matrix, pattern: OnceLock::new(), looped: OnceLock::new() }
+        let (pattern, looped, sorted, memo) = Default::default();
+        Self { sources, targets, matrix, pattern, looped, sorted, memo }
     }
 
     /// From vectors of sources and targets, which are checked against their `counts`.
@@ -48,8 +53,9 @@ impl Edges {
     }
 
     /// The entries of a `[targets, sources]` pattern, with its caches. It remembers the result.
-    pub(super) fn of_pattern(pattern: &Pattern) -> Result<Arc<Self>> {
-        pattern.view("edges", &[], || {
+    pub(super) fn of_pattern(pattern: &Pattern, device: Device) -> Result<Arc<Self>> {
+        let ordinal = if let Device::Cuda(ordinal) = device { Some(ordinal) } else { None };
+        pattern.view("edges", ordinal.as_slice(), || {
             pattern.shape().iter().try_for_each(|&count| check_count(count))?;
             let (sources, targets) = (pattern.positions_in(&[1])?, pattern.positions_in(&[0])?);
             Ok(Arc::new(Self::with_matrix(sources, targets, pattern.matrix(&[0], &[1])?)))
@@ -61,6 +67,11 @@ impl Edges {
         let changed =
             |map: &IndexMap| change(map.sources()).map(|list| IndexMap::new(list, map.bound()));
         Self::new(changed(&self.sources)?, changed(&self.targets)?)
+    }
+
+    /// The same edges and groups, which share no other edges or weights that were made from them.
+    pub(super) fn without_derived(&self) -> Self {
+        Self::with_matrix(self.sources.clone(), self.targets.clone(), self.matrix.clone())
     }
 
     /// The edges turned round, with the same groups.

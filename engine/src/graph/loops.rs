@@ -116,9 +116,8 @@ impl Graph {
         call("add_remaining_self_loops", || {
             self.check_one_kind()?;
             self.with_one_loop_each(|attr, _, Looped { loops, .. }| {
-                let nodes = self.edges.ids(self.device)?[0].gather_by(loops, 0)?;
                 let filled = self.loop_attr(attr, self.targets(), fill.into())?;
-                filled.index_put(&[nodes], attr.gather_by(loops, 0)?)
+                filled.index_put(&[self.nodes_of(loops)?], attr.gather_by(loops, 0)?)
             })
         })
     }
@@ -130,6 +129,25 @@ impl Graph {
             self.check_one_kind()?;
             self.select_edges(&self.edges.are_loops(self.device)?.eq(false)?)
         })
+    }
+
+    /// The graph with new self-loops in place of its own, as attention layers use it. A bipartite
+    /// graph gets them too, as far as both kinds of node go.
+    pub(crate) fn with_new_loops(&self, fill: LoopFill) -> Result<Self> {
+        self.with_one_loop_each(|_, attr, Looped { others, .. }| {
+            let targets = self.targets().sources().pick(others.sources())?;
+            self.loop_attr(attr, &IndexMap::new(targets, self.num_targets()), fill)
+        })
+    }
+
+    /// Whether some node has several self-loops.
+    pub(crate) fn has_repeated_loops(&self) -> Result<bool> {
+        let nodes = self.nodes_of(&self.edges.looped(self.device)?.loops)?;
+        Ok(nodes.unique()?.shape() != nodes.shape())
+    }
+
+    fn nodes_of(&self, loops: &IndexMap) -> Result<Tensor> {
+        self.edges.ids(self.device)?[0].gather_by(loops, 0)
     }
 
     /// The edges that are no loops, and one for each node. `of_loops` makes their attributes from
@@ -152,11 +170,8 @@ impl Graph {
         match fill {
             LoopFill::Value(value) => {
                 let dtype = attr.dtype();
-                ensure!(
-                    dtype.is_float() || value.fract() == 0.,
-                    DType,
-                    "the attributes are {dtype}, which can't hold {value}; use `to_dtype`"
-                );
+                let fits = if dtype.is_float() { !value.is_nan() } else { value.fract() == 0. };
+                ensure!(fits, Argument, "a loop's {dtype} attributes can't be {value}");
                 Tensor::full(&shape::resized(attr.shape(), 0, count)[..], value, dtype, self.device)
             }
             LoopFill::Incoming(how) => attr.reduce_by(targets, how)?.narrow(0, 0, count),

@@ -1,6 +1,8 @@
 //! Between a graph and its adjacency matrix, `[targets, sources]`.
 
-use rushlight_dense::ensure;
+use std::sync::Arc;
+
+use rushlight_dense::{IndexMap, ensure};
 
 use super::{Edges, Graph};
 use crate::autograd::{call, op};
@@ -20,6 +22,18 @@ impl Graph {
         })
     }
 
+    /// The coalesced [`adjacency`](Self::adjacency) in the layout of `matrix`, from which the edges came.
+    pub(crate) fn adjacency_like(&self, matrix: &Tensor) -> Result<Tensor> {
+        let made = self.adjacency()?.parts()?;
+        let Some(given) = matrix.as_sparse().map(|sparse| sparse.pattern) else {
+            return made.build();
+        };
+        let made =
+            made.apply(|made| made.fit_to(given.layout().unblocked(), given.index_dtype()))?;
+        // The given pattern has its caches, and a loop over results then keeps no chain of patterns.
+        if made.pattern == given { Parts { pattern: given, ..made } } else { made }.build()
+    }
+
     /// A one for each edge, which takes no memory.
     pub(crate) fn ones(&self, dtype: DType) -> Result<Tensor> {
         Tensor::ones((), dtype, self.device)?.expand_to(&[self.num_edges()])
@@ -36,7 +50,8 @@ impl Graph {
         call("Graph::from_adjacency", || {
             let graph = Self::of_entries(adjacency)?;
             Self::check_gradient_of_repeats(adjacency)?;
-            Ok(graph)
+            // Else the matrix would keep alive all that is ever derived from the graph.
+            Ok(graph.with_edges(graph.edges.without_derived(), graph.edge_attr.clone()))
         })
     }
 
@@ -56,12 +71,22 @@ impl Graph {
             "the adjacency must have just two sparse dimensions, [targets, sources], got {:?}",
             pattern.shape()
         );
-        let graph = Self::of(Edges::of_pattern(&pattern)?, values.device(), given[0] != given[1]);
+        let graph = Self::of(
+            Edges::of_pattern(&pattern, values.device())?,
+            values.device(),
+            given[0] != given[1],
+        );
         let graph = Self { edge_attr: Some(values.clone()), ..graph };
-        match pattern.layout().block() {
-            Some(_) => graph.select_edges(&values.detach().any_nonzero_after(1)?),
-            None => Ok(graph),
+        if pattern.layout().block().is_none() {
+            return Ok(graph);
         }
+        let numbers = values.detach();
+        let (edges, kept) = graph.remembered(Some(&numbers), "without padding".into(), || {
+            let kept = numbers.any_nonzero_after(1)?.array()?.nonzero_positions()?;
+            let edges = graph.edges.map_lists(|list| list.pick(&kept))?;
+            Ok((Arc::new(edges), IndexMap::injective(kept, pattern.entries())))
+        })?;
+        Ok(graph.with_edges(edges, Some(values.gather_by(&kept, 0)?)))
     }
 
     /// Fails if `adjacency` would need a gradient for each repeat of an entry.

@@ -9,11 +9,14 @@ mod hetero;
 mod host;
 mod loops;
 mod matrix;
+mod memo;
 mod messages;
 mod padding;
 mod points;
 mod split;
 mod subgraph;
+mod order;
+mod products;
 
 use std::fmt;
 use std::sync::Arc;
@@ -183,9 +186,10 @@ impl Graph {
         call("to_device", || {
             // An empty tensor shows whether the device exists.
             Tensor::zeros([0], DType::U8, device)?;
-            let edges = match [Device::Cpu, device].contains(&self.sources().sources().home()) {
-                true => self.edges.clone(),
-                false => Arc::new(self.edges.map_lists(Indices::to_host)?),
+            let edges = match self.sources().sources().home() {
+                _ if device == self.device => self.edges.clone(),
+                Device::Cpu => Arc::new(self.edges.without_derived()),
+                _ => Arc::new(self.edges.map_lists(Indices::to_host)?),
             };
             let edge_attr = self.map_attr(|attr| attr.to_device(device))?;
             Ok(Self { edges, edge_attr, device, ..*self })

@@ -63,6 +63,8 @@ fn under<'a, T>(
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
+    /// A second name of a parameter.
+    Alias,
     Parameter,
     Buffer,
 }
@@ -148,6 +150,11 @@ impl ParamStore {
         call("buffer", || self.insert(name, &values.detach(), Role::Buffer))
     }
 
+    /// Gives `parameter` a second name, under which it is saved and loaded too.
+    pub(super) fn alias(&self, name: &str, parameter: &Tensor) -> Result<()> {
+        self.insert(name, parameter, Role::Alias).map(drop)
+    }
+
     fn check_dtype(&self) -> Result<()> {
         let dtype = self.dtype();
         ensure!(dtype.is_float(), DType, "parameters need a floating-point store, got {dtype}");
@@ -157,8 +164,13 @@ impl ParamStore {
     fn insert(&self, name: &str, values: &Tensor, role: Role) -> Result<Tensor> {
         let name = format!("{}{name}", self.prefix);
         ensure!(!name.split('.').any(str::is_empty), Argument, "{name:?} has an empty part");
-        let values = values.to_device(self.device())?;
-        let tensor = values.to_leaf(Some(name.as_str().into()), role == Role::Buffer);
+        let tensor = match role {
+            Role::Alias => values.clone(),
+            _ => {
+                let values = values.to_device(self.device())?;
+                values.to_leaf(Some(name.as_str().into()), role == Role::Buffer)
+            }
+        };
         let mut entries = self.shared.entries.write();
         ensure!(
             !entries.contains_key(&name),

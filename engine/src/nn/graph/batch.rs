@@ -2,7 +2,7 @@
 
 use rushlight_dense::{IndexMap, Indices, Offsets, ensure};
 
-use super::inputs::{Adjacency, EdgeForm, Given};
+use super::adjacency::{Adjacency, EdgeForm, Given};
 use crate::autograd::call;
 use crate::graph::Graph;
 use crate::sparse::Reduce;

@@ -2,37 +2,24 @@
 
 use rushlight_dense::{bail, ensure};
 
-use super::heads::{Heads, attention_options, attention_weights, edge_features, edges_of};
+use super::adjacency::{Adjacency, EdgeForm, Given};
+use super::check_outputs;
+use super::heads::{Attention, Heads, additive_options, attention_options};
+use super::nodes::{Channels, Features, Nodes};
 use super::scores::{leaky_sums, sums_of_ends};
-use super::{count_targets, own_rows};
 use crate::autograd::call;
+use crate::graph::{Graph, LoopFill};
+use crate::nn::linear::check_features;
 use crate::nn::options::options;
-use crate::nn::weights::{check_shape, sizes_of, weights};
-use crate::nn::{Dropout, Init, ParamStore, at_precision_of, linear};
-use crate::ops::Parts;
-use crate::sparse::{self, Reduce};
+use crate::nn::weights::{check_shape, weights};
+use crate::nn::{Dropout, Init, ParamStore, linear};
+use crate::sparse::Reduce;
 use crate::{Result, Tensor};
 
-attention_options! {
+additive_options! {
     /// The options of [`GatConv::new_with`] and [`gat_conv_with`]. The function reads the number
     /// of heads from its weights.
-    GatConvOptions {
-        /// The slope of the leaky ReLU on the scores. Default: 0.2.
-        negative_slope: f64 = 0.2;
-        /// Whether every target attends to itself. Such a loop's features are the mean of those
-        /// of the target's other edges. Default: true.
-        add_self_loops: bool = true;
-        /// Whether a new layer adds a linear map of the target's own features. Default: false.
-        residual: bool = false;
-    }
-}
-
-impl GatConvOptions {
-    fn check(&self) -> Result<()> {
-        let slope = self.negative_slope;
-        ensure!(slope.is_finite(), Argument, "negative_slope must be finite, got {slope}");
-        Ok(())
-    }
+    GatConvOptions {}
 }
 
 weights! {
@@ -41,6 +28,8 @@ weights! {
         /// `lin`, `[heads * width, in_channels]`, makes the messages. `att_src` and `att_dst`, both
         /// `[1, heads, width]`, score those of an edge's source and target.
         new(lin, att_src, att_dst);
+        /// Maps the targets' features for `att_dst`, in place of `lin`: `[heads * width, channels]`.
+        lin_dst;
         /// Maps an edge's features for `att_edge` to score: `[heads * width, edge_dim]`.
         lin_edge;
         /// Scores the result of `lin_edge`: `[1, heads, width]`.
@@ -58,23 +47,22 @@ impl GatWeights {
         let of_vectors @ &[1, count, width] = self.att_src.shape() else {
             bail!(Shape, "att_src must be [1, heads, width], got {:?}", self.att_src.shape());
         };
-        let (heads, [_, inputs]) = (Heads::new(count, width, concat)?, sizes_of("lin", &self.lin)?);
-        check_shape("lin", &self.lin, &[heads.total(), inputs])?;
+        let heads = Heads::new(count, width, concat)?;
+        check_outputs("lin", &self.lin, heads.total())?;
+        check_outputs("lin_dst", &self.lin_dst, heads.total())?;
+        check_outputs("lin_edge", &self.lin_edge, heads.total())?;
+        check_outputs("res", &self.res, heads.outputs())?;
         check_shape("att_dst", &self.att_dst, of_vectors)?;
         check_shape("att_edge", &self.att_edge, of_vectors)?;
-        check_shape("res", &self.res, &[heads.outputs(), inputs])?;
         check_shape("bias", &self.bias, &[heads.outputs()])?;
         let are_paired = self.lin_edge.is_some() == self.att_edge.is_some();
         ensure!(are_paired, Argument, "edge features need both lin_edge and att_edge");
-        if let Some(weight) = &self.lin_edge {
-            check_shape("lin_edge", weight, &[heads.total(), sizes_of("lin_edge", weight)?[1]])?;
-        }
         Ok(heads)
     }
 }
 
 /// Graph attention, from `[sources, in_channels]` features of any layout to a dense row for each
-/// target. The targets are the first sources, and each stored entry of `adjacency` is an edge.
+/// target.
 ///
 /// ```
 /// # use rushlight::{DType, Device, Layout, Tensor, nn::{self, GatWeights}, sparse};
@@ -88,122 +76,142 @@ impl GatWeights {
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 #[track_caller]
-pub fn gat_conv(x: &Tensor, adjacency: &Tensor, weights: &GatWeights) -> Result<Tensor> {
+pub fn gat_conv(
+    x: impl Features,
+    adjacency: &impl Adjacency,
+    weights: &GatWeights,
+) -> Result<Tensor> {
     gat_conv_with(x, adjacency, weights, GatConvOptions::new())
 }
 
 /// [`gat_conv`] with options.
 #[track_caller]
 pub fn gat_conv_with(
-    x: &Tensor,
-    adjacency: &Tensor,
+    x: impl Features,
+    adjacency: &impl Adjacency,
     weights: &GatWeights,
     options: GatConvOptions,
 ) -> Result<Tensor> {
-    Ok(gat_conv_with_attention(x, adjacency, weights, options)?.0)
+    call("gat_conv", || Ok(attend(&x, adjacency.form().given(), weights, &options)?.0))
 }
 
-/// The output of [`gat_conv_with`], and the attention as a sparse `[targets, sources, heads]`.
+/// The output of [`gat_conv_with`], and the attention as in [`GatConv::forward_with_attention`].
 #[track_caller]
-pub fn gat_conv_with_attention(
-    x: &Tensor,
-    adjacency: &Tensor,
+pub fn gat_conv_with_attention<A: Adjacency>(
+    x: impl Features,
+    adjacency: &A,
     weights: &GatWeights,
     options: GatConvOptions,
-) -> Result<(Tensor, Tensor)> {
+) -> Result<(Tensor, A::Form)> {
     call("gat_conv", || {
-        options.check()?;
-        let (heads, targets) = (weights.heads(options.concat)?, count_targets(x, adjacency)?);
-        let messages = linear(x, &weights.lin, None)?;
-        let scores = scores(&messages, adjacency, weights, heads, &options)?;
-        let attention = attention_weights(&scores, options.dropout)?;
-        let bias = weights.bias.as_ref().map(|bias| at_precision_of(x, bias)).transpose()?;
-        let mut output = heads.attend(&attention, &messages, bias.as_ref())?;
-        if let Some(residual) = &weights.res {
-            output = output.add(linear(&own_rows(x, targets)?, residual, None)?)?;
-        }
-        Ok((output, attention))
+        let (output, attention) = attend(&x, adjacency.form().given(), weights, &options)?;
+        attention.like(adjacency.form(), output.dtype()).map(|attention| (output, attention))
     })
 }
 
-/// The score of each edge in each head.
+fn attend(
+    x: &impl Features,
+    edges: Given<'_>,
+    weights: &GatWeights,
+    options: &GatConvOptions,
+) -> Result<(Tensor, Attention)> {
+    options.check()?;
+    let (heads, nodes) = (weights.heads(options.concat)?, Nodes::new(x, edges)?);
+    let messages = linear(nodes.sources, &weights.lin, None)?;
+    let edge_dim = weights.lin_edge.as_ref().map(|weight| weight.shape()[1]);
+    let graph = options.looped(edges.with_features(edge_dim, messages.dtype().widened())?)?;
+    let attention = Attention::new(graph, options.dropout, |graph| {
+        scores(graph, &nodes, &messages, weights, heads, options.negative_slope)
+    })?;
+    let mut output = attention.gather(heads, &messages, weights.bias.as_ref())?;
+    if let Some(residual) = &weights.res {
+        output = output.add(linear(&nodes.targets()?, residual, None)?)?;
+    }
+    Ok((output, attention))
+}
+
+/// The score of each edge in each head, in at least `F32`.
 fn scores(
+    graph: &Graph,
+    nodes: &Nodes<'_>,
     messages: &Tensor,
-    adjacency: &Tensor,
     weights: &GatWeights,
     heads: Heads,
-    options: &GatConvOptions,
+    slope: f64,
 ) -> Result<Tensor> {
-    let (targets, count) = (adjacency.shape()[0], heads.count);
+    let (count, wide) = (heads.count, messages.dtype().widened());
     // A block-diagonal `[heads, total]` matrix takes each head's dot product with its own vector.
     // A product with it needs no temporary of the size of the messages.
-    let identity = Tensor::eye(count, weights.att_src.dtype(), messages.device())?.unsqueeze(2)?;
-    let scorer =
-        |vectors: &Tensor| identity.mul(vectors.to_dense()?)?.reshape([count, heads.total()]);
-    let scorers = [scorer(&weights.att_src)?, scorer(&weights.att_dst)?];
-    let of_nodes = linear(messages, &Tensor::cat(&scorers, 0)?, None)?;
-    let of_targets = own_rows(&of_nodes.narrow(1, count, count)?, targets)?;
-
-    let mut pattern = edges_of(adjacency)?;
-    let mut of_edges = None;
-    if let (Some(weight), Some(vectors)) = (&weights.lin_edge, &weights.att_edge) {
-        let features = edge_features(adjacency, weight.shape()[1], messages)?;
-        let values = linear(&features, &scorer(vectors)?.matmul(weight)?, None)?;
-        let mut edges = Parts { pattern, values };
-        if options.add_self_loops {
-            // The score is linear in the features, so the mean score is that of their mean.
-            let others = sparse::remove_diag(&edges.build()?)?;
-            let loops = sparse::reduce(&others, 1, Reduce::Mean)?;
-            edges = sparse::set_diag(&others, loops)?.parts()?;
-        }
-        (pattern, of_edges) = (edges.pattern, Some(edges.values));
-    } else if options.add_self_loops {
-        pattern = pattern.union(&pattern.main_diagonal()?)?.pattern;
-    }
-
-    let ends = [pattern.positions_in(&[0])?, pattern.positions_in(&[1])?];
-    let (tables, slope) = ([&of_targets, &of_nodes.narrow(1, 0, count)?], options.negative_slope);
-    let values = match of_edges {
-        Some(of_edges) => sums_of_ends(&ends, tables)?.add(of_edges)?.leaky_relu(slope)?,
-        None => leaky_sums(ends, tables, slope)?,
+    let identity = Tensor::eye(count, wide, messages.device())?.unsqueeze(2)?;
+    let scorer = |vectors: &Tensor| {
+        identity.mul(vectors.to_dense()?.to_dtype(wide)?)?.reshape([count, heads.total()])
     };
-    Parts { pattern, values }.build()
+    let score = |x: &Tensor, scorer: &Tensor| linear(&x.to_dtype(wide)?, scorer, None);
+    // A score is linear in the features, so a map that makes no messages is applied to the scorer.
+    let through = |map: &Tensor, vectors: &Tensor| scorer(vectors)?.matmul(&map.to_dtype(wide)?);
+
+    let (of_sources, of_targets) = if nodes.of_targets.is_none() && weights.lin_dst.is_none() {
+        let both = score(
+            messages,
+            &Tensor::cat(&[scorer(&weights.att_src)?, scorer(&weights.att_dst)?], 0)?,
+        )?;
+        (both.narrow(1, 0, count)?, nodes.rows_of_targets(&both.narrow(1, count, count)?)?)
+    } else {
+        let (targets, map) = (nodes.targets()?, weights.lin_dst.as_ref().unwrap_or(&weights.lin));
+        check_features(&targets, map)?;
+        (
+            score(messages, &scorer(&weights.att_src)?)?,
+            score(&targets, &through(map, &weights.att_dst)?)?,
+        )
+    };
+    let (ends, tables) =
+        ([graph.targets().clone(), graph.sources().clone()], [&of_targets, &of_sources]);
+    match (graph.edge_attr(), &weights.lin_edge, &weights.att_edge) {
+        (Some(features), Some(map), Some(vectors)) => sums_of_ends(&ends, tables)?
+            .add(score(features, &through(map, vectors)?)?)?
+            .leaky_relu(slope),
+        _ => leaky_sums(ends, tables, slope),
+    }
 }
 
 /// [`gat_conv`] with the parameters `lin.weight`, `att_src`, `att_dst` and `bias` of PyG's
 /// `GATConv`; with edge features also `lin_edge.weight` and `att_edge`, and with a residual
-/// `res.weight`.
+/// `res.weight`. For a pair of widths, `lin_src.weight` and `lin_dst.weight` replace the first.
 ///
 /// ```
-/// # use rushlight::{DType, Device, Tensor, nn::{GatConv, GatConvOptions, ParamStore}, sparse};
+/// # use rushlight::{DType, Device, Tensor, graph::Graph, nn::{GatConv, GatConvOptions, ParamStore}};
 /// let edge_index = Tensor::new([[0i64, 1, 1, 2], [1, 0, 2, 1]], Device::Cpu)?;
-/// let adjacency = sparse::from_edge_index(&edge_index, None, [3, 3])?;
+/// let graph = Graph::new(&edge_index, 3)?;
 ///
 /// let store = ParamStore::new(DType::F32, Device::Cpu);
 /// let conv = GatConv::new_with(&store, 5, 8, GatConvOptions::new().heads(4).dropout(0.6))?;
 /// let x = Tensor::randn([3, 5], DType::F32, Device::Cpu)?;
-/// assert_eq!(conv.forward(&x, &adjacency)?.shape(), [3, 32]);
+/// assert_eq!(conv.forward(&x, &graph)?.shape(), [3, 32]);
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct GatConv {
     weights: GatWeights,
     dropout: Dropout,
-    options: GatConvOptions,
+    pub(super) options: GatConvOptions,
 }
 
 impl GatConv {
     /// A layer with one head.
     #[track_caller]
-    pub fn new(store: &ParamStore, in_channels: usize, out_channels: usize) -> Result<Self> {
+    pub fn new(
+        store: &ParamStore,
+        in_channels: impl Channels,
+        out_channels: usize,
+    ) -> Result<Self> {
         Self::new_with(store, in_channels, out_channels, GatConvOptions::new())
     }
 
     /// [`new`](Self::new) with options. `out_channels` is the width of one head.
     #[track_caller]
-    pub fn new_with(
+    pub fn new_with<C: Channels>(
         store: &ParamStore,
-        in_channels: usize,
+        in_channels: C,
         out_channels: usize,
         options: GatConvOptions,
     ) -> Result<Self> {
@@ -211,19 +219,20 @@ impl GatConv {
             options.check()?;
             let heads = Heads::new(options.heads, out_channels, options.concat)?;
             let dropout = Dropout::new(store, options.dropout)?;
-            let matrix =
-                |name, shape: [usize; 2]| store.parameter(name, shape, Init::XavierUniform);
-            let init = Init::glorot(heads.count as f64 + heads.width as f64);
-            let vectors = |name| store.parameter(name, [1, heads.count, heads.width], init);
-            let edge = |edge_dim| matrix("lin_edge.weight", [heads.total(), edge_dim]);
-            let residual = || matrix("res.weight", [heads.outputs(), in_channels]);
+            let [sources, targets] = in_channels.widths();
+            let map =
+                |name, inputs| store.parameter(name, [heads.total(), inputs], Init::XavierUniform);
             let weights = GatWeights {
-                lin: matrix("lin.weight", [heads.total(), in_channels])?,
-                att_src: vectors("att_src")?,
-                att_dst: vectors("att_dst")?,
-                lin_edge: options.edge_dim.map(edge).transpose()?,
-                att_edge: options.edge_dim.map(|_| vectors("att_edge")).transpose()?,
-                res: options.residual.then(residual).transpose()?,
+                lin: map(if C::IS_PAIR { "lin_src.weight" } else { "lin.weight" }, sources)?,
+                lin_dst: C::IS_PAIR.then(|| map("lin_dst.weight", targets)).transpose()?,
+                att_src: heads.new_vectors(store, "att_src")?,
+                att_dst: heads.new_vectors(store, "att_dst")?,
+                lin_edge: heads.new_edge_map(store, options.edge_dim)?,
+                att_edge: options
+                    .edge_dim
+                    .map(|_| heads.new_vectors(store, "att_edge"))
+                    .transpose()?,
+                res: heads.new_residual(store, options.residual.then_some(targets))?,
                 bias: store.parameter_if(options.bias, "bias", heads.outputs(), Init::Zeros)?,
             };
             Ok(Self { weights, dropout, options })
@@ -232,18 +241,22 @@ impl GatConv {
 
     /// [`gat_conv_with`] this layer's weights and options.
     #[track_caller]
-    pub fn forward(&self, x: &Tensor, adjacency: &Tensor) -> Result<Tensor> {
-        Ok(self.forward_with_attention(x, adjacency)?.0)
+    pub fn forward(&self, x: impl Features, adjacency: &impl Adjacency) -> Result<Tensor> {
+        gat_conv_with(x, adjacency, &self.weights, self.present_options())
     }
 
-    /// The output, and the attention as a sparse `[targets, sources, heads]`.
+    /// The output, and the attention in the form of `adjacency`: a `Graph` with `[edges, heads]`
+    /// attributes, whose new self-loops come last, or a sparse `[targets, sources, heads]`.
     #[track_caller]
-    pub fn forward_with_attention(
+    pub fn forward_with_attention<A: Adjacency>(
         &self,
-        x: &Tensor,
-        adjacency: &Tensor,
-    ) -> Result<(Tensor, Tensor)> {
-        let options = self.options.clone().dropout(self.dropout.rate());
-        gat_conv_with_attention(x, adjacency, &self.weights, options)
+        x: impl Features,
+        adjacency: &A,
+    ) -> Result<(Tensor, A::Form)> {
+        gat_conv_with_attention(x, adjacency, &self.weights, self.present_options())
+    }
+
+    fn present_options(&self) -> GatConvOptions {
+        self.options.clone().dropout(self.dropout.rate())
     }
 }

@@ -1,11 +1,12 @@
 //! What graph attention layers share.
 
-use rushlight_dense::{bail, ensure, shape};
-use rushlight_sparse::Pattern;
+use rushlight_dense::{ensure, shape};
 
-use crate::autograd::op;
-use crate::ops::{Parts, spmm};
-use crate::{Result, Tensor, sparse};
+use super::adjacency::EdgeForm;
+use super::biased;
+use crate::graph::Graph;
+use crate::nn::{Init, ParamStore, at_precision_of};
+use crate::{DType, Result, Tensor};
 
 /// Declares a builder with the options of every attention layer, and then its own.
 macro_rules! attention_options {
@@ -20,7 +21,7 @@ macro_rules! attention_options {
                 /// The probability of dropping an attention weight. A layer drops in training
                 /// only, a function always. Default: 0.
                 dropout: f64 = 0.;
-                /// Makes a new layer read the adjacency's values, as this many features of each edge.
+                /// Makes a new layer read this many features of each edge.
                 edge_dim(usize => Some): Option<usize> = None;
                 /// Whether a new layer has biases. Default: true.
                 bias: bool = true;
@@ -30,7 +31,47 @@ macro_rules! attention_options {
     };
 }
 
-pub(super) use attention_options;
+/// Declares the options of an attention layer that scores the leaky ReLU of a sum, and then its own.
+macro_rules! additive_options {
+    ($(#[$doc:meta])* $name:ident { $($own:tt)* }) => {
+        attention_options! {
+            $(#[$doc])*
+            $name {
+                /// The slope of the leaky ReLU. Default: 0.2.
+                negative_slope: f64 = 0.2;
+                /// Whether each target attends to the source with its number, once. Turn it off
+                /// between two kinds of node. Default: true.
+                add_self_loops: bool = true;
+                /// The features of those loops: a number or a [`Reduce`]. Default: the mean of
+                /// those of the target's other edges.
+                fill_value(impl Into<LoopFill> => Into::into): LoopFill = LoopFill::Incoming(Reduce::Mean);
+                /// Whether a new layer adds a linear map of the target's own features. Default: false.
+                residual: bool = false;
+                $($own)*
+            }
+        }
+
+        impl $name {
+            fn check(&self) -> Result<()> {
+                let fill = if let LoopFill::Value(fill) = self.fill_value { fill } else { 0. };
+                for (name, value) in [("negative_slope", self.negative_slope), ("fill_value", fill)] {
+                    ensure!(value.is_finite(), Argument, "{name} must be finite, got {value}");
+                }
+                Ok(())
+            }
+
+            pub(super) fn adds_self_loops(&self) -> bool {
+                self.add_self_loops
+            }
+
+            fn looped(&self, graph: $crate::graph::Graph) -> Result<$crate::graph::Graph> {
+                if self.add_self_loops { graph.with_new_loops(self.fill_value) } else { Ok(graph) }
+            }
+        }
+    };
+}
+
+pub(super) use {additive_options, attention_options};
 
 /// How many attention heads there are, how wide each is, and how their outputs are joined.
 #[derive(Clone, Copy, Debug)]
@@ -81,54 +122,76 @@ impl Heads {
         }
     }
 
-    /// For each target, the sum of its sources' `messages`, `[sources, total]`, by the `weights`
-    /// of its edges: `[targets, outputs]`, with `bias` added.
-    pub(super) fn attend(
+    /// Adds a parameter that scores each head's channels: `[1, count, width]`.
+    pub(super) fn new_vectors(self, store: &ParamStore, name: &str) -> Result<Tensor> {
+        let init = Init::glorot(self.count as f64 + self.width as f64);
+        store.parameter(name, [1, self.count, self.width], init)
+    }
+
+    /// Adds the map of the edges' features, if they have some.
+    pub(super) fn new_edge_map(
         self,
-        weights: &Tensor,
-        messages: &Tensor,
-        bias: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        let messages = self.split(messages)?;
-        let Some(fused) = bias.filter(|_| self.outputs() == self.total()) else {
-            let joined = self.join(&sparse::mm(weights, &messages, sparse::Reduce::Sum)?)?;
-            return bias.map_or(Ok(joined.clone()), |bias| joined.add(bias));
-        };
-        let Parts { pattern, values } = weights.parts()?;
-        let matrix = pattern.matrix(&[0], &[1])?;
-        self.join(&op("addmm", "AddmmBackward0", &[&values, &messages, fused], || {
-            spmm(&matrix, &values, &messages, bias)
-        })?)
+        store: &ParamStore,
+        edge_dim: Option<usize>,
+    ) -> Result<Option<Tensor>> {
+        let shape = [self.total(), edge_dim.unwrap_or(0)];
+        store.parameter_if(edge_dim.is_some(), "lin_edge.weight", shape, Init::XavierUniform)
+    }
+
+    /// Adds the map from the target's own `channels` to the output, if it has one.
+    pub(super) fn new_residual(
+        self,
+        store: &ParamStore,
+        channels: Option<usize>,
+    ) -> Result<Option<Tensor>> {
+        let shape = [self.outputs(), channels.unwrap_or(0)];
+        store.parameter_if(channels.is_some(), "res.weight", shape, Init::XavierUniform)
     }
 }
 
-/// The `[targets, sources, heads]` attention weights from each edge's `scores`.
-pub(super) fn attention_weights(scores: &Tensor, dropout: f64) -> Result<Tensor> {
-    sparse::softmax(scores, 1)?.dropout(dropout, true)
+/// The share of each edge in each head.
+///
+/// They are kept sorted by target, in which order the softmax and the sums need no permutation.
+pub(super) struct Attention {
+    given: Graph,
+    pub(super) sorted: Graph,
+    /// `[edges, heads]`, in at least `F32`.
+    pub(super) weights: Tensor,
 }
 
-/// The coalesced edges of a sparse `adjacency`.
-pub(super) fn edges_of(adjacency: &Tensor) -> Result<Pattern> {
-    let pattern = adjacency.expect_sparse()?.pattern;
-    ensure!(
-        pattern.rank() == 2,
-        Shape,
-        "the adjacency must have just two sparse dimensions, [targets, sources], got {:?}",
-        pattern.shape()
-    );
-    Ok(pattern.coalesce()?.pattern)
-}
+impl Attention {
+    /// The softmax of the `[edges, heads]` that `score` gives for the sorted `graph`, with dropout.
+    pub(super) fn new(
+        graph: Graph,
+        dropout: f64,
+        score: impl FnOnce(&Graph) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let sorted = graph.sorted_by_target()?;
+        let weights = sorted.softmax(&score(&sorted)?)?.dropout(dropout, true)?;
+        Ok(Self { given: graph, sorted, weights })
+    }
 
-/// The values of `adjacency` as `[edges, edge_dim]`, in the dtype of `x`.
-pub(super) fn edge_features(adjacency: &Tensor, edge_dim: usize, x: &Tensor) -> Result<Tensor> {
-    let values = adjacency.parts()?.values.to_dtype(x.dtype())?;
-    match *values.shape() {
-        [_] if edge_dim == 1 => values.unsqueeze(1),
-        [_, given] if given == edge_dim => Ok(values),
-        _ => bail!(
-            Shape,
-            "with edge_dim {edge_dim}, the adjacency must be [targets, sources, {edge_dim}], got {:?}",
-            adjacency.shape()
-        ),
+    /// For each target, the weighted sum of its sources' `messages`, `[sources, total]`, as
+    /// `[targets, outputs]` with `bias` added.
+    pub(super) fn gather(
+        &self,
+        heads: Heads,
+        messages: &Tensor,
+        bias: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let (weights, by_head) = (self.weights.to_dtype(messages.dtype())?, heads.split(messages)?);
+        let sum =
+            |bias: Option<&Tensor>| heads.join(&self.sorted.sum_by_head(&weights, &by_head, bias)?);
+        match bias {
+            Some(bias) if heads.outputs() == heads.total() => {
+                sum(Some(&at_precision_of(messages, bias)?))
+            }
+            _ => biased(sum(None)?, bias),
+        }
+    }
+
+    /// The weights as `dtype`, on the edges in the caller's order and `form`.
+    pub(super) fn like<F: EdgeForm>(&self, form: &F, dtype: DType) -> Result<F> {
+        form.like(&self.given.with_sorted_attr(&self.weights.to_dtype(dtype)?)?)
     }
 }

@@ -2,20 +2,21 @@
 
 use rushlight_dense::ensure;
 
-use super::{check_weighted, count_targets, inverse_or_zero, own_rows, propagate};
+use super::adjacency::{Adjacency, EdgeForm, Given};
+use super::check_outputs;
+use super::nodes::{Channels, Features, Nodes};
 use crate::autograd::call;
 use crate::nn::options::options;
 use crate::nn::weights::{check_shape, new_linear, sizes_of, weights};
 use crate::nn::{ParamStore, linear};
-use crate::ops::widened;
-use crate::sparse::{self, Reduce};
+use crate::sparse::Reduce;
 use crate::{Result, Tensor};
 
 options! {
     /// The options of [`SageConv::new_with`] and [`sage_conv_with`].
     SageConvOptions {
         /// How the neighbours' features, times their edges' weights, are combined. A mean divides
-        /// by the sum of those weights. Default: the mean.
+        /// by the number of edges. Default: the mean.
         aggr: Reduce = Reduce::Mean;
         /// Whether each output row is scaled to length 1. Default: false.
         normalize: bool = false;
@@ -47,8 +48,8 @@ weights! {
 
 impl SageWeights {
     fn check(&self) -> Result<()> {
-        let sizes @ [outputs, inputs] = sizes_of("lin_l", &self.lin_l)?;
-        check_shape("lin_r", &self.lin_r, &sizes)?;
+        let [outputs, inputs] = sizes_of("lin_l", &self.lin_l)?;
+        check_outputs("lin_r", &self.lin_r, outputs)?;
         check_shape("bias", &self.bias, &[outputs])?;
         check_shape("lin", &self.lin, &[inputs, inputs])?;
         ensure!(self.lin.is_some() || self.lin_bias.is_none(), Argument, "lin_bias needs lin");
@@ -57,8 +58,7 @@ impl SageWeights {
 }
 
 /// `lin_l` of the neighbours' mean plus `lin_r` of the target's own features, from
-/// `[sources, in_channels]` features of any layout to a dense `[targets, out_channels]`. The targets
-/// are the first sources, as in a sampled block.
+/// `[sources, in_channels]` features of any layout to a dense `[targets, out_channels]`.
 ///
 /// ```
 /// # use rushlight::{Device, Tensor, nn::{self, SageWeights}, sparse};
@@ -72,45 +72,49 @@ impl SageWeights {
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 #[track_caller]
-pub fn sage_conv(x: &Tensor, adjacency: &Tensor, weights: &SageWeights) -> Result<Tensor> {
+pub fn sage_conv(
+    x: impl Features,
+    adjacency: &impl Adjacency,
+    weights: &SageWeights,
+) -> Result<Tensor> {
     sage_conv_with(x, adjacency, weights, SageConvOptions::new())
 }
 
 /// [`sage_conv`] with options.
 #[track_caller]
 pub fn sage_conv_with(
-    x: &Tensor,
-    adjacency: &Tensor,
+    x: impl Features,
+    adjacency: &impl Adjacency,
     weights: &SageWeights,
     options: SageConvOptions,
 ) -> Result<Tensor> {
     call("sage_conv", || {
+        let edges = adjacency.form().given();
+        let nodes = Nodes::new(&x, edges)?;
         weights.check()?;
-        check_weighted(adjacency)?;
-        let targets = count_targets(x, adjacency)?;
-        let project = |lin| linear(x, lin, weights.lin_bias.as_ref())?.relu();
-        let sources = weights.lin.as_ref().map_or(Ok(x.clone()), project)?;
-        let mut output = gather(&sources, &adjacency.to_dtype(x.dtype())?, weights, options.aggr)?;
+        let project = |lin| linear(nodes.sources, lin, weights.lin_bias.as_ref())?.relu();
+        let sources = weights.lin.as_ref().map_or(Ok(nodes.sources.clone()), project)?;
+        let mut output = gather(&sources, edges, weights, options.aggr)?;
         if let Some(root) = &weights.lin_r {
-            output = output.add(linear(&own_rows(x, targets)?, root, None)?)?;
+            output = output.add(linear(&nodes.targets()?, root, None)?)?;
         }
         if options.normalize { output.normalize(2., -1) } else { Ok(output) }
     })
 }
 
 /// The neighbours' term.
-fn gather(x: &Tensor, adjacency: &Tensor, weights: &SageWeights, how: Reduce) -> Result<Tensor> {
+fn gather(x: &Tensor, edges: Given<'_>, weights: &SageWeights, how: Reduce) -> Result<Tensor> {
     let (weight, bias) = (&weights.lin_l, weights.bias.as_ref());
+    edges.check_weighted()?;
     match how {
-        Reduce::Sum => propagate(x, adjacency, weight, bias),
+        Reduce::Sum => edges.convolve(x, weight, bias),
         Reduce::Mean => {
-            // Scaling the edges is a far shorter pass than scaling the sums.
-            let shares = widened(adjacency, |edges| {
-                edges.mul(inverse_or_zero(&edges.sum_keepdim(1)?.to_dense()?, 1.)?)
-            })?;
-            propagate(x, &shares, weight, bias)
+            Given::Graph(&edges.graph()?.averaging(x.dtype())?).convolve(x, weight, bias)
         }
-        extreme => linear(&sparse::mm(adjacency, &x.to_dense()?, extreme)?, weight, bias),
+        extreme => {
+            edges.check_gradient_of_repeats()?;
+            linear(&edges.graph()?.propagate(&x.to_dense()?, extreme)?, weight, bias)
+        }
     }
 }
 
@@ -125,7 +129,11 @@ pub struct SageConv {
 impl SageConv {
     /// A layer that averages the neighbours.
     #[track_caller]
-    pub fn new(store: &ParamStore, in_channels: usize, out_channels: usize) -> Result<Self> {
+    pub fn new(
+        store: &ParamStore,
+        in_channels: impl Channels,
+        out_channels: usize,
+    ) -> Result<Self> {
         Self::new_with(store, in_channels, out_channels, SageConvOptions::new())
     }
 
@@ -133,17 +141,20 @@ impl SageConv {
     #[track_caller]
     pub fn new_with(
         store: &ParamStore,
-        in_channels: usize,
+        in_channels: impl Channels,
         out_channels: usize,
         options: SageConvOptions,
     ) -> Result<Self> {
         call("SageConv::new", || {
-            let map = |name, outputs, bias| new_linear(store, name, [in_channels, outputs], bias);
-            let project = options.project.then(|| map("lin", in_channels, true)).transpose()?;
+            let [sources, targets] = in_channels.widths();
+            let map = |name, sizes, bias| new_linear(store, name, sizes, bias);
+            let project = options.project.then(|| map("lin", [sources; 2], true)).transpose()?;
             let (lin, lin_bias) = project.map_or((None, None), |(lin, bias)| (Some(lin), bias));
-            let (lin_l, bias) = map("lin_l", out_channels, options.bias)?;
-            let root =
-                options.root_weight.then(|| map("lin_r", out_channels, false)).transpose()?;
+            let (lin_l, bias) = map("lin_l", [sources, out_channels], options.bias)?;
+            let root = options
+                .root_weight
+                .then(|| map("lin_r", [targets, out_channels], false))
+                .transpose()?;
             let weights = SageWeights { lin_l, lin_r: root.map(|map| map.0), bias, lin, lin_bias };
             Ok(Self { weights, options })
         })
@@ -151,7 +162,7 @@ impl SageConv {
 
     /// [`sage_conv_with`] this layer's weights and options.
     #[track_caller]
-    pub fn forward(&self, x: &Tensor, adjacency: &Tensor) -> Result<Tensor> {
+    pub fn forward(&self, x: impl Features, adjacency: &impl Adjacency) -> Result<Tensor> {
         sage_conv_with(x, adjacency, &self.weights, self.options.clone())
     }
 }

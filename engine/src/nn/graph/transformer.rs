@@ -2,13 +2,16 @@
 
 use rushlight_dense::ensure;
 
-use super::heads::{Heads, attention_options, attention_weights, edge_features, edges_of};
-use super::{count_targets, own_rows};
+use super::adjacency::{Adjacency, EdgeForm, Given};
+use super::check_outputs;
+use super::heads::{Attention, Heads, attention_options};
+use super::nodes::{Channels, Features, Nodes};
 use crate::autograd::call;
 use crate::nn::options::options;
 use crate::nn::weights::{check_shape, new_linear, sizes_of, weights};
-use crate::nn::{Dropout, ParamStore, at_precision_of, linear};
-use crate::{Result, Tensor, sparse};
+use crate::nn::{Dropout, ParamStore, linear};
+use crate::sparse::Reduce;
+use crate::{Result, Tensor};
 
 attention_options! {
     /// The options of [`TransformerConv::new_with`] and [`transformer_conv_with`].
@@ -45,15 +48,13 @@ weights! {
 impl TransformerWeights {
     /// The heads of `options`, if all tensors fit them.
     fn heads(&self, options: &TransformerConvOptions) -> Result<Heads> {
-        let sizes @ [total, inputs] = sizes_of("lin_query", &self.lin_query)?;
+        let [total, _] = sizes_of("lin_query", &self.lin_query)?;
         let heads = Heads::sharing(total, options.heads, options.concat)?;
-        check_shape("lin_key", &self.lin_key, &sizes)?;
-        check_shape("lin_value", &self.lin_value, &sizes)?;
-        check_shape("lin_skip", &self.lin_skip, &[heads.outputs(), inputs])?;
+        check_outputs("lin_key", &self.lin_key, total)?;
+        check_outputs("lin_value", &self.lin_value, total)?;
+        check_outputs("lin_edge", &self.lin_edge, total)?;
+        check_outputs("lin_skip", &self.lin_skip, heads.outputs())?;
         check_shape("lin_beta", &self.lin_beta, &[1, heads.outputs().saturating_mul(3)])?;
-        if let Some(weight) = &self.lin_edge {
-            check_shape("lin_edge", weight, &[total, sizes_of("lin_edge", weight)?[1]])?;
-        }
         let needs_skip = self.skip_bias.is_some() || self.lin_beta.is_some();
         ensure!(
             self.lin_skip.is_some() || !needs_skip,
@@ -65,8 +66,7 @@ impl TransformerWeights {
 }
 
 /// Attention along edges with one head, from `[sources, in_channels]` features of any layout to a
-/// dense row for each target. The targets are the first sources, and each stored entry of
-/// `adjacency` is an edge.
+/// dense row for each target.
 ///
 /// ```
 /// # use rushlight::{DType, Device, Layout, Tensor, nn::{self, TransformerWeights}, sparse};
@@ -80,8 +80,8 @@ impl TransformerWeights {
 /// ```
 #[track_caller]
 pub fn transformer_conv(
-    x: &Tensor,
-    adjacency: &Tensor,
+    x: impl Features,
+    adjacency: &impl Adjacency,
     weights: &TransformerWeights,
 ) -> Result<Tensor> {
     transformer_conv_with(x, adjacency, weights, TransformerConvOptions::new())
@@ -90,70 +90,89 @@ pub fn transformer_conv(
 /// [`transformer_conv`] with options.
 #[track_caller]
 pub fn transformer_conv_with(
-    x: &Tensor,
-    adjacency: &Tensor,
+    x: impl Features,
+    adjacency: &impl Adjacency,
     weights: &TransformerWeights,
     options: TransformerConvOptions,
 ) -> Result<Tensor> {
-    Ok(transformer_conv_with_attention(x, adjacency, weights, options)?.0)
+    call("transformer_conv", || Ok(convolve(&x, adjacency.form().given(), weights, &options)?.0))
 }
 
-/// The output of [`transformer_conv_with`], and the attention as a sparse
-/// `[targets, sources, heads]`.
+/// The output of [`transformer_conv_with`], and the attention as in
+/// [`GatConv`](super::GatConv::forward_with_attention).
 #[track_caller]
-pub fn transformer_conv_with_attention(
-    x: &Tensor,
-    adjacency: &Tensor,
+pub fn transformer_conv_with_attention<A: Adjacency>(
+    x: impl Features,
+    adjacency: &A,
     weights: &TransformerWeights,
     options: TransformerConvOptions,
-) -> Result<(Tensor, Tensor)> {
+) -> Result<(Tensor, A::Form)> {
     call("transformer_conv", || {
-        let own = own_rows(x, count_targets(x, adjacency)?)?;
-        let (messages, attention) = attend(x, &own, adjacency, weights, &options)?;
-        let Some(skip) = &weights.lin_skip else { return Ok((messages, attention)) };
-        let own = linear(&own, skip, weights.skip_bias.as_ref())?;
-        let Some(gate) = &weights.lin_beta else { return Ok((messages.add(own)?, attention)) };
-        let gap = messages.sub(&own)?;
-        let share = linear(&Tensor::cat(&[&messages, &own, &gap], 1)?, gate, None)?.sigmoid()?;
-        Ok((messages.sub(gap.mul(share)?)?, attention))
+        let (output, attention) = convolve(&x, adjacency.form().given(), weights, &options)?;
+        attention.like(adjacency.form(), output.dtype()).map(|attention| (output, attention))
     })
+}
+
+fn convolve(
+    x: &impl Features,
+    edges: Given<'_>,
+    weights: &TransformerWeights,
+    options: &TransformerConvOptions,
+) -> Result<(Tensor, Attention)> {
+    let nodes = Nodes::new(x, edges)?;
+    let own = nodes.targets()?;
+    let (messages, attention) = attend(nodes.sources, &own, edges, weights, options)?;
+    let Some(skip) = &weights.lin_skip else { return Ok((messages, attention)) };
+    let own = linear(&own, skip, weights.skip_bias.as_ref())?;
+    let Some(gate) = &weights.lin_beta else { return Ok((messages.add(own)?, attention)) };
+    let gap = messages.sub(&own)?;
+    let share = linear(&Tensor::cat(&[&messages, &own, &gap], 1)?, gate, None)?.sigmoid()?;
+    Ok((messages.sub(gap.mul(share)?)?, attention))
 }
 
 /// What the targets, whose features are `own`, gather from the sources, and their attention.
 fn attend(
     x: &Tensor,
     own: &Tensor,
-    adjacency: &Tensor,
+    edges: Given<'_>,
     weights: &TransformerWeights,
     options: &TransformerConvOptions,
-) -> Result<(Tensor, Tensor)> {
-    let (heads, edges) = (weights.heads(options)?, edges_of(adjacency)?);
-    let queries = heads.split(&linear(own, &weights.lin_query, weights.query_bias.as_ref())?)?;
-    let keys = heads.split(&linear(x, &weights.lin_key, weights.key_bias.as_ref())?)?;
+) -> Result<(Tensor, Attention)> {
+    let (heads, wide) = (weights.heads(options)?, x.dtype().widened());
+    let for_scores = |x, map, bias: &Option<Tensor>| {
+        heads.split(&linear(x, map, bias.as_ref())?.to_dtype(wide)?)
+    };
+    let queries = for_scores(own, &weights.lin_query, &weights.query_bias)?;
+    let keys = for_scores(x, &weights.lin_key, &weights.key_bias)?;
     let values = linear(x, &weights.lin_value, weights.value_bias.as_ref())?;
-    let scores = sparse::sampled_dot(adjacency, &queries, &keys)?;
-    let weigh = |scores: Tensor| {
-        attention_weights(&scores.div((heads.width.max(1) as f64).sqrt())?, options.dropout)
-    };
-    let Some(edge) = &weights.lin_edge else {
-        let attention = weigh(scores)?;
-        return Ok((heads.attend(&attention, &values, None)?, attention));
-    };
 
     // An edge's term in its key and value is linear in its features, so `lin_edge` is applied at
     // the targets, and the edges stay `edge_dim` wide.
-    let edge_dim = edge.shape()[1];
-    let features = edge_features(adjacency, edge_dim, x)?.unsqueeze(1)?;
-    let maps =
-        at_precision_of(x, &edge.to_dense()?)?.reshape([heads.count, heads.width, edge_dim])?;
+    let edge_dim = weights.lin_edge.as_ref().map(|map| map.shape()[1]);
+    let of_heads = |map: &Tensor| {
+        map.to_dense()?.to_dtype(wide)?.reshape([heads.count, heads.width, map.shape()[1]])
+    };
+    let maps = weights.lin_edge.as_ref().map(of_heads).transpose()?;
     let by_head = |x: &Tensor, maps: &Tensor| x.transpose(0, 1)?.matmul(maps)?.transpose(0, 1);
-    let targets = edges.positions_in(&[0])?;
-    let extra = by_head(&queries, &maps)?.gather_by(&targets, 0)?.mul(&features)?.sum(2)?;
-    let attention = weigh(scores.parts()?.map(|scores| scores.add(extra))?.build()?)?;
 
-    let mixed = attention.parts()?.values.unsqueeze(2)?.mul(&features)?.sum_by(&targets, 0)?;
-    let of_edges = heads.join(&by_head(&mixed, &maps.transpose(1, 2)?)?)?;
-    Ok((heads.attend(&attention, &values, None)?.add(of_edges)?, attention))
+    let attention =
+        Attention::new(edges.with_features(edge_dim, wide)?, options.dropout, |graph| {
+            let mut scores = graph.dots_by_head(&queries, &keys)?;
+            if let (Some(features), Some(maps)) = (graph.edge_attr(), &maps) {
+                let extra =
+                    graph.at_targets(&by_head(&queries, maps)?)?.mul(features.unsqueeze(1)?)?;
+                scores = scores.add(extra.sum(2)?)?;
+            }
+            scores.div((heads.width.max(1) as f64).sqrt())
+        })?;
+    let mut output = attention.gather(heads, &values, None)?;
+    if let (Some(features), Some(maps)) = (attention.sorted.edge_attr(), &maps) {
+        let weighted = attention.weights.unsqueeze(2)?.mul(features.unsqueeze(1)?)?;
+        let mixed = attention.sorted.aggregate(&weighted, Reduce::Sum)?;
+        output = output
+            .add(heads.join(&by_head(&mixed, &maps.transpose(1, 2)?)?)?.to_dtype(x.dtype())?)?;
+    }
+    Ok((output, attention))
 }
 
 /// [`transformer_conv`] with the linear maps `lin_key`, `lin_query`, `lin_value` and `lin_skip` of
@@ -168,7 +187,11 @@ pub struct TransformerConv {
 impl TransformerConv {
     /// A layer with one head, which adds a map of the target's own features.
     #[track_caller]
-    pub fn new(store: &ParamStore, in_channels: usize, out_channels: usize) -> Result<Self> {
+    pub fn new(
+        store: &ParamStore,
+        in_channels: impl Channels,
+        out_channels: usize,
+    ) -> Result<Self> {
         Self::new_with(store, in_channels, out_channels, TransformerConvOptions::new())
     }
 
@@ -176,7 +199,7 @@ impl TransformerConv {
     #[track_caller]
     pub fn new_with(
         store: &ParamStore,
-        in_channels: usize,
+        in_channels: impl Channels,
         out_channels: usize,
         options: TransformerConvOptions,
     ) -> Result<Self> {
@@ -184,16 +207,16 @@ impl TransformerConv {
             ensure!(options.root_weight || !options.beta, Argument, "beta needs root_weight");
             let heads = Heads::new(options.heads, out_channels, options.concat)?;
             let dropout = Dropout::new(store, options.dropout)?;
-            let of_nodes =
-                |name, outputs| new_linear(store, name, [in_channels, outputs], options.bias);
+            let [sources, targets] = in_channels.widths();
+            let of_nodes = |name, sizes| new_linear(store, name, sizes, options.bias);
             let bare = |name, sizes| new_linear(store, name, sizes, false).map(|map| map.0);
-            let (lin_key, key_bias) = of_nodes("lin_key", heads.total())?;
-            let (lin_query, query_bias) = of_nodes("lin_query", heads.total())?;
-            let (lin_value, value_bias) = of_nodes("lin_value", heads.total())?;
+            let (lin_key, key_bias) = of_nodes("lin_key", [sources, heads.total()])?;
+            let (lin_query, query_bias) = of_nodes("lin_query", [targets, heads.total()])?;
+            let (lin_value, value_bias) = of_nodes("lin_value", [sources, heads.total()])?;
             let edge = |edge_dim| bare("lin_edge", [edge_dim, heads.total()]);
             let lin_edge = options.edge_dim.map(edge).transpose()?;
             // As in PyG, the store has these parameters also where they are not used.
-            let (lin_skip, skip_bias) = of_nodes("lin_skip", heads.outputs())?;
+            let (lin_skip, skip_bias) = of_nodes("lin_skip", [targets, heads.outputs()])?;
             let gate = || bare("lin_beta", [heads.outputs().saturating_mul(3), 1]);
             let weights = TransformerWeights {
                 query_bias,
@@ -211,18 +234,21 @@ impl TransformerConv {
 
     /// [`transformer_conv_with`] this layer's weights and options.
     #[track_caller]
-    pub fn forward(&self, x: &Tensor, adjacency: &Tensor) -> Result<Tensor> {
-        Ok(self.forward_with_attention(x, adjacency)?.0)
+    pub fn forward(&self, x: impl Features, adjacency: &impl Adjacency) -> Result<Tensor> {
+        transformer_conv_with(x, adjacency, &self.weights, self.present_options())
     }
 
-    /// The output, and the attention as a sparse `[targets, sources, heads]`.
+    /// The output, and the attention as in [`GatConv`](super::GatConv::forward_with_attention).
     #[track_caller]
-    pub fn forward_with_attention(
+    pub fn forward_with_attention<A: Adjacency>(
         &self,
-        x: &Tensor,
-        adjacency: &Tensor,
-    ) -> Result<(Tensor, Tensor)> {
-        let options = self.options.clone().dropout(self.dropout.rate());
-        transformer_conv_with_attention(x, adjacency, &self.weights, options)
+        x: impl Features,
+        adjacency: &A,
+    ) -> Result<(Tensor, A::Form)> {
+        transformer_conv_with_attention(x, adjacency, &self.weights, self.present_options())
+    }
+
+    fn present_options(&self) -> TransformerConvOptions {
+        self.options.clone().dropout(self.dropout.rate())
     }
 }

@@ -17,6 +17,7 @@ pages! {
     files "docs/files.md"
     getting_started "docs/getting-started.md"
     gradient_checks "docs/gradient-checks.md"
+    graphs "docs/graphs.md"
     layers "docs/layers.md"
     pytorch "docs/pytorch.md"
     solves "docs/solves.md"

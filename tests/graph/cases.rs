@@ -139,7 +139,12 @@ fn the_padding_of_a_block_is_no_edge() -> Result<()> {
 #[test]
 fn values_in_the_order_of_unsorted_edges_are_refused() -> Result<()> {
     let matrix = sparse::from_edge_index(&tensor([[0i64, 1, 1, 2], [1, 0, 2, 1]]), None, [3, 3])?;
-    assert_fails(matrix.with_values(&tensor([10., 20., 30., 40.])), &["coalesce", "Graph"]);
+    let (values, words) = (tensor([10., 20., 30., 40.]), &["coalesce", "Graph"]);
+    assert_fails(matrix.with_values(&values), words);
+    assert_fails(sparse::add_nnz(&matrix, &values), words);
+    assert_fails(sparse::mul_nnz(&matrix, &values), words);
+    assert_fails(sparse::select_entries(&matrix, &values.gt(15)?), words);
+    assert_eq!(matrix.coalesce()?.with_values(&values)?.values()?, values);
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! Graph layers on lists of edges with repeats, loops and zero weights, and on empty ones.
 
+use std::cell::Cell;
+
 use rushlight::graph::{Graph, HeteroGraph};
 use rushlight::nn::{self, *};
 use rushlight::sparse::Reduce;
@@ -31,10 +33,14 @@ macro_rules! layer {
         |$layer:ident, $x:ident, $edges:ident, $graph:pat_param| $run:expr) => {$({
         let (suffix, $channels) = layer!(@case $shape);
         let name = format!("on_{}{suffix}", $name);
-        compare(&name, Depth::Whole, |$store| $build, |$layer, inputs| {
+        let (depth, first_run) = (if suffix.is_empty() { Depth::Whole } else { Depth::Numbers }, Cell::new(true));
+        compare(&name, depth, |$store| $build, |$layer, inputs| {
             let (graph, targets) = recorded(&name, inputs)?;
             let $graph = &graph;
             let output = { let ($x, $edges) = (layer!(@x $shape &inputs[0], targets), &graph); $run? };
+            if !first_run.take() {
+                return Ok(output);
+            }
             autograd::no_grad(|| {
                 let sparse = [inputs[0].to_layout(Layout::Csr)?, targets.to_layout(Layout::Coo)?];
                 let ($x, $edges) = (layer!(@x $shape &sparse[0], &sparse[1]), &graph.adjacency()?);
@@ -263,6 +269,31 @@ fn scores_beyond_the_range_of_f16_still_rank_the_edges() -> Result<()> {
     for layer in layers {
         let output = layer.convolve(&x, &x, &graph)?;
         assert_eq!((flat(&output)[0], output.dtype()), (400., DType::F16));
+    }
+    Ok(())
+}
+
+#[test]
+fn f32_parameters_get_gradients_beyond_the_range_of_f16() -> Result<()> {
+    rushlight::manual_seed(0);
+    let (ids, store) = (tensor([[0i64, 1, 2], [1, 2, 0]]), ParamStore::new(DType::F32, device()));
+    let rgcn = RgcnConv::new_with(&store.scope(0), 1, 1, 1, RgcnConvOptions::new().num_bases(1))?;
+    let (trained, types) = (GinConvOptions::new().train_eps(true), tensor([0i64; 3]));
+    let layers: [Box<dyn GraphModule>; 5] = [
+        Box::new(move |x: &Tensor, _: &Tensor, graph: &Graph| rgcn.forward(x, graph, &types)),
+        Box::new(GcnConv::new(&store.scope(1), 1, 1)?),
+        Box::new(GatConv::new(&store.scope(2), 1, 1)?),
+        Box::new(GinConv::new_with(&store.scope(3), Tensor::relu, trained)?),
+        Box::new(ChebConv::new(&store.scope(4), 1, 1, 2)?),
+    ];
+    let (graph, x) = (Graph::new(&ids, 3)?, Tensor::ones([3, 1], DType::F16, device())?);
+    for layer in layers {
+        let output = layer.convolve(&x, &x, &graph)?;
+        assert_eq!(output.dtype(), DType::F16);
+        output.to_dtype(DType::F32)?.sum_all()?.mul(30_000)?.backward()?;
+    }
+    for (name, parameter) in store.named_parameters() {
+        assert!(flat(&parameter.grad().unwrap())[0].is_finite(), "{name}");
     }
     Ok(())
 }

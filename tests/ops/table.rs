@@ -194,12 +194,12 @@ table! {
     to_csc: Always(Layout::Csc), |t| t.a.to_layout(Layout::Csc), Ok(t.a.clone());
     to_bsr: Always(Layout::Bsr([2, 1])), |t| sparse::pad_batches(&t.a, Layout::Bsr([2, 1])), Ok(t.a.clone());
     to_bsc: Always(Layout::Bsc([1, 2])), |t| sparse::pad_batches(&t.a, Layout::Bsc([1, 2])), Ok(t.a.clone());
-    with_values: Same, |t| t.a.with_values(&t.a.values()?.square()?), t.a.square();
+    with_values: Same, |t| t.a.coalesce()?.with_values(&t.a.values()?.square()?), t.a.square();
     sparse_mask: Same, |t| t.d.sparse_mask(&t.a), t.d.mul(&t.stored);
     sparse_mask_sparse: Same, |t| t.b.sparse_mask(&t.a), t.b.mul(&t.stored);
 
     sparse_add: Same, |t| sparse::add(&t.a, t.slices(t.col, 1)?), t.a.add(t.slices(t.col, 1)?)?.mul(&t.stored);
-    sparse_add_nnz: Same, |t| sparse::add_nnz(&t.a, &t.d.sparse_mask(&t.a)?.values()?), t.a.add(&t.d)?.mul(&t.stored);
+    sparse_add_nnz: Same, |t| sparse::add_nnz(&t.a.coalesce()?, &t.d.sparse_mask(&t.a)?.values()?), t.a.add(&t.d)?.mul(&t.stored);
     sparse_mul_nnz: Same,
         |t| sparse::mul_nnz_with(&t.a, &column_major(t)?, Order::ColumnMajor), t.a.mul(&t.d);
     sparse_map_values: Same, |t| sparse::map_values(&t.a, Tensor::exp), t.a.exp()?.mul(&t.stored);
@@ -228,7 +228,7 @@ table! {
         |t| sparse::prune(&t.a, 0.5), t.a.mul(over_dense_dims(t, &t.a.abs()?.gt(0.5)?)?.gt(0)?);
     sparse_topk: Unblocked, |t| sparse::topk(&t.a, 1, t.col), t.a.mul(is_top(t)?);
     sparse_select_entries: Unblocked,
-        |t| sparse::select_entries(&t.a, &t.a.pattern()?.coalesce()?.coordinates()?.select(0, t.col)?.lt(3)?),
+        |t| sparse::select_entries(&t.a.coalesce()?, &t.a.pattern()?.coalesce()?.coordinates()?.select(0, t.col)?.lt(3)?),
         t.a.mul(positions(t, t.col)?.lt(3)?);
     sparse_remove_diag: Unblocked, |t| sparse::remove_diag(&t.a), t.a.mul(is_diagonal(t)?.logical_not()?);
     sparse_set_diag: Unblocked, |t| sparse::set_diag(&t.a, 2), is_diagonal(t)?.where_cond(2, &t.a);
@@ -321,7 +321,10 @@ fn seeded(body: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
 
 /// What dropout multiplies the stored entries by, which depends on their order in the layout.
 fn dropout_mask(t: &Operands) -> Result<Tensor> {
-    let ones = t.original.with_values(&t.original.values()?.ones_like()?.to_dtype(t.a.dtype())?)?;
+    let ones = t
+        .original
+        .coalesce()?
+        .with_values(&t.original.values()?.ones_like()?.to_dtype(t.a.dtype())?)?;
     seeded(|| ones.dropout(0.5, true))?.to_dense()
 }
 

@@ -184,7 +184,7 @@ fn a_pattern_takes_values_in_the_order_first_given() -> Result<()> {
         (vec![1., 2., 3.], vec![10., 100., 10.])
     );
     assert_eq!(flat(&Tensor::ones_on(&pattern, DType::F32)?), [0., 1., 2., 0.]);
-    assert_fails(a.with_values(&values), &["nnz of 2"]);
+    assert_fails(a.coalesce()?.with_values(&values), &["nnz of 2"]);
     Ok(())
 }
 

@@ -144,6 +144,6 @@ fn linear_ops_keep_duplicates_and_their_order() -> Result<()> {
         (flat(&result.raw_indices()?), flat(&result.raw_values()?)),
         (vec![0., 1., 0., 1., 0., 1.], vec![-1., -2., -3.])
     );
-    assert_eq!(flat(&a.with_values(&a.values()?)?.raw_values()?), [2., 4.]);
+    assert_eq!(flat(&sparse::map_values(&a, |values| Ok(values.clone()))?.raw_values()?), [2., 4.]);
     Ok(())
 }

@@ -65,5 +65,5 @@ impl World {
 
 /// A tensor with the layout and entries of `like`, whose stored values are `values`.
 pub(super) fn storing(like: &Tensor, values: Tensor) -> Result<Tensor> {
-    if like.is_sparse() { like.with_values(&values) } else { Ok(values) }
+    if like.is_sparse() { like.coalesce()?.with_values(&values) } else { Ok(values) }
 }

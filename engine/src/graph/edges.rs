@@ -7,7 +7,7 @@ use rushlight_sparse::{Matrix, Pattern};
 
 use super::loops::Looped;
 use super::memo::Memo;
-use super::order::Sorted;
+use super::order::Reordered;
 use crate::{Device, ErrorKind, Result, Tensor};
 
 /// Shared by the graphs that differ only in their attributes.
@@ -18,11 +18,11 @@ pub(super) struct Edges {
     pub(super) matrix: Matrix,
     pattern: OnceLock<Pattern>,
     pub(super) looped: OnceLock<Looped>,
-    pub(super) sorted: OnceLock<Sorted>,
+    pub(super) sorted: OnceLock<Option<Reordered>>,
     pub(super) memo: Memo,
 }
 
-rushlight_dense::footprint!(Edges: sources, targets, matrix, pattern, looped);
+rushlight_dense::footprint!(Edges: sources, targets, matrix, pattern, looped, sorted);
 
 impl Edges {
     pub(super) fn new(sources: IndexMap, targets: IndexMap) -> Result<Self> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rushlight_dense::{IndexMap, ensure};
 
+use super::order::Reordered;
 use super::{Edges, Graph};
 use crate::autograd::{call, op};
 use crate::ops::{Parts, building_node};
@@ -81,11 +82,12 @@ impl Graph {
             return Ok(graph);
         }
         let numbers = values.detach();
-        let (edges, kept) = graph.remembered(Some(&numbers), "without padding".into(), || {
-            let kept = numbers.any_nonzero_after(1)?.array()?.nonzero_positions()?;
-            let edges = graph.edges.map_lists(|list| list.pick(&kept))?;
-            Ok((Arc::new(edges), IndexMap::injective(kept, pattern.entries())))
-        })?;
+        let Reordered(edges, kept) =
+            graph.remembered("without padding", Some(&numbers), &[], || {
+                let kept = numbers.any_nonzero_after(1)?.array()?.nonzero_positions()?;
+                let edges = graph.edges.map_lists(|list| list.pick(&kept))?;
+                Ok(Reordered(Arc::new(edges), IndexMap::injective(kept, pattern.entries())))
+            })?;
         Ok(graph.with_edges(edges, Some(values.gather_by(&kept, 0)?)))
     }
 

@@ -2,57 +2,59 @@
 
 use std::any::Any;
 
-use parking_lot::Mutex;
 use rushlight_dense::Stamp;
+use rushlight_dense::memory::{self, Footprint, Tally};
 
 use super::Graph;
 use crate::autograd::is_grad_enabled;
 use crate::{Result, Tensor};
 
-/// Each item takes a few numbers for each edge. More would serve models that normalise one graph
-/// in more ways.
-const CAPACITY: usize = 4;
+/// More items would serve models that normalise one graph in more ways.
+pub(super) type Memo = memory::Memo<4>;
 
-type Key = (Option<Stamp>, String);
+/// A value, and the numbers that it was derived from.
+#[derive(Clone)]
+struct Derived<T>(Option<Stamp>, T);
 
-/// The most recently used item is last.
-#[derive(Default)]
-pub(super) struct Memo(Mutex<Vec<(Key, Box<dyn Any + Send>)>>);
+impl<T: Footprint> Footprint for Derived<T> {
+    fn tally(&self, tally: &mut Tally) {
+        self.1.tally(tally);
+    }
+}
 
 impl Graph {
-    /// What `build` derives from the edges and the numbers in `source`, by the rule that `recipe`
-    /// spells out. The value must not hold this graph. One that needs a gradient is built anew.
-    pub(crate) fn remembered<T: Any + Clone + Send>(
+    /// What `build` derives from the edges, the numbers in `source` and `arguments`. The value
+    /// must not hold this graph.
+    pub(super) fn remembered<T: Any + Clone + Footprint + Send>(
         &self,
+        name: &'static str,
         source: Option<&Tensor>,
-        recipe: String,
+        arguments: &[usize],
         build: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let stamp = match source {
-            None => None,
-            Some(source) if source.requires_grad() && is_grad_enabled() => return build(),
-            Some(source) => match source.array()?.stamp() {
-                None => return build(),
-                stamp => stamp,
-            },
-        };
-        let (key, Memo(items)) = ((stamp, recipe), &self.edges.memo);
-        let found = {
-            let mut items = items.lock();
-            items.iter().position(|item| item.0 == key).and_then(|position| {
-                items[position..].rotate_left(1);
-                items.last()?.1.downcast_ref::<T>().cloned()
-            })
-        };
-        if let Some(value) = found {
-            return Ok(value);
+        let stamp = source.map(Tensor::array).transpose()?.map(|array| array.stamp());
+        if stamp == Some(None) {
+            return build();
         }
-        let value = build()?;
-        let mut items = items.lock();
-        if items.len() == CAPACITY {
-            items.remove(0);
+        let (stamp, memo) = (stamp.flatten(), &self.edges.memo);
+        match memo.get::<Derived<T>>(name, arguments) {
+            Some(Derived(known, value)) if known == stamp => Ok(value),
+            _ => build().inspect(|value| memo.put(name, arguments, &Derived(stamp, value.clone()))),
         }
-        items.push((key, Box::new(value.clone())));
-        Ok(value)
+    }
+
+    /// The new weights that `build` derives from this graph's. They are remembered unless they
+    /// need a gradient.
+    pub(crate) fn derived_weights(
+        &self,
+        name: &'static str,
+        arguments: &[usize],
+        build: impl FnOnce() -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let weights = self.weights()?;
+        if weights.is_some_and(Tensor::requires_grad) && is_grad_enabled() {
+            return build();
+        }
+        self.remembered(name, weights, arguments, || build()?.array()).map(Tensor::constant)
     }
 }

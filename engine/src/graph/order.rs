@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use rushlight_dense::{Groups, IndexMap, Indices};
+use rushlight_dense::{Groups, IndexMap, Indices, footprint};
 use rushlight_sparse::{Pattern, Projection};
 
 use super::edges::kept;
 use super::{Edges, Graph};
 use crate::{Result, Tensor};
 
-/// The edges sorted by target, and the old place of each. `None` if they are in that order.
-pub(super) type Sorted = Option<(Arc<Edges>, IndexMap)>;
+/// Some or all edges in another order, and the old place of each.
+#[derive(Clone)]
+pub(super) struct Reordered(pub(super) Arc<Edges>, pub(super) IndexMap);
+
+footprint!(Reordered: 0, 1);
 
 /// The edges grouped into *slots*, one for each relation and target that some edge has.
 pub(crate) struct Slots {
@@ -22,15 +25,22 @@ pub(crate) struct Slots {
     pub(crate) counts: Vec<usize>,
 }
 
+footprint!(Slots: graph, targets);
+footprint!(Graph: edges);
+
 impl Edges {
-    fn sorted(&self) -> Result<&Sorted> {
+    /// The edges sorted by target, unless they are in that order.
+    fn sorted(&self) -> Result<&Option<Reordered>> {
         kept(&self.sorted, || {
             let Groups { offsets, members } = self.targets.groups()?;
             let Some(order) = members else { return Ok(None) };
             let sources = IndexMap::new(self.sources.sources().pick(order)?, self.sources.bound());
             let groups = Groups { offsets: offsets.clone(), members: None };
             let targets = IndexMap::grouped(self.targets.sources().pick(order)?, groups);
-            Ok(Some((Arc::new(Self::new(sources, targets)?), IndexMap::permutation(order.clone()))))
+            Ok(Some(Reordered(
+                Arc::new(Self::new(sources, targets)?),
+                IndexMap::permutation(order.clone()),
+            )))
         })
     }
 }
@@ -38,21 +48,21 @@ impl Edges {
 impl Graph {
     /// The graph with the edges into each target together, and otherwise in their order.
     pub(crate) fn sorted_by_target(&self) -> Result<Self> {
-        let Some((edges, order)) = self.edges.sorted()? else { return Ok(self.clone()) };
+        let Some(Reordered(edges, order)) = self.edges.sorted()? else { return Ok(self.clone()) };
         Ok(self.with_edges(edges.clone(), self.map_attr(|attr| attr.gather_by(order, 0))?))
     }
 
     /// The graph with attributes that are given in the order of [`Self::sorted_by_target`].
     pub(crate) fn with_sorted_attr(&self, attr: &Tensor) -> Result<Self> {
         match self.edges.sorted()? {
-            Some((_, order)) => self.with_edge_attr(&attr.sum_by(order, 0)?),
+            Some(Reordered(_, order)) => self.with_edge_attr(&attr.sum_by(order, 0)?),
             None => self.with_edge_attr(attr),
         }
     }
 
     /// The slots for `edge_type`, which names one of `count` relations for each edge.
     pub(crate) fn slots(&self, edge_type: &Tensor, count: usize) -> Result<Arc<Slots>> {
-        self.remembered(Some(&edge_type.detach()), format!("slots {count}"), || {
+        self.remembered("slots", Some(edge_type), &[count], || {
             let relations = IndexMap::from_index(&edge_type.array()?, count)?;
             let lists = [&relations, self.targets()].map(IndexMap::sources).map(Indices::to_host);
             let lists = lists.into_iter().collect::<Result<_>>()?;

@@ -77,7 +77,7 @@ impl Graph {
     /// The graph whose weighted sums are the means of this one. Scaling the edges once is far
     /// cheaper than scaling the sums each time.
     pub(crate) fn averaging(&self, dtype: DType) -> Result<Self> {
-        let shares = self.remembered(self.weights()?, format!("mean {dtype}"), || {
+        let shares = self.derived_weights("mean", &[dtype as usize], || {
             widened(&self.weights_or_ones(dtype)?, |weights| {
                 weights.div(self.at_targets(&self.in_degrees()?.to_dtype(weights.dtype())?)?)
             })

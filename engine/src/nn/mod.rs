@@ -61,12 +61,3 @@ pub use norm::*;
 pub use pool::*;
 pub use state::{LoadOptions, LoadReport};
 pub use store::ParamStore;
-
-use crate::{Result, Tensor};
-
-/// `stored` in the dtype of `x`, if that is its 16-bit form: half-precision inputs compute in half
-/// precision over `F32` parameters. Any other mismatch is left for the op to refuse.
-fn at_precision_of(x: &Tensor, stored: &Tensor) -> Result<Tensor> {
-    let narrows = x.dtype() != stored.dtype() && x.dtype().widened() == stored.dtype();
-    if narrows && x.dtype().is_float() { stored.to_dtype(x.dtype()) } else { Ok(stored.clone()) }
-}

@@ -146,12 +146,26 @@ impl Tensor {
 
     /// A tensor with this one's entries and other values, in the order of [`values`](Self::values).
     /// They may have another dtype and other dense dimensions.
+    ///
+    /// A COO tensor must be coalesced, since the values could else be in either of two orders.
     #[track_caller]
     pub fn with_values(&self, values: &Self) -> Result<Self> {
         op("with_values", node(self.layout()), &[values], || {
-            Self::from_pattern(&self.pattern()?.coalesce()?, values)
+            check_one_order(self)?;
+            Self::from_pattern(&self.pattern()?, values)
         })
     }
+}
+
+/// Fails unless a user's list with an item for each entry of `a` can have only one order.
+pub(super) fn check_one_order(a: &Tensor) -> Result<()> {
+    ensure!(
+        a.expect_sparse()?.pattern.is_coalesced(),
+        Layout,
+        "the COO tensor is not coalesced, so a list of its entries could be in the given order or \
+         in the sorted one; `coalesce` it for the sorted one, or keep edges in order in a `Graph`"
+    );
+    Ok(())
 }
 
 /// A user's values for `pattern`, with one row for each entry.

@@ -3,6 +3,7 @@
 use rushlight_dense::memory::try_filled;
 use rushlight_dense::{Indices, Ints, ensure, shape};
 
+use super::construct::check_one_order;
 use super::values::sizes_per_entry;
 use crate::args::dim_of;
 use crate::autograd::{call, op};
@@ -35,9 +36,11 @@ pub fn prune(a: &Tensor, threshold: f64) -> Result<Tensor> {
 }
 
 /// The entries at which `mask` holds. It has a bool for each, in the order of [`Tensor::values`].
+/// A COO tensor must be coalesced.
 #[track_caller]
 pub fn select_entries(a: &Tensor, mask: &Tensor) -> Result<Tensor> {
     op("sparse::select_entries", "SparseMaskBackward0", &[a], || {
+        check_one_order(a)?;
         let parts = a.sparse_parts()?;
         let sizes = sizes_per_entry(&parts.pattern, mask)?;
         ensure!(

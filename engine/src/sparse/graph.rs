@@ -14,7 +14,7 @@ use crate::{DType, IntList, Layout, Pattern, Result, Tensor};
 ///
 /// `edge_attr` has a row for each edge, and its other dimensions become dense ones. Without it,
 /// each edge is an `F32` one. The edges keep their order in [`Tensor::raw_values`]; repeated ones
-/// add up.
+/// add up. A [`Graph`](crate::graph::Graph) keeps them apart.
 ///
 /// ```
 /// # use rushlight::{Device, Tensor, sparse};
@@ -49,7 +49,8 @@ pub fn from_edge_index(
 }
 
 /// The square matrix `a` with the reverse of each edge added. Where both directions are stored,
-/// `how` combines their values, as in PyG; a self-loop is its own reverse.
+/// `how` combines their values, as in PyG; a self-loop is its own reverse. Repeated entries are
+/// added up first, where [`Graph::to_undirected`](crate::graph::Graph::to_undirected) combines them.
 #[track_caller]
 pub fn to_undirected(a: &Tensor, how: Reduce) -> Result<Tensor> {
     op("sparse::to_undirected", "AddBackward0", &[a], || {

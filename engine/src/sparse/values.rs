@@ -2,6 +2,7 @@
 
 use rushlight_dense::{Dims, bail, ensure, shape};
 
+use super::construct::check_one_order;
 use super::matrix_parts;
 use crate::autograd::{call, op};
 use crate::ops::{Parts, result_dtype};
@@ -11,7 +12,7 @@ use crate::{Operand, Result, Tensor};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Order {
-    /// That of [`Tensor::values`], which depends on the layout.
+    /// That of [`Tensor::values`], which depends on the layout. A COO tensor must be coalesced.
     #[default]
     Values,
     /// By batch, then row, then column.
@@ -32,7 +33,8 @@ pub enum Order {
 #[track_caller]
 pub fn map_values(a: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let a = a.snapshot();
-    a.with_values(&function(&a.values()?)?)
+    let values = function(&a.values()?)?;
+    call("sparse::map_values", || Tensor::from_pattern(&a.pattern()?.coalesce()?, &values))
 }
 
 /// `a` with `other` added at its stored entries: a number, a row vector `[1, n]`, a column vector
@@ -123,6 +125,9 @@ fn per_entry(
     order: Order,
     combine: fn(&Tensor, &Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
+    if order == Order::Values {
+        check_one_order(a)?;
+    }
     let parts = if order == Order::ColumnMajor { matrix_parts(a)? } else { a.sparse_parts()? };
     let Parts { pattern, values } = &parts;
     operands.array()?;

@@ -24,7 +24,7 @@ impl Tensor {
         let values = self.detach().stored_values()?;
         let values = Self::from_slice(numbers, values.shape(), self.device())?;
         let values = values.to_dtype(self.dtype())?;
-        if self.is_sparse() { self.with_values(&values) } else { Ok(values) }
+        if self.is_sparse() { self.detach().coalesce()?.with_values(&values) } else { Ok(values) }
     }
 
     /// The coordinates in this tensor of stored number `index`.

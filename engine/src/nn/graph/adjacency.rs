@@ -4,11 +4,12 @@ use std::fmt::{self, Debug};
 
 use rushlight_dense::{bail, ensure};
 
+use super::biased;
 use crate::autograd::is_grad_enabled;
 use crate::graph::Graph;
+use crate::nn::linear;
 use crate::nn::linear::check_features;
 use crate::nn::weights::check_shape;
-use crate::nn::{at_precision_of, linear};
 use crate::{DType, Device, Layout, Result, Tensor, sparse};
 
 /// The edges that a layer takes: a [`Graph`], or a sparse `[targets, sources]` [`Tensor`].
@@ -196,8 +197,12 @@ impl Given<'_> {
         if !x.is_sparse() && (gathers_first || targets <= sources / 2) {
             return linear(&self.times(x, None)?, weight, bias);
         }
-        let bias = bias.map(|bias| at_precision_of(x, bias)).transpose()?;
-        self.times(&linear(x, weight, None)?, bias.as_ref())
+        let messages = linear(x, weight, None)?;
+        if x.is_half() {
+            biased(self.times(&messages, None)?, bias)
+        } else {
+            self.times(&messages, bias)
+        }
     }
 }
 

@@ -137,9 +137,10 @@ impl ChebConv {
                 return Ok(output);
             }
             let (options, dtype) = (&self.options, x.dtype());
-            let recipe = format!("{options:?} {dtype}");
-            let entries =
-                graph.remembered(graph.weights()?, recipe, || options.operator(&graph, dtype))?;
+            let lambda_max = options.lambda_max.map_or(0, f64::to_bits) as usize;
+            let arguments = [options.normalization as usize, lambda_max, dtype as usize];
+            let entries = graph
+                .derived_weights("laplacian", &arguments, || options.operator(&graph, dtype))?;
             let operator =
                 graph.without_edge_attr().add_remaining_self_loops()?.with_edge_attr(&entries)?;
 

@@ -8,7 +8,7 @@ use super::adjacency::{Adjacency, EdgeForm};
 use super::nodes::{Features, Nodes};
 use crate::autograd::call;
 use crate::nn::options::options;
-use crate::nn::{Linear, Module, ParamStore, at_precision_of};
+use crate::nn::{Linear, Module, ParamStore};
 use crate::sparse::Reduce;
 use crate::{Operand, Result, Tensor};
 
@@ -46,9 +46,9 @@ pub fn gin_conv(
 fn own_term(nodes: &Nodes<'_>, eps: Tensor) -> Result<Tensor> {
     let given = eps.shape();
     ensure!(matches!(given, [] | [1]), Shape, "eps must be one number, got shape {given:?}");
-    let own = nodes.targets_of_the_same_width()?;
+    let own = nodes.targets_of_the_same_width()?.widen()?;
     let share = Tensor::ones((), own.dtype(), own.device())?.add(eps)?;
-    own.mul(at_precision_of(&own, &share)?)
+    own.mul(share.to_dtype(own.dtype())?)?.to_dtype(nodes.sources.dtype())
 }
 
 fn new_eps(store: &ParamStore, eps: f64, is_trained: bool) -> Result<Tensor> {

@@ -5,7 +5,7 @@ use rushlight_dense::{ensure, shape};
 use super::adjacency::EdgeForm;
 use super::biased;
 use crate::graph::Graph;
-use crate::nn::{Init, ParamStore, at_precision_of};
+use crate::nn::{Init, ParamStore};
 use crate::{DType, Result, Tensor};
 
 /// Declares a builder with the options of every attention layer, and then its own.
@@ -182,12 +182,8 @@ impl Attention {
         let (weights, by_head) = (self.weights.to_dtype(messages.dtype())?, heads.split(messages)?);
         let sum =
             |bias: Option<&Tensor>| heads.join(&self.sorted.sum_by_head(&weights, &by_head, bias)?);
-        match bias {
-            Some(bias) if heads.outputs() == heads.total() => {
-                sum(Some(&at_precision_of(messages, bias)?))
-            }
-            _ => biased(sum(None)?, bias),
-        }
+        let is_fused = heads.outputs() == heads.total() && !messages.is_half();
+        if is_fused { sum(bias) } else { biased(sum(None)?, bias) }
     }
 
     /// The weights as `dtype`, on the edges in the caller's order and `form`.

@@ -40,14 +40,14 @@ pub use self::transformer::{
     TransformerConv, TransformerConvOptions, TransformerWeights, transformer_conv,
     transformer_conv_with, transformer_conv_with_attention,
 };
-use super::at_precision_of;
+use super::linear::widened_for;
 use super::weights::{check_shape, sizes_of};
 use crate::{Result, Tensor};
 
 /// `x` plus `bias`, if there is one.
 fn biased(x: Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     match bias {
-        Some(bias) => x.add(at_precision_of(&x, bias)?),
+        Some(bias) => x.widen()?.add(widened_for(&x, bias)?)?.to_dtype(x.dtype()),
         None => Ok(x),
     }
 }

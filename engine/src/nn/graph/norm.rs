@@ -50,8 +50,9 @@ impl GcnNormOptions {
     /// The normalised graph for features of `dtype`. Fixed weights are normalised once.
     pub(super) fn apply(&self, edges: Given<'_>, dtype: DType) -> Result<Graph> {
         let graph = self.read(edges)?;
-        let recipe = format!("{self:?} {dtype}");
-        let weights = graph.remembered(graph.weights()?, recipe, || self.weights(&graph, dtype))?;
+        let arguments = [self.add_self_loops.into(), self.improved.into(), dtype as usize];
+        let weights =
+            graph.derived_weights("gcn_norm", &arguments, || self.weights(&graph, dtype))?;
         self.edges(&graph)?.with_edge_attr(&weights)
     }
 

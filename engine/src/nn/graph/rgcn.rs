@@ -6,8 +6,9 @@ use super::adjacency::{Adjacency, EdgeForm};
 use super::biased;
 use super::nodes::{Channels, Features, Nodes};
 use crate::autograd::call;
+use crate::nn::linear::widened_for;
 use crate::nn::options::options;
-use crate::nn::{Init, ParamStore, at_precision_of, linear};
+use crate::nn::{Init, ParamStore, linear};
 use crate::sparse::Reduce;
 use crate::{Result, Tensor};
 
@@ -134,14 +135,15 @@ impl RgcnConv {
                 Reduce::Mean => slots.graph.averaging(x.dtype())?.sum_of_sources(x, None)?,
                 extreme => slots.graph.propagate(&x.to_dense()?, extreme)?,
             };
-            let rows = gathered.split_with_sizes(&slots.counts, 0)?;
-            let matrices = at_precision_of(x, &self.matrices()?)?.split(1, 0)?;
+            let rows = gathered.widen()?.split_with_sizes(&slots.counts, 0)?;
+            let matrices = self.matrices(x)?.split(1, 0)?;
             let messages = rows
                 .iter()
                 .zip(&matrices)
                 .map(|(rows, matrix)| transform(rows, &matrix.squeeze(0)?));
             let output = Tensor::cat(&messages.collect::<Result<Vec<_>>>()?, 0)?
-                .sum_by(&slots.targets, 0)?;
+                .sum_by(&slots.targets, 0)?
+                .to_dtype(x.dtype())?;
             match &self.root {
                 Some(root) => {
                     output.add(linear(&nodes.targets()?, &root.t()?, self.bias.as_ref())?)
@@ -151,11 +153,11 @@ impl RgcnConv {
         })
     }
 
-    /// Each relation's matrix, or its blocks.
-    fn matrices(&self) -> Result<Tensor> {
-        let weight = self.weight.to_dense()?;
+    /// Each relation's matrix, or its blocks, in the dtype in which `x` is multiplied.
+    fn matrices(&self, x: &Tensor) -> Result<Tensor> {
+        let weight = widened_for(x, &self.weight)?.to_dense()?;
         let Some(comp) = &self.comp else { return Ok(weight) };
-        comp.matmul(&weight.flatten(1, 2)?)?.reshape(self.shape)
+        comp.widen()?.matmul(&weight.flatten(1, 2)?)?.reshape(self.shape)
     }
 }
 

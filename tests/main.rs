@@ -27,3 +27,5 @@ mod state;
 mod stress;
 mod subscripts;
 mod tour;
+#[rustfmt::skip] // The tour is kept as it is written.
+mod tour_graphs;

@@ -11,12 +11,12 @@ mod loops;
 mod matrix;
 mod memo;
 mod messages;
+mod order;
 mod padding;
 mod points;
+mod products;
 mod split;
 mod subgraph;
-mod order;
-mod products;
 
 use std::fmt;
 use std::sync::Arc;

@@ -40,6 +40,8 @@ fn rms_norm_matches_pytorch() {
     let bare =
         |store: &ParamStore| RmsNorm::new_with(store, 3, options().elementwise_affine(false));
     compare("rms_norm_tiny", Depth::FirstOrder, bare, |norm, x| norm.forward(&x[0]));
+    let huge = RmsNorm::new(&new_store(), 2).unwrap().forward(&tensor([3e200, -3e200])).unwrap();
+    assert!(flat(&huge).iter().all(|x| (x.abs() - 1.).abs() < 1e-12), "{huge}");
     starts_like("rms_norm", |store| RmsNorm::new(store, 400));
 }
 

@@ -107,12 +107,13 @@ fn draws_follow_weights_with_and_without_replacement() -> Result<()> {
 fn a_large_fanout_at_a_hub_draws_different_edges() -> Result<()> {
     rushlight::manual_seed(0);
     let hub = star(&Tensor::ones(4000, DType::F32, device())?)?;
-    for weighted in [false, true] {
+    for (weighted, fanout) in [(false, 2000), (false, 400), (true, 2000)] {
         let sampler =
-            NeighborSampler::new_with(&hub, &[2000], SamplerOptions::new().weighted(weighted))?;
+            NeighborSampler::new_with(&hub, &[fanout], SamplerOptions::new().weighted(weighted))?;
         let edges = sampler.sample(&ids(1))?.edges().unique()?;
-        assert_eq!(edges.shape(), [2000]);
-        assert!((flat(&edges.lt(2000)?.sum_all()?)[0] - 1000.).abs() < 80.);
+        assert_eq!(edges.shape(), [fanout]);
+        let (early, half) = (flat(&edges.lt(2000)?.sum_all()?)[0], fanout as f64 / 2.);
+        assert!((early - half).abs() < 3. * half.sqrt());
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! A call of every public op outside `nn`, `optim` and `sample`.
+//! A call of every public op outside `nn` and `optim`.
 
 use std::fmt::Debug;
 
@@ -6,12 +6,15 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::TestRunner;
 use rushlight::autograd::{self, BackwardOptions, CustomOp};
 use rushlight::check::{self, GradcheckOptions, Tolerance, strategies};
+use rushlight::graph::{self, DenseBatchOptions, Graph, LinkSplitOptions};
 use rushlight::io::{self, EdgeListOptions};
 use rushlight::linalg::{self, IterativeOptions, SolveOptions, TriangularOptions};
 use rushlight::nn::ParamStore;
+use rushlight::sample::{NeighborSampler, SamplerOptions, WalkOptions};
 use rushlight::sparse::{self, Order};
 use rushlight::{
-    DType, Error, ErrorKind, Generator, LayoutOptions, Pattern, PrintOptions, Result, Tensor,
+    DType, Error, ErrorKind, Generator, LayoutOptions, Pattern, PrintOptions, Result, Step, Tensor,
+    metrics, sample,
 };
 
 use super::arguments::{Arguments, CPU};
@@ -96,6 +99,7 @@ calls! { OTHER_METHODS = |x|
     x.a.repeat_interleave(&x.b, x.dim); x.a.pad([x.dim, x.other], x.number); x.a.pad([x.other, 0, x.dim, x.other], 0);
     x.a.narrow(x.dim, x.other, x.size); x.a.split_with_sizes(x.shape, x.dim).or_else(|_| x.a.split_with_sizes(&[x.size, 1], x.dim));
     x.a.i((x.dim..x.other, &x.b)); x.a.i((x.dim.., ..=x.other)); x.a.i((&x.b, x.other)); x.a.i(x.size..=x.size);
+    x.a.i((&x.b, &x.c)); x.a.i((Step(x.dim.., x.size), Step(..x.other, 2)));
     x.a.diagonal_with(x.other, x.dim, -1); x.a.scatter(x.dim, &x.b, x.number);
     x.a.scatter_reduce(x.dim, &x.b, &x.c, x.how); x.a.scatter_reduce_with(x.dim, &x.b, &x.c, x.how, false);
     x.a.index_put(&[&x.b], &x.c); x.a.index_put_with(&[&x.b, &x.c], x.number, x.flag);
@@ -135,6 +139,7 @@ calls! { CONSTRUCTORS = |x|
 calls! { SPARSE = |x|
     sparse::zeros(x.shape, x.layout, x.dtype, CPU); sparse::eye(x.size, x.layout, x.dtype, CPU);
     sparse::diag(&x.a, x.layout); sparse::set_diag(&x.a, &x.b); sparse::set_diag(&x.a, x.number); sparse::remove_diag(&x.a);
+    sparse::set_diag_with(&x.a, &x.b, x.other); sparse::remove_diag_with(&x.a, x.other);
     sparse::block_diag(&[&x.a, &x.b, &x.a][..x.size.min(3)]); sparse::pad_batches(&x.a, x.layout);
     sparse::map_values(&x.a, |values| values.mul(&x.b)); sparse::add(&x.a, &x.b); sparse::add(&x.a, x.number);
     sparse::add_nnz(&x.a, &x.b); sparse::add_nnz_with(&x.a, &x.b, Order::ColumnMajor);
@@ -145,6 +150,31 @@ calls! { SPARSE = |x|
     sparse::topk(&x.a, x.size, x.dim); sparse::select_entries(&x.a, &x.b); sparse::contains(&x.a, &x.b);
     sparse::select_entries(&x.a, &x.a.values()?.gt(x.number)?); sparse::to_undirected(&x.a, x.how);
     sparse::from_edge_index(&x.a, x.flag.then_some(&x.b), x.shape);
+}
+
+calls! { GRAPH_TOOLS = |x|
+    shown(metrics::roc_auc(&x.a, &x.b)); shown(metrics::mrr(&x.a, &x.b)); shown(metrics::hits_at_k(&x.a, &x.b, x.size));
+    shown(graph::knn(&x.a, x.size, x.flag.then_some(&x.b))); shown(graph::radius(&x.a, x.number, x.flag.then_some(&x.b)));
+    graph::to_dense_batch(&x.a, &x.b);
+    graph::to_dense_batch_with(&x.a, &x.b, DenseBatchOptions::new().max_num_nodes(x.size).fill_value(x.number));
+    shown(path().k_hop_subgraph(&x.a, x.size)); shown(path().subgraph(&x.a)); sample::negative_edges(&path(), x.size);
+    shown(path().split_links_with(x.number, 0., LinkSplitOptions::new().directed(x.flag).neg_sampling_ratio(x.size as f64)));
+    sample::random_walks_with(&path(), &x.a, x.size, WalkOptions::new().weighted(x.flag).p(x.number));
+    shown(sampler(x).and_then(|it| it.with_features(&x.b)?.sample(&x.a)));
+    shown(sampler(x).and_then(|it| it.node_batches(&x.a, x.size)?.shuffle(x.flag).collect::<Result<Vec<_>>>()));
+    shown(sampler(x).and_then(|it| it.link_batches(&x.a, x.size, x.number)?.collect::<Result<Vec<_>>>()));
+    shown(sample::neighbors(&x.a, &x.b, &[x.size, 1]));
+}
+
+/// Two weighted edges through three nodes.
+fn path() -> Graph {
+    let graph = Graph::new(&Tensor::new([[0i64, 1], [1, 2]], CPU).unwrap(), 3).unwrap();
+    graph.with_edge_attr(&Tensor::new([1f32, 2.], CPU).unwrap()).unwrap()
+}
+
+fn sampler(x: &Arguments) -> Result<NeighborSampler> {
+    let options = SamplerOptions::new().replace(x.flag).weighted(x.dim > 0);
+    NeighborSampler::new_with(&path(), &[x.size, 1], options)
 }
 
 calls! { LINALG = |x|

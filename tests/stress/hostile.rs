@@ -81,6 +81,7 @@ macro_rules! families {
 
 families! {
     methods METHODS other_methods OTHER_METHODS constructors CONSTRUCTORS sparse SPARSE
+    graph_tools GRAPH_TOOLS
     linalg LINALG autograd AUTOGRAD check CHECK io IO
 }
 

@@ -39,7 +39,8 @@ struct Plan {
     batch_size: usize,
     shuffle: bool,
     drop_last: bool,
-    seed: u64,
+    /// Its first child gives the order, and each later one a batch.
+    generator: Generator,
 }
 
 impl Plan {
@@ -54,15 +55,14 @@ impl Plan {
         if !self.shuffle {
             return Indices::from_fn(self.items, self.items, |item| item);
         }
-        let mut dice = Dice::new(Generator::new(self.seed).scope(next_stream), 0);
+        let mut dice = Dice::new(self.generator.child(0).scope(next_stream), 0);
         Indices::from_slice(&dice.permutation(self.items)?, self.items)
     }
 
     fn batch<B>(self, nth: usize, order: &Indices, make: &Make<B>) -> Result<B> {
-        let Self { items, batch_size, seed, .. } = self;
+        let Self { items, batch_size, generator, .. } = self;
         let chosen = order.slice(nth * batch_size..items.min((nth + 1) * batch_size));
-        // Each batch has a stretch of the seed to itself, after the one that gave the order.
-        Generator::new(seed).with_offset((nth as u64 + 1) << 32).scope(|| make(&chosen))
+        generator.child(nth + 1).scope(|| make(&chosen))
     }
 }
 
@@ -74,8 +74,8 @@ impl<B: Send + 'static> Loader<B> {
         make: impl Fn(&Indices) -> Result<B> + Send + Sync + 'static,
     ) -> Result<Self> {
         ensure!(batch_size > 0, Argument, "the batch size must be at least 1");
-        let seed = next_stream().words(0)[0];
-        let plan = Plan { items, batch_size, shuffle: false, drop_last: false, seed };
+        let generator = Generator::branch();
+        let plan = Plan { items, batch_size, shuffle: false, drop_last: false, generator };
         Ok(Self { plan, make: Arc::new(make), is_tracked, taken: 0, order: None, ahead: None })
     }
 

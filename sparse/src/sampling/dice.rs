@@ -48,17 +48,21 @@ impl Dice {
         (1..items.len()).for_each(|last| items.swap(last, self.below(last + 1)));
     }
 
+    /// A [`subset`](Self::subset) in one pass over all numbers, by Knuth's selection sampling.
+    pub(super) fn select(&mut self, mut count: usize, bound: usize) -> impl Iterator<Item = usize> {
+        (0..bound).filter(move |number| {
+            let is_chosen = self.below(bound - number) < count;
+            count -= usize::from(is_chosen);
+            is_chosen
+        })
+    }
+
     /// `count` different numbers below `bound`, rising.
     pub(super) fn subset(&mut self, count: usize, bound: usize) -> Result<Vec<usize>> {
         let mut chosen = vec![];
         try_reserve(&mut chosen, count)?;
-        if bound / 8 <= count {
-            // Knuth's selection sampling, in one pass.
-            for number in 0..bound {
-                if self.below(bound - number) < count - chosen.len() {
-                    chosen.push(number);
-                }
-            }
+        if is_dense(count, bound) {
+            chosen.extend(self.select(count, bound));
         }
         // At most an eighth of each round's draws are repeats. This sort merges what is in order.
         while chosen.len() < count {
@@ -68,4 +72,9 @@ impl Dice {
         }
         Ok(chosen)
     }
+}
+
+/// Whether a pass over `bound` numbers costs no more than keeping track of `count` chosen ones.
+pub(super) fn is_dense(count: usize, bound: usize) -> bool {
+    bound / 8 <= count
 }

@@ -8,7 +8,7 @@ use rushlight_dense::random::Stream;
 use rushlight_dense::threads::{self, Disjoint, GRAIN};
 use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, bail};
 
-use super::Dice;
+use super::dice::{Dice, is_dense};
 
 /// The fan-out that keeps every neighbour.
 pub const ALL: usize = usize::MAX;
@@ -152,6 +152,10 @@ impl Neighbors {
     fn choose(&self, chosen: &mut [i32], places: Range<usize>, dice: &mut Dice) {
         if chosen.len() <= FEW {
             return self.choose_with(chosen, places, dice, |so_far, place| so_far.contains(&place));
+        }
+        if self.tails.is_none() && is_dense(chosen.len(), places.len()) {
+            let selected = dice.select(chosen.len(), places.len()).map(|nth| places.start + nth);
+            return chosen.iter_mut().zip(selected).for_each(|(out, place)| *out = place as i32);
         }
         let (mut set, mut entered) = (HashSet::<i32>::new(), 0);
         self.choose_with(chosen, places, dice, |so_far, place| {

@@ -8,6 +8,7 @@ mod off_path;
 mod peer;
 mod report;
 mod rivals;
+mod sampling;
 mod scale;
 mod training;
 
@@ -70,7 +71,7 @@ fn main() -> Result<()> {
     let cases = match arguments.scale {
         true => scale::cases(),
         false => {
-            let groups = [kernels::cases, off_path::cases, training::cases];
+            let groups = [kernels::cases, off_path::cases, training::cases, sampling::cases];
             groups.into_iter().flat_map(|cases| cases(&workloads)).collect()
         }
     };

@@ -12,10 +12,12 @@ from typing import Any
 
 import kernels
 import safetensors.torch
+import sampling
 import torch
 import training
 from common import Inputs, Prepare, comparable
 
+WAYS = kernels.WAYS | sampling.WAYS | training.WAYS
 SECONDS = 0.3
 RUNS = 3
 # A way whose first two calls each take this many times the best median is not run again.
@@ -77,7 +79,7 @@ def main() -> None:
         inputs = safetensors.torch.load(Path(request["file"]).read_bytes())
         inputs = {name: tensor.to(device, copy=True) for name, tensor in inputs.items()}
         timings: list[dict[str, Any]] = []
-        for name, prepare in (kernels.WAYS | training.WAYS)[request["work"]].items():
+        for name, prepare in WAYS[request["work"]].items():
             runs_here = device == "cpu" or not name.startswith("SciPy")
             if runs_here and request["way"] in (None, name):
                 best = min([request["best"], *(timing["seconds"] for timing in timings)])

@@ -18,6 +18,7 @@ pages! {
     getting_started "docs/getting-started.md"
     gradient_checks "docs/gradient-checks.md"
     graphs "docs/graphs.md"
+    graph_data "docs/graph-data.md"
     layers "docs/layers.md"
     pytorch "docs/pytorch.md"
     solves "docs/solves.md"

@@ -13,7 +13,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 pub use ranks::{DeviceChoice, on_all_ranks, report, train_on_batches};
 use rushlight::Result;
 use rushlight::distributed::World;
-pub use training::{Plan, fit, mean_over_seeds};
+pub use training::{Plan, fit, mean_over_seeds, mean_over_seeds_of};
 
 /// The flags of the examples that classify a graph's nodes.
 #[derive(Clone, Debug, clap::Args)]

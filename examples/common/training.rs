@@ -77,16 +77,21 @@ pub fn fit(
 
 /// Calls `run` under each seed that the flags ask for. Prints and returns its mean test accuracy.
 pub fn mean_over_seeds(flags: &Flags, run: impl Fn() -> Result<f64>) -> Result<f64> {
+    mean_over_seeds_of("test accuracy", flags, run)
+}
+
+/// [`mean_over_seeds`] for the score called `name`.
+pub fn mean_over_seeds_of(name: &str, flags: &Flags, run: impl Fn() -> Result<f64>) -> Result<f64> {
     let mut total = 0.;
     for seed in (0..flags.runs).map(|run| flags.seed.wrapping_add(run)) {
         rushlight::manual_seed(seed);
-        let accuracy = run()?;
+        let score = run()?;
         if flags.runs > 1 {
-            report(format!("seed {seed}: {accuracy:.3}"));
+            report(format!("seed {seed}: {score:.3}"));
         }
-        total += accuracy;
+        total += score;
     }
     let mean = total / flags.runs as f64;
-    report(format!("test accuracy: {mean:.3}"));
+    report(format!("{name}: {mean:.3}"));
     Ok(mean)
 }

@@ -250,6 +250,7 @@ fn attention_comes_back_in_the_order_of_the_edges() -> Result<()> {
 
 #[test]
 fn scores_beyond_the_range_of_f16_still_rank_the_edges() -> Result<()> {
+    rushlight::manual_seed(0);
     let graph = Graph::new(&tensor([[1i64, 2], [0, 0]]), 3)?;
     let x = tensor([[300f32], [300.], [400.]]).to_dtype(DType::F16)?;
     let store = ParamStore::new(DType::F32, device());
@@ -316,14 +317,15 @@ fn a_graph_forgets_what_it_made_of_weights_that_changed() -> Result<()> {
         assert!(weights.grad().is_some());
         weights.set_data(&random(3).exp()?)?;
         let fresh = Graph::new(&ids, 3)?.with_edge_attr(&weights.detach())?;
-        let again = autograd::no_grad(|| layer.convolve(&x, &x, &graph))?;
-        assert_eq!(again, layer.convolve(&x, &x, &fresh)?);
+        let run = |graph| autograd::no_grad(|| layer.convolve(&x, &x, graph));
+        assert_eq!(run(&graph)?, run(&fresh)?);
     }
     Ok(())
 }
 
 #[test]
 fn bad_input_is_named() -> Result<()> {
+    rushlight::manual_seed(0);
     let (ids, x) = (tensor([[0i64, 0, 2], [1, 1, 0]]), random([3, 2]));
     let (graph, pairs) = (Graph::new(&ids, 3)?, Graph::bipartite(&ids, 3, 3)?);
     let (sage, gcn) = (SageConv::new(&new_store(), 2, 2)?, GcnConv::new(&new_store(), 2, 2)?);

@@ -96,6 +96,10 @@ const DENSE: &[Case] = &[
     ("split, cat", |t| Tensor::cat(&t.x.split(10, 0)?, 1)),
     ("a loop of select", |t| t.each_tenth(|row| t.x.select(0, row))),
     ("a loop of index_select", |t| t.each_tenth(|row| t.x.i(&t.index.narrow(0, row, 10)?))),
+    ("a loop of index_select along columns", |t| {
+        let wide = t.x.t()?;
+        t.each_tenth(|column| wide.index_select(1, &t.index.narrow(0, column, 10)?))
+    }),
     ("a loop of gather", |t| {
         t.each_tenth(|row| t.x.gather(0, &t.index.narrow(0, row, 10)?.unsqueeze(1)?))
     }),

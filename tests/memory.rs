@@ -66,6 +66,19 @@ fn a_dropped_product_is_freed() -> Result<()> {
 }
 
 #[test]
+fn batches_of_shuffled_graphs_are_freed() -> Result<()> {
+    in_own_process(|| {
+        let graphs = (0..20).map(|_| random_matrix(100, 500)).collect::<Result<Vec<_>>>()?;
+        let before = memory::live_patterns();
+        for batch in graphs.windows(4) {
+            sparse::block_diag(batch)?;
+        }
+        assert_eq!(memory::live_patterns(), before);
+        Ok(())
+    })
+}
+
+#[test]
 fn one_limit_bounds_all_caches_and_changes_no_result() -> Result<()> {
     in_own_process(|| {
         let a = random_matrix(20_000, 200_000)?;
@@ -99,9 +112,12 @@ fn distances_never_lay_out_all_differences() -> Result<()> {
     in_own_process(|| {
         rushlight::manual_seed(1);
         let x = Tensor::randn([2000, 128], F32, Cpu)?;
-        let (distances, peak) = peak_of(|| x.cdist(&x, 1.))?;
-        assert!(peak < 48 * MB, "{peak}");
-        check::assert_close(&distances.select(0, 1234)?, &x.sub(x.select(0, 1234)?)?.norm(1., 1)?)?;
+        for p in [1., 2.] {
+            let (distances, peak) = peak_of(|| x.cdist(&x, p))?;
+            assert!(peak < 48 * MB, "{peak}");
+            let expected = x.sub(x.select(0, 1234)?)?.norm(p, 1)?;
+            check::assert_close(&distances.select(0, 1234)?, &expected)?;
+        }
 
         let x = x.narrow(0, 0, 500)?.requires_grad_(true)?;
         let peak = peak_of(|| x.cdist(&x, 1.)?.sum_all()?.backward())?.1;
@@ -115,7 +131,7 @@ fn distances_in_blocks_have_the_gradients_of_the_whole() -> Result<()> {
     rushlight::manual_seed(1);
     let leaf = |shape: &[usize]| Tensor::randn(shape, F64, Cpu)?.requires_grad_(true);
     let (a, b) = (leaf(&[70, 1, 3, 50])?, leaf(&[2, 53, 50])?);
-    for p in [1., 3., f64::INFINITY] {
+    for p in [1., 2., 3., f64::INFINITY] {
         let whole = a.unsqueeze(-2)?.sub(b.unsqueeze(-3)?)?.norm(p, -1)?;
         let [got, expected] = [a.cdist(&b, p)?, whole].map(|distances| {
             let options = autograd::BackwardOptions::new().create_graph(true);
@@ -191,6 +207,27 @@ fn the_gradients_of_many_slices_add_up_in_place() -> Result<()> {
         })?;
     }
     Ok(())
+}
+
+#[test]
+fn the_gradients_of_many_columns_and_elements_add_up_in_place() -> Result<()> {
+    assert_allocates_linearly("columns", |size| {
+        let x = Tensor::ones([2, 2 * size], F32, Cpu)?.requires_grad_(true)?;
+        let term = |at: i64| {
+            let columns = x.index_select(1, &Tensor::new([2 * at, 2 * at], Cpu)?)?;
+            columns
+                .sum_all()?
+                .add(x.gather(1, &Tensor::new([[2 * at + 1], [2 * at]], Cpu)?)?.sum_all()?)
+        };
+        Tensor::stack(&(0..size as i64).map(term).collect::<Result<Vec<_>>>()?, 0)?
+            .sum_all()?
+            .backward()?;
+        assert_eq!(
+            flat(&x.grad().unwrap()),
+            [[2., 1.].repeat(size), [3., 0.].repeat(size)].concat()
+        );
+        Ok(())
+    })
 }
 
 #[test]

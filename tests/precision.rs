@@ -266,6 +266,8 @@ fn norms_and_deviations_survive_extreme_magnitudes() -> Result<()> {
         near(dense.cdist(&dense.zeros_like()?, 2.)?.select(1, 0)?, &[root * unit, root * 3.]);
         if unit > 1. {
             near(dense.normalize(2., 1)?.select(0, 0)?, &[1. / root, -1. / root]);
+            let rms = nn::RmsNorm::new(&ParamStore::new(dtype, device()), 2)?;
+            near(rms.forward(&dense)?.select(0, 0)?, &[1., -1.]);
             near(nn::layer_norm(&dense, 2, None, None)?.select(0, 0)?, &[1., -1.]);
         }
     }

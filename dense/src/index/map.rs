@@ -221,9 +221,15 @@ impl IndexMap {
         Ok(sums.transpose(0, dim))
     }
 
-    /// Adds [`sum(x, 0)`](Self::sum) to the writable `total` on the CPU. It costs what is listed,
+    /// Whether [`add_sum_to`](Self::add_sum_to) along `dim` beats a sum over all sources.
+    pub fn lists_few(&self, dim: usize) -> bool {
+        // Only rows are added all at once.
+        self.targets() < self.bound() / if dim == 0 { 4 } else { 64 }
+    }
+
+    /// Adds [`sum(x, dim)`](Self::sum) to the writable `total` on the CPU. It costs what is listed,
     /// however many sources there are.
-    pub fn add_sum_to(&self, x: &Array, total: &mut Array) -> Result<()> {
+    pub fn add_sum_to(&self, x: &Array, dim: usize, total: &mut Array) -> Result<()> {
         let all = self.sources().ints();
         let kept = Indices::filter(self.targets(), |target| all.at(target) != Indices::NONE)?;
         let order = sort_order(&[(&self.sources().pick(&kept)?, self.bound())], kept.len())?;
@@ -231,7 +237,16 @@ impl IndexMap {
         let sorted = self.sources().pick(&members)?;
         let (offsets, listed) = Offsets::of_runs(std::slice::from_ref(&sorted), sorted.len())?;
         let listed = sorted.pick(&listed)?;
-        let sums = Segments::Ragged(offsets).fold_members(x, Some(&members), Fold::Sum)?;
+        let sums = Segments::Ragged(offsets).fold_members(
+            &x.transpose(0, dim),
+            Some(&members),
+            Fold::Sum,
+        )?;
+        if dim > 0 {
+            return listed.iter().enumerate().try_for_each(|(nth, source)| {
+                total.add_along(dim, source, &sums.narrow(0, nth, 1).transpose(0, dim))
+            });
+        }
         let mut rows = listed.gather_rows(total)?;
         rows.update(&formulas::ADD, &[(&sums).into()])?;
         rows::scatter(&rows, &listed, total)

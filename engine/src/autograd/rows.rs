@@ -10,7 +10,7 @@ impl Tensor {
         let is_rows = |sparse: &Sparse| sparse.pattern.rank() == 1 && !other.requires_grad();
         let Some(more) = other.as_sparse().filter(is_rows) else { return Ok(false) };
         if let Some(total) = self.writable_array().filter(|total| total.device() == Device::Cpu) {
-            more.pattern.positions_in(&[0])?.add_sum_to(&more.values, total)?;
+            more.pattern.positions_in(&[0])?.add_sum_to(&more.values, 0, total)?;
             return Ok(true);
         }
         // Gradients on one pattern, as those of a sparse vector are, add their values.

@@ -45,11 +45,11 @@ pub(super) fn look_up(
 ) -> Result<Tensor> {
     let (found, rows) = (rows.gather(&weight.array()?, 0)?, rows.clone());
     let mut record = Record::new(found);
-    if rows.targets() < rows.bound() / 4 && weight.device() == Device::Cpu {
+    if rows.lists_few(0) && weight.device() == Device::Cpu {
         let rows = rows.clone();
         record = record.adding_in_place(move |grad, total| {
             let (kept, rows) = unpadded(&rows, padding)?;
-            rows.add_sum_to(&kept.gather(grad, 0)?, total)
+            rows.add_sum_to(&kept.gather(grad, 0)?, 0, total)
         });
     }
     let rule = move |grad: &Tensor, _: &[Tensor; 0]| {

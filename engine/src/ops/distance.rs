@@ -12,9 +12,12 @@ use crate::{DType, Int, Result, Tensor};
 /// matrix product in `f64` saves the memory.
 const MAX_DIFFERENCES: usize = 1 << 16;
 
-/// The differences that other distances lay out at a time. Fewer stay in a nearer cache; more
-/// spend less on starting kernels.
+/// The numbers in a block of the work. Fewer stay in a nearer cache; more spend less on starting
+/// kernels.
 const BLOCK: usize = 1 << 20;
+
+/// The numbers that a Euclidean distance takes on its way through a matrix product.
+const EUCLIDEAN_COST: usize = 4;
 
 impl Tensor {
     /// The tensor divided by its `p`-norm along `dim`, or by 1e-12 if that is less. Any layout.
@@ -58,38 +61,49 @@ impl Tensor {
             other.array()?;
             let (left, right) = (self.unsqueeze(-2)?, other.unsqueeze(-3)?);
             let differences = shape::count(&shape::broadcast(left.shape(), right.shape())?)?;
-            if differences <= MAX_DIFFERENCES {
-                return widened(&left, |left| left.sub(right.widen()?)?.norm(p, -1));
-            }
-            if p != 2. || !self.dtype().is_float() {
+            let direct = move |a: &Self, b: &Self| a.sub(b)?.norm(p, -1);
+            widened(&left, |left| {
+                let pair = [left, &right.widen()?];
+                if differences <= MAX_DIFFERENCES {
+                    return direct(pair[0], pair[1]);
+                }
                 // A result that can't be had fails before the blocks take their time.
                 Self::zeros(differences / width, self.dtype(), self.device())?;
-                return widened(&left, |left| distances([left, &right.widen()?], p));
-            }
-            // Centred, so that what cancels is no larger than the spread of the points.
-            let (a, b) = (self.to_dtype(DType::F64)?, other.to_dtype(DType::F64)?);
-            let centre = a.detach().mean_keepdim(-2)?;
-            let centre = centre.isnan()?.add(centre.isinf()?)?.where_cond(0, &centre)?;
-            let (a, b) = (a.sub(&centre)?, b.sub(&centre)?.transpose(-1, -2)?);
-            let squares = a
-                .square()?
-                .sum_keepdim(-1)?
-                .add(b.square()?.sum_keepdim(-2)?)?
-                .sub(a.matmul(&b)?.mul(2)?)?;
-            power_or_zero(&squares.clamp_min(0)?, 0.5)?.to_dtype(self.dtype())
+                match p {
+                    2. => in_blocks(pair, EUCLIDEAN_COST, euclidean),
+                    _ => in_blocks(pair, width, direct),
+                }
+            })
         })
     }
 }
 
-/// The `p`-norms along the last dimension of the difference of two tensors that broadcast.
-///
-/// Only a block of differences exists at a time, and backward computes it again.
-fn distances([a, b]: [&Tensor; 2], p: f64) -> Result<Tensor> {
+/// The distances of `[..., m, 1, d]` and `[..., 1, n, d]`, by a matrix product in `F64`.
+fn euclidean(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let dtype = a.dtype();
+    let (a, b) = (a.squeeze(-2)?.to_dtype(DType::F64)?, b.squeeze(-3)?.to_dtype(DType::F64)?);
+    // Centred, so that what cancels is no larger than the spread of the points.
+    let centre = a.detach().mean_keepdim(-2)?;
+    let centre = centre.isnan()?.add(centre.isinf()?)?.where_cond(0, &centre)?;
+    let (a, b) = (a.sub(&centre)?, b.sub(&centre)?.transpose(-1, -2)?);
+    let lengths = a.square()?.sum_keepdim(-1)?.add(b.square()?.sum_keepdim(-2)?)?;
+    let squares = lengths.sub(a.mul(2)?.matmul(&b)?)?;
+    power_or_zero(&squares.clamp_min(0)?, 0.5)?.to_dtype(dtype)
+}
+
+/// The `distances` of the vectors in two tensors that broadcast, each of which takes `cost` numbers
+/// on the way. Only those of one block exist at a time, and backward computes them again.
+fn in_blocks(
+    [a, b]: [&Tensor; 2],
+    cost: usize,
+    distances: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Copy + Send + Sync + 'static,
+) -> Result<Tensor> {
     let whole = shape::broadcast(a.shape(), b.shape())?;
-    let (sizes, blocks) = (&whole[..whole.len() - 1], shape::count(&whole)?.div_ceil(BLOCK));
+    let sizes = &whole[..whole.len() - 1];
+    let blocks = shape::count(sizes)?.saturating_mul(cost).div_ceil(BLOCK);
     let longest = (0..sizes.len()).rev().max_by_key(|&dim| sizes[dim]);
     let Some(dim) = longest.filter(|&dim| blocks > 1 && sizes[dim] > 1) else {
-        return checkpoint(move |pair| pair[0].sub(&pair[1])?.norm(p, -1), &[a, b]);
+        return checkpoint(move |pair| distances(&pair[0], &pair[1]), &[a, b]);
     };
     // Square blocks read the fewest rows, and give the fewest gradients to add up.
     let len = sizes[dim].div_ceil(blocks.min(4));
@@ -98,6 +112,6 @@ fn distances([a, b]: [&Tensor; 2], p: f64) -> Result<Tensor> {
         Ok(size) if size > 1 => x.split(len, from_end),
         _ => Ok(vec![x.clone(); sizes[dim].div_ceil(len)]),
     };
-    let parts = cut(a)?.into_iter().zip(cut(b)?).map(|(a, b)| distances([&a, &b], p));
+    let parts = cut(a)?.into_iter().zip(cut(b)?).map(|(a, b)| in_blocks([&a, &b], cost, distances));
     Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, dim)
 }

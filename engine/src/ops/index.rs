@@ -107,7 +107,7 @@ impl Tensor {
     pub fn gather(&self, dim: impl Int, index: &Self) -> Result<Self> {
         op("gather", "GatherBackward0", &[self], || {
             let map = self.element_map(dim, index)?;
-            self.view_as(&[map.bound()])?.gather_by(&map, 0)?.view_as(index.shape())
+            self.gather_elements(&map)?.view_as(index.shape())
         })
     }
 

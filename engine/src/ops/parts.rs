@@ -199,9 +199,10 @@ impl Tensor {
         op("index_select", "IndexSelectBackward0", &[self], || {
             let (mut record, map) = (Record::new(map.gather(&self.array()?, dim)?), map.clone());
             // The gradient of a few rows, such as a batch of a table, need not touch the others.
-            if dim == 0 && map.targets() < map.bound() / 4 && self.device() == Device::Cpu {
+            if map.lists_few(dim) && self.device() == Device::Cpu {
                 let map = map.clone();
-                record = record.adding_in_place(move |grad, total| map.add_sum_to(grad, total));
+                record =
+                    record.adding_in_place(move |grad, total| map.add_sum_to(grad, dim, total));
             }
             record.input(self, [], move |grad, []| grad.sum_by(&map, dim)).finish()
         })

@@ -1,6 +1,6 @@
 //! Runs of positions along a dimension. Dense results are views.
 
-use rushlight_dense::{Array, ensure};
+use rushlight_dense::{Array, IndexMap, ensure, shape};
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use super::Parts;
@@ -73,8 +73,8 @@ impl Tensor {
             Transfer::Slice(rows) => {
                 record.adding_in_place(move |grad, total| total.add_along(0, rows.start, grad))
             }
-            Transfer::Gather(map) if map.targets() < map.bound() / 4 => {
-                record.adding_in_place(move |grad, total| map.add_sum_to(grad, total))
+            Transfer::Gather(map) if map.lists_few(0) => {
+                record.adding_in_place(move |grad, total| map.add_sum_to(grad, 0, total))
             }
             _ => record,
         };
@@ -89,6 +89,26 @@ impl Tensor {
             Parts { pattern: whole.clone(), values }.build()
         };
         record.input(self, [], rule).finish()
+    }
+
+    /// The elements of this dense tensor that `map` lists in row-major order, as a vector.
+    pub(super) fn gather_elements(&self, map: &IndexMap) -> Result<Self> {
+        let flat = |x: &Self| x.view_as(&[map.bound()])?.gather_by(map, 0);
+        if !map.lists_few(0) || self.device() != Device::Cpu {
+            return flat(self);
+        }
+        let (added, spread, shape) = (map.clone(), map.clone(), shape::copy(self.shape()));
+        let add = move |grad: &Array, total: &mut Array| {
+            let shape = shape::copy(total.shape());
+            *total = total.reshape(&[added.bound()])?;
+            let done = added.add_sum_to(grad, 0, total);
+            *total = total.reshape(&shape)?;
+            done
+        };
+        Record::new(flat(&self.detach())?.array()?)
+            .adding_in_place(add)
+            .input(self, [], move |grad, []| grad.sum_by(&spread, 0)?.view_as(&shape))
+            .finish()
     }
 
     /// The tensor amid zeros: at `start` of a dimension `dim` that has grown to `size`.

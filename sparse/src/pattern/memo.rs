@@ -19,7 +19,8 @@ const PLANS: usize = 12;
 const GENERATIONS: u8 = 8;
 
 /// A result with this many more entries than its operands is remembered only once it is asked for
-/// again. So a product that is made once goes with its tensor, and a loop makes it twice.
+/// again, and so is one of more than two. So a product that is made once goes with its tensor, as
+/// does a batch of shuffled graphs, and a loop makes it twice.
 const OUTGROWN_BY: usize = 1 << 18;
 
 #[derive(Default)]
@@ -73,7 +74,8 @@ impl Pattern {
         let plan = build()?;
         let (derived, generation) = (plan.as_ref(), generation.load(Relaxed));
         let given: usize = patterns.iter().map(|pattern| pattern.entries()).sum();
-        if derived.entries() > given + OUTGROWN_BY && plans.get::<()>(name, &key).is_none() {
+        let must_recur = derived.entries() > given + OUTGROWN_BY || patterns.len() > 2;
+        if must_recur && plans.get::<()>(name, &key).is_none() {
             plans.put(name, &key, &());
         } else if derived.0.id > keeper.0.id && generation < GENERATIONS {
             // Only ever holding younger patterns rules out cycles.

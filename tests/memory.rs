@@ -231,6 +231,17 @@ fn the_gradients_of_many_columns_and_elements_add_up_in_place() -> Result<()> {
 }
 
 #[test]
+fn a_few_slices_of_a_transpose_copy_no_others() -> Result<()> {
+    let x = Tensor::arange(0, 40_000, F32, Cpu)?.reshape([200, 200])?;
+    let (index, before) = (Tensor::new([7i64, 199, 7], Cpu)?, requested_bytes());
+    let picked = [x.t()?.index_select(0, &index)?, x.t()?.index_select(1, &index)?];
+    assert_eq!(picked.each_ref().map(|part| flat(part)[0]), [7., 1400.]);
+    assert!(requested_bytes() - before < 40_000);
+    assert_eq!(picked, [x.index_select(1, &index)?.t()?, x.index_select(0, &index)?.t()?]);
+    Ok(())
+}
+
+#[test]
 fn narrow_parts_of_every_layout_put_the_whole_together() -> Result<()> {
     rushlight::manual_seed(1);
     let dense = Tensor::randint(0, 2, [70, 70], device())?.to_dtype(F64)?.tril(20)?;

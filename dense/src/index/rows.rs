@@ -17,6 +17,9 @@ const SHORT_AHEAD: usize = 64;
 /// Slice `i` of the result along `dim` is slice `list[i]` of `x`, or zero for "no position".
 pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
     list.assert_within(Extent::BelowOrNone(x.shape()[dim]));
+    if is_worth_picking(x, dim, list) {
+        return Array::cat(&Vec::from_iter(list.iter().map(|at| x.narrow(dim, at, 1))), dim);
+    }
     let shape = shape::resized(x.shape(), dim, list.len());
     let mut out = Array::empty(&shape, x.dtype(), x.device())?;
     if out.numel() > 0 {
@@ -28,6 +31,15 @@ pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
         with_bits!(x.dtype(), T => gather_rows::<T>(x.as_slice(), rows, width, list, out.as_mut_slice()));
     }
     Ok(out)
+}
+
+/// Whether copying the listed slices of a strided `x` one by one beats packing all of it first.
+fn is_worth_picking(x: &Array, dim: usize, list: &Indices) -> bool {
+    let most = (x.shape()[dim] / 16).min(x.numel() / 1024);
+    (1..=most).contains(&list.len())
+        && !x.is_contiguous()
+        && x.device() == Device::Cpu
+        && list.iter().all(|at| at != Indices::NONE)
 }
 
 fn gather_rows<T: Pod + Send + Sync>(

@@ -8,7 +8,7 @@ mod node;
 mod pass;
 mod release;
 
-pub use mode::{is_grad_enabled, with_grad_enabled};
+pub use mode::{is_grad_enabled, with_flag, with_grad_enabled};
 pub use node::{Edge, Edges, Gradients, Hook, Node, Rule, Sink, live_nodes, next_sequence};
 pub use pass::{backward, grad, grad_since};
 

@@ -1,6 +1,7 @@
 //! Whether the calling thread records a graph.
 
 use std::cell::Cell;
+use std::thread::LocalKey;
 
 thread_local! {
     static ENABLED: Cell<bool> = const { Cell::new(true) };
@@ -14,12 +15,23 @@ pub fn is_grad_enabled() -> bool {
 
 /// Runs `body` with recording switched on or off for this thread.
 pub fn with_grad_enabled<R>(enabled: bool, body: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
+    with_flag(&ENABLED, enabled, body)
+}
+
+/// Runs `body` with this thread's `flag` at `value`, and sets it back afterwards, also on a panic.
+#[inline]
+pub fn with_flag<R>(
+    flag: &'static LocalKey<Cell<bool>>,
+    value: bool,
+    body: impl FnOnce() -> R,
+) -> R {
+    struct Restore(&'static LocalKey<Cell<bool>>, bool);
     impl Drop for Restore {
+        #[inline]
         fn drop(&mut self) {
-            ENABLED.set(self.0);
+            self.0.set(self.1);
         }
     }
-    let _restore = Restore(ENABLED.replace(enabled));
+    let _restore = Restore(flag, flag.replace(value));
     body()
 }

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use rushlight_autograd::with_flag;
 use rushlight_dense::bail;
 
 use super::walk::{name_and_place, place};
@@ -35,14 +36,7 @@ pub fn detect_anomaly<R>(body: impl FnOnce() -> R) -> R {
 
 /// Runs `body` with anomaly mode switched on or off for this thread.
 pub(crate) fn with_detection<R>(detects: bool, body: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            DETECTING.set(self.0);
-        }
-    }
-    let _restore = Restore(DETECTING.replace(detects));
-    body()
+    with_flag(&DETECTING, detects, body)
 }
 
 /// In anomaly mode, fails unless the `gradients` that the rule of `node` gave are finite.

@@ -97,6 +97,7 @@ pub fn gradcheck_with<O: Outputs>(
 ///
 /// ```
 /// # use rushlight::{DType, Device, Tensor, check, nn::{self, Module}};
+/// # rushlight::manual_seed(0);
 /// let store = nn::ParamStore::new(DType::F64, Device::Cpu);
 /// let layer = nn::Linear::new(&store.scope("layer"), 3, 2)?;
 /// let x = Tensor::randn([4, 3], DType::F64, Device::Cpu)?;

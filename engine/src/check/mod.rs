@@ -6,6 +6,7 @@
 //! ```
 //! use rushlight::{DType, Device, Layout, Tensor, check};
 //!
+//! # rushlight::manual_seed(0);
 //! let a = Tensor::new([[0f64, 2.], [3., 4.]], Device::Cpu)?.to_layout(Layout::Csr)?;
 //! let x = Tensor::randn([2, 3], DType::F64, Device::Cpu)?;
 //! let f = |inputs: &[Tensor]| inputs[0].matmul(&inputs[1])?.tanh();

@@ -40,6 +40,7 @@ pub fn scaled_dot_product_attention(
 ///
 /// ```
 /// # use rushlight::{DType, Device, Layout, Tensor, nn::{self, AttentionOptions}, sparse};
+/// # rushlight::manual_seed(0);
 /// let x = Tensor::randn([4, 1000, 8], DType::F32, Device::Cpu)?;
 /// let itself = sparse::eye(1000, Layout::Csr, DType::Bool, Device::Cpu)?;
 /// let options = AttentionOptions::new().attn_mask(&itself);

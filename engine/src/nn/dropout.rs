@@ -9,6 +9,7 @@ use crate::{Result, Tensor};
 ///
 /// ```
 /// # use rushlight::{Device, DType, Tensor, nn::{Dropout, Module, ParamStore}};
+/// # rushlight::manual_seed(0);
 /// let store = ParamStore::new(DType::F32, Device::Cpu);
 /// let (dropout, x) = (Dropout::new(&store, 0.5)?, Tensor::new(3f32, Device::Cpu)?);
 /// assert!([0., 6.].contains(&dropout.forward(&x)?.item::<f32>()?));

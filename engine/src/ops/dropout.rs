@@ -15,6 +15,7 @@ impl Tensor {
     ///
     /// ```
     /// # use rushlight::{DType, Device, Tensor};
+    /// # rushlight::manual_seed(0);
     /// let x = Tensor::ones([100], DType::F32, Device::Cpu)?.dropout(0.5, true)?;
     /// assert!(x.to_vec::<f32>()?.iter().all(|&x| x == 0. || x == 2.));
     /// # Ok::<(), rushlight::Error>(())

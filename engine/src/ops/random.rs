@@ -49,6 +49,7 @@ impl Tensor {
     ///
     /// ```
     /// # use rushlight::{Device, Tensor};
+    /// # rushlight::manual_seed(0);
     /// let order = Tensor::randperm(4, Device::Cpu)?;
     /// assert_eq!(order.sort(0, false)?.0.to_vec::<i64>()?, [0, 1, 2, 3]);
     /// # Ok::<(), rushlight::Error>(())

@@ -17,6 +17,7 @@ use crate::{DType, Device, Layout, Result, Tensor};
 ///
 /// ```
 /// # use rushlight::{Device, Tensor, graph::Graph, sample};
+/// # rushlight::manual_seed(0);
 /// let graph = Graph::new(&Tensor::new([[0i64], [1]], Device::Cpu)?, 2)?;
 /// assert_eq!(sample::negative_edges(&graph, 1)?.to_vec::<i64>()?, [1, 0]);
 /// # Ok::<(), rushlight::Error>(())
@@ -53,6 +54,7 @@ pub(crate) fn share_of(count: usize, share: f64) -> usize {
 ///
 /// ```
 /// # use rushlight::{Device, Layout, Tensor, sample};
+/// # rushlight::manual_seed(0);
 /// let liked = Tensor::new([[1f32, 0., 1.], [0., 1., 1.]], Device::Cpu)?.to_layout(Layout::Csr)?;
 /// let users = Tensor::new([0i64, 1, 0], Device::Cpu)?;
 /// assert_eq!(sample::negative_columns(&liked, &users)?.to_vec::<i64>()?, [1, 0, 1]);

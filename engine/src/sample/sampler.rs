@@ -22,6 +22,7 @@ const RELATION: (&str, &str, &str) = (KIND, "to", KIND);
 /// # let graph = Graph::new(&Tensor::randint(0, 100, [2, 900], Device::Cpu)?, 100)?;
 /// # let x = Tensor::randn([100, 8], DType::F32, Device::Cpu)?;
 /// # let layer = nn::Linear::new(&nn::ParamStore::new(DType::F32, Device::Cpu), 8, 2)?;
+/// # rushlight::manual_seed(0);
 /// let sampler = NeighborSampler::new(&graph, &[5, 2])?.with_features(&x)?;
 /// let train = Tensor::arange(0, 60, DType::I64, Device::Cpu)?;
 /// for batch in sampler.node_batches(&train, 20)?.shuffle(true) {

@@ -26,6 +26,7 @@ options! {
 ///
 /// ```
 /// # use rushlight::{Device, Tensor, graph::Graph, sample};
+/// # rushlight::manual_seed(0);
 /// let path = Graph::new(&Tensor::new([[0i64, 1], [1, 2]], Device::Cpu)?, 3)?;
 /// let walks = sample::random_walks(&path, &Tensor::new([0i64], Device::Cpu)?, 3)?;
 /// assert_eq!(walks.to_vec::<i64>()?, [0, 1, 2, 2]);

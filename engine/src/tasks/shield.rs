@@ -11,6 +11,7 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use rayon::Yield;
+use rushlight_autograd::with_flag;
 
 use super::afresh;
 
@@ -36,18 +37,7 @@ thread_local! {
 pub(crate) fn shielded<R>(body: impl FnOnce() -> R) -> R {
     let Some(worker) = rayon::current_thread_index() else { return body() };
     post_sentry(worker);
-    with_shield(true, body)
-}
-
-fn with_shield<R>(is_shielded: bool, body: impl FnOnce() -> R) -> R {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_SHIELDED.set(self.0);
-        }
-    }
-    let _restore = Restore(IS_SHIELDED.replace(is_shielded));
-    body()
+    with_flag(&IS_SHIELDED, true, body)
 }
 
 fn post_sentry(worker: usize) {
@@ -67,7 +57,7 @@ fn stand_in(worker: usize) {
     }
     let same_wait = IDLE.take().filter(|[_, returned]| returned.elapsed() < SAME_WAIT);
     let idle_since = same_wait.map_or_else(Instant::now, |[since, _]| since);
-    let is_idle = !with_shield(false, || afresh(steal_one));
+    let is_idle = !with_flag(&IS_SHIELDED, false, || afresh(steal_one));
     match idle_since.elapsed() {
         _ if !is_idle => {}
         waited if waited < YIELDING => std::thread::yield_now(),

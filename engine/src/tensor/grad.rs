@@ -43,8 +43,6 @@ impl GradCell {
         given: Tensor,
         combine: impl FnOnce(Tensor, Option<Tensor>) -> Result<Tensor>,
     ) -> Result<()> {
-        // A gradient must not change with the leaf that it was taken from.
-        let given = if matches!(given.0.body, Body::Leaf(_)) { given.snapshot() } else { given };
         let mut total = self.0.lock();
         let (earlier, epoch) = total.clone().unzip();
         *total = Some((combine(given, earlier)?, epoch.unwrap_or_else(Epoch::now)));
@@ -52,8 +50,14 @@ impl GradCell {
     }
 }
 
+/// A gradient must not change with the leaf that it was taken from.
+fn as_value(gradient: Tensor) -> Tensor {
+    if matches!(gradient.0.body, Body::Leaf(_)) { gradient.snapshot() } else { gradient }
+}
+
 impl Sink<Tensor> for GradCell {
     fn receive(&self, gradient: Tensor) -> Result<()> {
+        let gradient = as_value(gradient);
         if let Some((total, _)) = &mut *self.0.lock()
             && total.add_rows_in_place(&gradient)?
         {
@@ -96,9 +100,9 @@ impl Tensor {
     pub fn set_grad(&self, gradient: &Self) -> Result<()> {
         call("set_grad", || {
             let leaf = self.leaf()?;
-            let edge = &leaf.version().edge;
+            let edge = &leaf.read(|version| version.edge.clone());
             edge.slot().check_shape("the gradient", gradient)?;
-            leaf.grad.update(gradient.clone().conform(edge)?, |gradient, _| Ok(gradient))
+            leaf.grad.update(as_value(gradient.clone()).conform(edge)?, |gradient, _| Ok(gradient))
         })
     }
 

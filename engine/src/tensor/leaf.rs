@@ -40,13 +40,13 @@ pub(crate) trait Follower: Send + Sync {
 }
 
 impl Leaf {
-    /// The version that this thread sees. It stays the same throughout an op.
-    pub(super) fn version(&self) -> Arc<Version> {
+    /// Shows `look` the version that this thread sees. It stays the same throughout an op.
+    pub(super) fn read<R>(&self, look: impl FnOnce(&Version) -> R) -> R {
         let latest = || {
             let shown = Journal::current().and_then(|journal| journal.shown(self.id));
             shown.unwrap_or_else(|| self.current.read().clone())
         };
-        if is_inside_op() { pins::pinned(self.id, latest) } else { latest() }
+        if is_inside_op() { pins::inspect(self.id, latest, look) } else { look(&latest()) }
     }
 
     pub(super) fn data(&self) -> Data {
@@ -54,7 +54,7 @@ impl Leaf {
     }
 
     pub(super) fn inspect<R>(&self, look: impl FnOnce(&Data) -> R) -> R {
-        look(&self.version().data)
+        self.read(|version| look(&version.data))
     }
 
     pub(super) fn edge(&self) -> Option<Edge> {
@@ -62,8 +62,7 @@ impl Leaf {
     }
 
     pub(super) fn inspect_edge<R>(&self, look: impl FnOnce(&Edge) -> R) -> Option<R> {
-        let version = self.version();
-        (!version.frozen).then(|| look(&version.edge))
+        self.read(|version| (!version.frozen).then(|| look(&version.edge)))
     }
 
     /// Tells this leaf from all others. Leaves that are locked together are locked in this order.
@@ -219,7 +218,7 @@ impl Tensor {
     pub fn requires_grad(&self) -> bool {
         match &self.0.body {
             Body::Value { edge, .. } => edge.is_some(),
-            Body::Leaf(leaf) => !leaf.version().frozen,
+            Body::Leaf(leaf) => leaf.read(|version| !version.frozen),
         }
     }
 
@@ -242,7 +241,7 @@ impl Tensor {
     pub fn set_data(&self, values: &Self) -> Result<()> {
         call("set_data", || {
             let leaf = self.leaf()?;
-            leaf.version().edge.slot().check_shape("the new data", values)?;
+            leaf.read(|version| version.edge.slot().check_shape("the new data", values))?;
             let (dtype, given) = (self.dtype(), values.dtype());
             ensure!(dtype == given, DType, "the new data must be {dtype}, got {given}");
             self.device().expect_same(values.device())?;

@@ -19,14 +19,19 @@ thread_local! {
     static PINS: RefCell<FxHashMap<u64, Arc<Version>>> = RefCell::default();
 }
 
-/// The version of `leaf` that the running op has seen, or else the `latest`.
-pub(super) fn pinned(leaf: u64, latest: impl Fn() -> Arc<Version>) -> Arc<Version> {
-    let pin = |pins: &RefCell<FxHashMap<_, _>>| {
-        HAS_PINS.set(true);
-        Arc::clone(pins.borrow_mut().entry(leaf).or_insert_with(&latest))
-    };
-    // This fails only while the thread ends.
-    PINS.try_with(pin).unwrap_or_else(|_| latest())
+/// Shows `look` the version of `leaf` that the running op has seen, or else the `latest`. Only the
+/// first look takes a lock. It must not read another leaf.
+pub(super) fn inspect<R>(
+    leaf: u64,
+    latest: impl FnOnce() -> Arc<Version>,
+    look: impl FnOnce(&Version) -> R,
+) -> R {
+    // The table is gone while the thread ends.
+    if PINS.try_with(|_| ()).is_err() {
+        return look(&latest());
+    }
+    HAS_PINS.set(true);
+    PINS.with_borrow_mut(|pins| look(pins.entry(leaf).or_insert_with(latest)))
 }
 
 /// Lets this thread see what it is about to write to `leaf`.

@@ -64,6 +64,30 @@ pub fn grad_since<V: Value>(
     Ok(targets.iter().map(found).collect())
 }
 
+/// The nodes from sequence `oldest` on below `roots`, latest first. It stops at those before `first`.
+fn reach<V: Value>(roots: &[(Edge<V>, V)], oldest: u64, first: u64) -> Vec<&Arc<Node<V>>> {
+    let mut frontier: BTreeMap<u64, &Arc<Node<V>>> =
+        roots.iter().map(|(root, _)| (root.node.sequence(), &root.node)).collect();
+    let (mut reached, mut next) = (Vec::new(), None);
+    while let Some(node) = next.take().or_else(|| frontier.pop_last().map(|(_, node)| node))
+        && node.sequence() >= oldest
+    {
+        for Edge { node: input, .. } in
+            node.edges().iter().flatten().filter(|_| node.sequence() >= first)
+        {
+            // Most ops take the result of the one before, which needs no detour through the map.
+            if input.sequence() + 1 == node.sequence() && !frontier.contains_key(&input.sequence())
+            {
+                next = Some(input);
+            } else {
+                frontier.insert(input.sequence(), input);
+            }
+        }
+        reached.push(node);
+    }
+    reached
+}
+
 /// For each edge of a node, the step that it leads to, if the pass goes there.
 type Positions = SmallVec<[Option<usize>; 2]>;
 
@@ -81,31 +105,27 @@ struct Pass<V: Value> {
     sequences: Vec<u64>,
     /// Nodes with a lower sequence only collect their gradients.
     first: u64,
-    /// The steps that wait for nothing: those of the running op, and the others. The last is next.
-    ready: [Vec<usize>; 2],
+    /// The steps that wait for nothing: those of the running op, and the others. Each has its
+    /// node's height and its position, and the last is next.
+    ready: [Vec<(usize, usize)>; 2],
+    /// For the running node, which inputs need a gradient.
+    needed: Vec<bool>,
 }
 
 impl<V: Value> Pass<V> {
     /// Finds the nodes between `roots` and the sorted `targets`, or all nodes below `roots`.
     fn plan(roots: &[(Edge<V>, V)], targets: Option<&[u64]>, first: u64) -> Result<Self, V::Error> {
         let oldest = targets.and_then(|targets| targets.first().copied()).unwrap_or(0);
-        let mut frontier: BTreeMap<u64, &Arc<Node<V>>> =
-            roots.iter().map(|(root, _)| (root.node.sequence(), &root.node)).collect();
-        let mut reached = Vec::new();
-        while let Some((_, node)) = frontier.pop_last().filter(|(sequence, _)| *sequence >= oldest)
-        {
-            let inputs = node.edges().iter().flatten().filter(|_| node.sequence() >= first);
-            frontier.extend(inputs.map(|edge| (edge.node.sequence(), &edge.node)));
-            reached.push(node);
-        }
-
+        let reached = reach(roots, oldest, first);
         let (steps, sequences) =
             (Vec::with_capacity(reached.len()), Vec::with_capacity(reached.len()));
-        let mut pass = Self { steps, sequences, first, ready: Default::default() };
+        let mut pass = Self { steps, sequences, first, ready: Default::default(), needed: vec![] };
         for node in reached.into_iter().rev() {
             let sequence = node.sequence();
-            let edges = node.edges().iter().filter(|_| sequence >= first);
-            let inputs: Positions = edges.map(|edge| pass.position(edge.as_ref()?)).collect();
+            let mut inputs = Positions::new();
+            for edge in if sequence >= first { node.edges() } else { &[] } {
+                inputs.push(edge.as_ref().and_then(|edge| pass.position(edge)));
+            }
             let runs =
                 sequence >= first && (targets.is_none() || inputs.iter().any(Option::is_some));
             if runs {
@@ -147,17 +167,21 @@ impl<V: Value> Pass<V> {
 
     /// Tells `inputs` that their `consumer` has run, or that their seeds have arrived.
     fn release(&mut self, consumer: Option<&Node<V>>, inputs: &Positions) {
-        let mut freed = SmallVec::<[_; 2]>::new();
+        let before = self.ready.each_ref().map(Vec::len);
         for &position in inputs.iter().flatten() {
             let Step { node, waiting, .. } = self.step(position);
             *waiting -= 1;
             if *waiting == 0 {
                 let is_other_op = !consumer.is_some_and(|consumer| V::are_one_op(consumer, node));
-                freed.push((node.height, usize::from(is_other_op), position));
+                let height = node.height;
+                self.ready[usize::from(is_other_op)].push((height, position));
             }
         }
-        freed.sort_by_key(|&(height, ..)| Reverse(height));
-        freed.iter().for_each(|&(_, stack, position)| self.ready[stack].push(position));
+        for (stack, before) in self.ready.iter_mut().zip(before) {
+            if stack.len() > before + 1 {
+                stack[before..].sort_by_key(|&(height, _)| Reverse(height));
+            }
+        }
     }
 
     /// Runs the steps, showing `observe` each node's complete gradients.
@@ -175,7 +199,7 @@ impl<V: Value> Pass<V> {
             }
         }
         self.release(None, &seeded);
-        while let Some(position) = self.ready.iter_mut().find_map(Vec::pop) {
+        while let Some((_, position)) = self.ready.iter_mut().find_map(Vec::pop) {
             let Step { node, inputs, gradients, .. } =
                 self.steps[position].take().expect("a step is ready once");
             if gradients.iter().any(Option::is_some) {
@@ -208,8 +232,9 @@ impl<V: Value> Pass<V> {
         V::examine(&gradients, node)?;
         observe(node, &state, &gradients);
 
-        let needed: SmallVec<[bool; 8]> = inputs.iter().map(Option::is_some).collect();
-        if !needed.contains(&true) {
+        self.needed.clear();
+        self.needed.extend(inputs.iter().map(Option::is_some));
+        if !self.needed.contains(&true) {
             return Ok(());
         }
         let Some(rule) = state.rule.map_err(|reason| V::refuse(reason, node))? else {
@@ -222,7 +247,7 @@ impl<V: Value> Pass<V> {
         let results = match total.map(|total| rule.add_to(node, &gradients, total)) {
             Some(Ok(true)) => Gradients::new(),
             Some(Err(error)) => return Err(error),
-            _ => rule.apply(node, gradients, &needed)?,
+            _ => rule.apply(node, gradients, &self.needed)?,
         };
         if !retain_graph {
             node.state.lock().rule = Err(Refusal::Freed);

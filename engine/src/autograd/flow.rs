@@ -114,8 +114,14 @@ impl Value for Tensor {
     type Error = Error;
 
     /// A dense leaf may keep a row-sparse gradient, which only an embedding lookup makes.
+    #[inline]
     fn conform(self, edge: &Edge) -> Result<Self> {
-        edge.slot().conform(self, edge.node.is_leaf())
+        let slot = edge.slot();
+        let fits = shape::equal(self.shape(), &slot.shape)
+            && (self.dtype(), self.device()) == (slot.dtype, slot.device)
+            && slot.pattern.is_none()
+            && !self.is_sparse();
+        if fits { Ok(self) } else { slot.conform(self, edge.node.is_leaf()) }
     }
 
     fn accumulate(mut self, mut other: Self) -> Result<Self> {

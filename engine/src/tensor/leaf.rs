@@ -41,6 +41,7 @@ pub(crate) trait Follower: Send + Sync {
 
 impl Leaf {
     /// Shows `look` the version that this thread sees. It stays the same throughout an op.
+    #[inline]
     pub(super) fn read<R>(&self, look: impl FnOnce(&Version) -> R) -> R {
         let latest = || {
             let shown = Journal::current().and_then(|journal| journal.shown(self.id));

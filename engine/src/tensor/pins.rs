@@ -20,18 +20,21 @@ thread_local! {
 }
 
 /// Shows `look` the version of `leaf` that the running op has seen, or else the `latest`. Only the
-/// first look takes a lock. It must not read another leaf.
+/// first look takes a lock.
+#[inline]
 pub(super) fn inspect<R>(
     leaf: u64,
-    latest: impl FnOnce() -> Arc<Version>,
+    latest: impl Fn() -> Arc<Version>,
     look: impl FnOnce(&Version) -> R,
 ) -> R {
-    // The table is gone while the thread ends.
-    if PINS.try_with(|_| ()).is_err() {
-        return look(&latest());
-    }
-    HAS_PINS.set(true);
-    PINS.with_borrow_mut(|pins| look(pins.entry(leaf).or_insert_with(latest)))
+    let mut look = Some(look);
+    let pinned = PINS.try_with(|pins| {
+        let mut pins = pins.try_borrow_mut().ok()?;
+        HAS_PINS.replace(true);
+        look.take().map(|look| look(pins.entry(leaf).or_insert_with(&latest)))
+    });
+    // The table is out of reach only while the thread ends, or while `release` drops a user's hook.
+    pinned.ok().flatten().unwrap_or_else(|| look.expect("it has not run")(&latest()))
 }
 
 /// Lets this thread see what it is about to write to `leaf`.
@@ -45,12 +48,10 @@ pub(super) fn forget(leaf: u64) {
 #[inline]
 pub(crate) fn release() {
     if HAS_PINS.replace(false) {
-        // Taken out first: a version may hold the last handle of a user's hook.
-        let mut pins = PINS.take();
-        if pins.capacity() <= KEPT_CAPACITY {
-            pins.clear();
-            PINS.set(pins);
-        }
+        PINS.with_borrow_mut(|pins| match pins.capacity() {
+            ..=KEPT_CAPACITY => pins.clear(),
+            _ => *pins = FxHashMap::default(),
+        });
     }
 }
 

@@ -246,7 +246,7 @@ fn saved_values_are_released_by_the_pass() -> Result<()> {
         let x =
             Tensor::ones([1 << 16], DType::F32, rushlight::Device::Cpu)?.requires_grad_(true)?;
         let alone = memory::stats().live_bytes;
-        let loss = x.tanh()?.tanh()?.tanh()?.sum_all()?;
+        let loss = (0..3).try_fold(x.clone(), |y, _| y.tanh()?.compute())?.sum_all()?;
         assert_eq!(memory::stats().live_bytes, 4 * alone);
         loss.backward()?;
         assert_eq!(memory::stats().live_bytes, 2 * alone);

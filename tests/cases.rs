@@ -4,6 +4,7 @@
 
 use rushlight::linalg::{self, TriangularOptions};
 use rushlight::{DType, Device, Layout, Result, Tensor, memory, sparse};
+use rushlight_dense::fuse::Mode;
 
 use crate::common::{assert_fails, device, flat, in_own_process, tensor};
 
@@ -148,8 +149,9 @@ fn a_million_steps_need_no_deep_stack() {
         Ok::<_, rushlight::Error>(x.grad().map(|grad| flat(&grad)))
     };
     let thread = std::thread::Builder::new().stack_size(2 << 20);
-    let results =
-        thread.spawn(move || [false, true].map(|it| chain(it).unwrap())).unwrap().join().unwrap();
+    // Deferring each of these tiny steps would take minutes.
+    let chains = move || Mode::Auto.scope(|| [false, true].map(|it| chain(it).unwrap()));
+    let results = thread.spawn(chains).unwrap().join().unwrap();
     // 1.002 to the millionth power is about 1e868.
     assert_eq!(results, [None, Some(vec![f64::INFINITY])]);
 }

@@ -221,7 +221,7 @@ fn large_buffers_are_reused_within_a_bound() -> Result<()> {
     in_own_process(|| {
         let make = |len: usize| Tensor::zeros([len], F32, Device::Cpu);
         for _ in 0..10 {
-            assert_eq!(make(1 << 20)?.add(1)?.sum_all()?.item::<i64>()?, 1 << 20);
+            assert_eq!(make(1 << 20)?.add(1)?.compute()?.sum_all()?.item::<i64>()?, 1 << 20);
         }
         assert_eq!(memory::stats().misses, 2);
         for step in 1..200 {

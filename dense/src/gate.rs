@@ -11,9 +11,9 @@ const WORDS: usize = 16;
 const GROUP: usize = 32 * WORDS;
 
 impl Array {
-    /// Whether [`rectify`](Self::rectify) takes this array.
-    pub fn can_rectify(&self) -> bool {
-        self.device() == Device::Cpu && matches!(self.dtype(), DType::F32 | DType::F64)
+    /// Whether [`rectify`](Self::rectify) takes such arrays.
+    pub fn can_rectify(dtype: DType, device: Device) -> bool {
+        device == Device::Cpu && matches!(dtype, DType::F32 | DType::F64)
     }
 
     /// `max(x, 0)`, and the gate that is closed where that is zero.

@@ -11,6 +11,7 @@ pub mod cuda;
 mod device;
 mod dtype;
 mod error;
+pub mod fuse;
 mod gate;
 mod index;
 mod matmul;
@@ -29,6 +30,7 @@ pub use array::{Array, Stamp};
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
+pub use fuse::Lazy;
 pub use index::{
     Extent, Groups, IndexMap, Indices, Ints, MAX_ENTRIES, PairSums, is_sorted, sort_order,
 };

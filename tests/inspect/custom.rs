@@ -32,7 +32,7 @@ fn several_inputs_and_outputs_of_any_layout_to_second_order() -> Result<()> {
 fn saves_and_computes_only_what_is_asked() -> Result<()> {
     let sum = CustomOp::new(
         "Sum",
-        |t| t[0].add(&t[1]),
+        |t| t[0].add(&t[1])?.compute(),
         |context| {
             assert!(context.needs_grad(0) && !context.needs_grad(1));
             assert_fails(context.input(0), &["save_inputs(false)"]);

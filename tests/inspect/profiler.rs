@@ -1,5 +1,6 @@
 use rushlight::autograd::{Phase, Profile, checkpoint, profile};
 use rushlight::{DType, Layout, Result, Tensor};
+use rushlight_dense::fuse::Mode;
 
 use super::{leaf, line_below};
 use crate::common::{assert_fails, device};
@@ -16,7 +17,7 @@ fn counts_each_users_op_and_each_shown_node_once() -> Result<()> {
     let a = Tensor::eye(100, DType::F32, device())?.to_layout(Layout::Coo)?.requires_grad_(true)?;
     let x = Tensor::ones([100, 50], DType::F32, device())?.requires_grad_(true)?;
     let step = || a.matmul(&a.matmul(&x)?)?.exp()?.t()?.var_all()?.backward();
-    let ((), measured) = profile(device(), step)?;
+    let ((), measured) = Mode::Auto.scope(|| profile(device(), step))?;
     assert_eq!(calls(&measured, Phase::Forward), ["exp 1", "matmul 2", "t 1", "var_all 1"]);
     assert_eq!(
         calls(&measured, Phase::Backward),
@@ -35,7 +36,7 @@ fn inner_ops_are_not_counted_twice_and_nest_in_the_trace() -> Result<()> {
     rushlight::manual_seed(0);
     let (x, line) = (leaf([1f64, 2.]), line_below(1));
     let step = || checkpoint(|t| t[0].exp(), &[&x])?.sum_all()?.backward();
-    let ((), measured) = profile(device(), step)?;
+    let ((), measured) = Mode::Auto.scope(|| profile(device(), step))?;
     assert!(calls(&measured, Phase::Backward).contains(&"exp 1".to_owned()));
     let outer = measured.rows().iter().find(|row| row.name() == "checkpoint").unwrap();
     assert_eq!(outer.bytes(), 0);

@@ -192,7 +192,8 @@ fn a_pattern_takes_values_in_the_order_first_given() -> Result<()> {
 fn ones_and_selected_rows_cost_no_copy_of_the_values() -> Result<()> {
     in_own_process(|| {
         let a = Tensor::ones([1000, 1000], DType::F64, rushlight::Device::Cpu)?
-            .to_layout(Layout::Csr)?;
+            .to_layout(Layout::Csr)?
+            .compute()?;
         memory::reset_peak();
         let before = memory::stats().live_bytes;
         let (ones, rows) = (Tensor::ones_on(&a.pattern()?, DType::F64)?, a.narrow(0, 100, 800)?);

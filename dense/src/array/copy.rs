@@ -31,6 +31,11 @@ impl Array {
             && matches!(walk::runs(&self.shape, &self.strides)[..], [(_, 1), (_, 2..)])
     }
 
+    /// The array, or a copy if it is a large transpose, which is slow to read in row-major order.
+    pub(crate) fn readable(self) -> Result<Self> {
+        if self.is_large_transpose() { self.copy() } else { Ok(self) }
+    }
+
     /// A contiguous, writable copy.
     pub fn copy(&self) -> Result<Self> {
         let mut out = Self::empty(&self.shape, self.dtype(), self.device())?;

@@ -20,15 +20,18 @@ use crate::{DType, Device, Element, Result, Scalar};
 
 /// A dense n-dimensional array. Clones and views share the buffer, which is written only while a
 /// single array holds it.
-pub struct Array {
-    buffer: Arc<Buffer>,
+pub type Array = View<Buffer>;
+
+/// A shape and strides over elements that lie in a row: those of a buffer, or of a deferred result.
+pub struct View<B> {
+    buffer: Arc<B>,
     shape: Dims,
     strides: Dims,
     offset: usize,
 }
 
 // By hand, since a `SmallVec` clones its items one by one.
-impl Clone for Array {
+impl<B> Clone for View<B> {
     #[inline]
     fn clone(&self) -> Self {
         let (shape, strides) = (shape::copy(&self.shape), Dims::from_slice(&self.strides));
@@ -42,11 +45,52 @@ crate::footprint!(Array: buffer);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stamp(u64, usize, Dims, Dims);
 
+impl<B> View<B> {
+    /// The size of each dimension.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The step, in elements, along each dimension.
+    pub fn strides(&self) -> &[usize] {
+        &self.strides
+    }
+
+    /// The position of the first element in the buffer.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether the elements lie in row-major order with no gaps.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = 1;
+        let fits = |(&size, &stride): (&usize, &usize)| {
+            let fits = size == 1 || stride == expected;
+            expected *= size;
+            fits
+        };
+        self.shape.iter().zip(&self.strides).rev().all(fits) || self.numel() == 0
+    }
+}
+
 impl Array {
     fn allocate(shape: &[usize], dtype: DType, device: Device) -> Result<(Self, bool)> {
         let (buffer, zeroed) = Buffer::new(dtype, shape::count(shape)?, device)?;
-        let (buffer, strides) = (Arc::new(buffer), shape::row_major_strides(shape));
-        Ok((Self { buffer, shape: Dims::from_slice(shape), strides, offset: 0 }, zeroed))
+        Ok((Self::of(Arc::new(buffer), shape), zeroed))
     }
 
     /// A contiguous array of stale numbers, for a kernel to overwrite.
@@ -93,34 +137,6 @@ impl Array {
         Self::from_fn(&[data.len()], |position| data[position])
     }
 
-    /// The size of each dimension.
-    #[inline]
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    /// The step, in elements, along each dimension.
-    pub fn strides(&self) -> &[usize] {
-        &self.strides
-    }
-
-    /// The position of the first element in the buffer.
-    pub fn offset(&self) -> usize {
-        self.offset
-    }
-
-    /// The number of dimensions.
-    #[inline]
-    pub fn rank(&self) -> usize {
-        self.shape.len()
-    }
-
-    /// The number of elements.
-    #[inline]
-    pub fn numel(&self) -> usize {
-        self.shape.iter().product()
-    }
-
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
@@ -136,18 +152,6 @@ impl Array {
     /// The bytes of the elements, counting a broadcast one once.
     pub fn stored_bytes(&self) -> usize {
         self.unexpanded().numel() * self.dtype().size_in_bytes()
-    }
-
-    /// Whether the elements lie in row-major order with no gaps.
-    #[inline]
-    pub fn is_contiguous(&self) -> bool {
-        let mut expected = 1;
-        let fits = |(&size, &stride): (&usize, &usize)| {
-            let fits = size == 1 || stride == expected;
-            expected *= size;
-            fits
-        };
-        self.shape.iter().zip(&self.strides).rev().all(fits) || self.numel() == 0
     }
 
     /// Whether a kernel may write here: it is contiguous, and nothing else holds the buffer.

@@ -1,13 +1,57 @@
 //! Views: other shapes and strides over the same buffer.
 
+use std::sync::Arc;
+
 use smallvec::smallvec;
 
-use super::Array;
+use super::walk::{self, Runs};
+use super::{Array, View};
 use crate::shape::{self, Dims};
 use crate::{Result, ensure};
 
-impl Array {
-    fn view(&self, shape: Dims, strides: Dims, offset: usize) -> Self {
+impl<B> View<B> {
+    /// All elements of `buffer`, in row-major order.
+    #[inline]
+    pub(crate) fn of(buffer: Arc<B>, shape: &[usize]) -> Self {
+        let strides = shape::row_major_strides(shape);
+        Self { buffer, shape: Dims::from_slice(shape), strides, offset: 0 }
+    }
+
+    /// What this is a view of.
+    #[inline]
+    pub(crate) fn source(&self) -> &Arc<B> {
+        &self.buffer
+    }
+
+    /// The same view of the elements of the contiguous `array`.
+    pub(crate) fn over(&self, array: &Array) -> Array {
+        array.view(self.shape.clone(), self.strides.clone(), array.offset + self.offset)
+    }
+
+    /// The fewest dimensions that reach the same elements in the same order.
+    pub(crate) fn runs(&self) -> Runs {
+        walk::runs(&self.shape, &self.strides)
+    }
+
+    /// The elements as rows of `width`, if those are evenly spaced: the step from one to the next,
+    /// and the runs within one.
+    pub(crate) fn as_rows(&self, width: usize) -> Option<(usize, Runs)> {
+        let (mut outer, mut inner, mut left) = (self.runs(), Runs::new(), width);
+        while left > 1 {
+            let (size, stride) = outer.pop()?;
+            let taken = size.min(left);
+            if size.max(left) % taken != 0 {
+                return None;
+            }
+            outer.extend((size > taken).then_some((size / taken, stride * taken)));
+            inner.insert(0, (taken, stride));
+            left /= taken;
+        }
+        inner.extend(inner.is_empty().then_some((1, 1)));
+        (outer.len() <= 1).then(|| (outer.first().map_or(0, |run| run.1), inner))
+    }
+
+    pub(crate) fn view(&self, shape: Dims, strides: Dims, offset: usize) -> Self {
         // An empty view may start past the end of its buffer.
         let offset = if shape.contains(&0) { 0 } else { offset };
         Self { buffer: self.buffer.clone(), shape, strides, offset }
@@ -24,7 +68,7 @@ impl Array {
         let mut strides = shape::row_major_strides(shape);
         if !self.is_contiguous() {
             // Each run of the source that has one stride must be filled by whole dimensions.
-            let mut runs = super::walk::runs(&self.shape, &self.strides).into_iter().rev();
+            let mut runs = self.runs().into_iter().rev();
             let (mut left, mut step) = (1, 1);
             for (&size, stride) in shape.iter().zip(&mut strides).rev() {
                 if left == 1 && size != 1 {
@@ -37,14 +81,6 @@ impl Array {
             }
         }
         Ok(Some(self.view(Dims::from_slice(shape), strides, self.offset)))
-    }
-
-    /// The same elements in another shape; a copy only if the strides demand one.
-    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        match self.try_view(shape)? {
-            Some(view) => Ok(view),
-            None => self.copy()?.reshape(shape),
-        }
     }
 
     /// Dimension `i` of the result is dimension `order[i]` of this array.
@@ -86,6 +122,29 @@ impl Array {
         strides
     }
 
+    /// Whether all elements are one number in memory.
+    #[inline]
+    pub(crate) fn is_one_number(&self) -> bool {
+        self.shape.iter().zip(&self.strides).all(|(&size, &stride)| size == 1 || stride == 0)
+    }
+
+    /// The array with each dimension that only repeats cut back to size 1.
+    pub fn unexpanded(&self) -> Self {
+        let sizes = self.shape.iter().zip(&self.strides);
+        let shape = sizes.map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
+        self.view(shape.collect(), self.strides.clone(), self.offset)
+    }
+}
+
+impl Array {
+    /// The same elements in another shape; a copy only if the strides demand one.
+    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
+        match self.try_view(shape)? {
+            Some(view) => Ok(view),
+            None => self.copy()?.reshape(shape),
+        }
+    }
+
     /// All of the buffer, as a vector.
     pub fn whole_buffer(&self) -> Self {
         self.view(smallvec![self.buffer.len()], smallvec![1], 0)
@@ -101,18 +160,5 @@ impl Array {
             shape.push(if is_cut { 2 * len } else { size });
         }
         self.view(halves, strides, self.offset).copy()?.reshape(&shape)
-    }
-
-    /// Whether all elements are one number in memory.
-    #[inline]
-    pub(crate) fn is_one_number(&self) -> bool {
-        self.shape.iter().zip(&self.strides).all(|(&size, &stride)| size == 1 || stride == 0)
-    }
-
-    /// The array with each dimension that only repeats cut back to size 1.
-    pub fn unexpanded(&self) -> Self {
-        let sizes = self.shape.iter().zip(&self.strides);
-        let shape = sizes.map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
-        self.view(shape.collect(), self.strides.clone(), self.offset)
     }
 }

@@ -24,6 +24,17 @@ pub(crate) fn runs(shape: &[usize], strides: &[usize]) -> Runs {
     runs
 }
 
+/// The number of elements that `runs` reach.
+pub(crate) fn count(runs: &[(usize, usize)]) -> usize {
+    runs.iter().map(|run| run.0).product()
+}
+
+/// Where the element at row-major `position` lies.
+pub(crate) fn offset(runs: &[(usize, usize)], position: usize) -> usize {
+    let step = |(rest, offset), &(size, stride)| (rest / size, offset + rest % size * stride);
+    runs.iter().rev().fold((position, 0), step).1
+}
+
 /// Cuts the row-major `positions` into runs. `visit` gets each run's place within `positions`, and
 /// the offset and stride of its elements in memory.
 #[inline(always)]

@@ -13,7 +13,7 @@ use candle_core::cuda::cudarc::driver::{
 use candle_core::cuda::cudarc::nvrtc::{self, CompileError, CompileOptions};
 use candle_core::cuda::{CudaStorage, CudaStorageSlice};
 use candle_core::{CudaDevice, Storage};
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::entry::{BLOCK, Entry};
 use super::matmul::{Gemm, Matrices};
@@ -25,8 +25,18 @@ pub(crate) struct Gpu {
     device: Device,
     candle: CudaDevice,
     stream: Arc<CudaStream>,
-    kernels: RwLock<HashMap<Entry, CudaFunction>>,
+    kernels: RwLock<Kernels>,
 }
+
+#[derive(Default)]
+struct Kernels {
+    loaded: HashMap<Entry, CudaFunction>,
+    /// The size of their PTX.
+    bytes: usize,
+}
+
+/// Beyond this much PTX all kernels are unloaded, since a program can fuse endless new ones.
+const MAX_KERNEL_BYTES: usize = 256 << 20;
 
 /// The GPUs in use. They stay open until the process ends.
 static OPEN: RwLock<Vec<&'static Gpu>> = RwLock::new(Vec::new());
@@ -189,9 +199,13 @@ impl Gpu {
     /// # Safety
     /// With `words` for its parameters, the kernel touches only memory that it may.
     pub(super) unsafe fn launch(&self, entry: &Entry, words: &[u64], blocks: u32) -> Result<()> {
-        let known = self.kernels.read().get(entry).cloned();
-        let kernel = known.map_or_else(|| self.compile(entry), Ok)?;
-        let mut call = self.stream.launch_builder(&kernel);
+        // Held until the kernel is issued, so that it is not unloaded before.
+        let mut kernels = self.kernels.read();
+        if !kernels.loaded.contains_key(entry) {
+            drop(kernels);
+            kernels = self.load(entry)?;
+        }
+        let mut call = self.stream.launch_builder(&kernels.loaded[entry]);
         for word in words {
             call.arg(word);
         }
@@ -201,7 +215,21 @@ impl Gpu {
         Ok(())
     }
 
-    fn compile(&self, entry: &Entry) -> Result<CudaFunction> {
+    fn load(&self, entry: &Entry) -> Result<RwLockReadGuard<'_, Kernels>> {
+        let (kernel, bytes) = self.compile(entry)?;
+        let mut kernels = self.kernels.write();
+        if kernels.bytes > MAX_KERNEL_BYTES {
+            self.synchronize()?;
+            *kernels = Kernels::default();
+        }
+        kernels.bytes += bytes;
+        // Another thread may have been quicker, and be running its copy.
+        kernels.loaded.entry(entry.clone()).or_insert(kernel);
+        Ok(RwLockWriteGuard::downgrade(kernels))
+    }
+
+    /// The kernel, and the bytes of its PTX.
+    fn compile(&self, entry: &Entry) -> Result<(CudaFunction, usize)> {
         let (context, name, definition) = (self.stream.context(), entry.name(), entry.definition());
         if let Some(path) = std::env::var_os("RUSHLIGHT_CUDA_LOG") {
             let mut log = std::fs::File::options().create(true).append(true).open(path)?;
@@ -209,12 +237,19 @@ impl Gpu {
         }
         let (major, minor) = context.compute_capability()?;
         let architecture = format!("-arch=compute_{major}{minor}");
-        let options =
-            ["-std=c++20", "-default-device", "-w", &architecture].map(String::from).into();
+        let contraction = format!("-fmad={}", entry.contracts);
+        let options = ["-std=c++20", "-default-device", "-w", &architecture, &contraction]
+            .map(String::from)
+            .into();
         let options = CompileOptions { options, ..CompileOptions::default() };
-        let program =
-            [include_str!("prelude.cuh"), include_str!("split.cuh"), entry.source, &definition]
-                .concat();
+        let program = [
+            include_str!("prelude.cuh"),
+            include_str!("split.cuh"),
+            include_str!("../pointwise/formulas.cuh"),
+            entry.source,
+            &definition,
+        ]
+        .concat();
         let ptx = nvrtc::compile_ptx_with_opts(program, options).map_err(|cause| {
             let log = match cause {
                 CompileError::CompileError { log, .. } => log.to_string_lossy().into_owned(),
@@ -222,9 +257,8 @@ impl Gpu {
             };
             error!(Device, "NVRTC can't compile {name} for {}: {log}", self.device)
         })?;
-        let kernel = context.load_module(ptx)?.load_function(&name)?;
-        // Another thread may have been quicker, and be running its copy.
-        Ok(self.kernels.write().entry(entry.clone()).or_insert(kernel).clone())
+        let bytes = ptx.to_src().len();
+        Ok((context.load_module(ptx)?.load_function(&name)?, bytes))
     }
 
     /// # Safety

@@ -1,5 +1,7 @@
 //! The `__global__` function through which a kernel is called with arguments of given types.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use crate::DType;
@@ -8,7 +10,7 @@ use crate::DType;
 pub const BLOCK: usize = 256;
 
 /// A part of a kernel's call.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Token {
     /// A template argument that is a type.
     Type(DType),
@@ -23,11 +25,11 @@ pub(super) enum Token {
     /// A `double` parameter.
     Real,
     /// An argument in C++.
-    Code(&'static str),
-    /// Starts the arguments from which this struct is built.
-    Open(&'static str),
+    Code(Cow<'static, str>),
+    /// Starts the arguments of this struct or function with this bracket.
+    Open(&'static str, char),
     /// Ends them.
-    Close,
+    Close(char),
 }
 
 /// Equal entries share their compiled code.
@@ -35,6 +37,8 @@ pub(super) enum Token {
 pub(super) struct Entry {
     pub(super) source: &'static str,
     pub(super) function: &'static str,
+    /// Whether a product and a sum may be joined into one instruction that rounds once.
+    pub(super) contracts: bool,
     pub(super) tokens: SmallVec<[Token; 24]>,
 }
 
@@ -60,8 +64,8 @@ impl Entry {
             name + ", "
         };
         let mut arguments = String::new();
-        for &token in &self.tokens {
-            match token {
+        for token in &self.tokens {
+            match *token {
                 Token::Type(dtype) => template.push(type_name(dtype)),
                 Token::Constant(value) => template.push(value.to_string()),
                 Token::Input(dtype) => {
@@ -72,9 +76,11 @@ impl Entry {
                 }
                 Token::Int => arguments += &parameter("i64"),
                 Token::Real => arguments += &parameter("f64"),
-                Token::Code(code) => arguments += &format!("{code}, "),
-                Token::Open(name) => arguments += &format!("{name}{{"),
-                Token::Close => arguments += "}, ",
+                Token::Code(ref code) => arguments += &format!("{code}, "),
+                Token::Open(name, bracket) => arguments += &format!("{name}{bracket}"),
+                Token::Close(bracket) => {
+                    arguments = format!("{}{bracket}, ", arguments.trim_end_matches(", "))
+                }
             }
         }
         let template = match template.is_empty() {

@@ -16,7 +16,12 @@ thread_local! {
     static RUNNING_OP: Cell<&'static str> = const { Cell::new("indexing") };
 }
 
-/// Names the op that this thread runs, for the errors that its kernels find later.
+/// The op that this thread runs.
+pub fn running_op() -> &'static str {
+    RUNNING_OP.get()
+}
+
+/// Names the op that this thread runs, for work and errors that come later.
 #[inline]
 pub fn set_running_op(name: &'static str) {
     RUNNING_OP.set(name);

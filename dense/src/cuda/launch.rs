@@ -1,5 +1,7 @@
 //! Collects a kernel's arguments and starts it.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::Gpu;
@@ -37,8 +39,14 @@ pub struct Launch<'a> {
 impl<'a> Launch<'a> {
     /// A call of `function`, which the CUDA C++ in `source` defines.
     pub fn new(source: &'static str, function: &'static str) -> Self {
-        let entry = Entry { source, function, tokens: SmallVec::new() };
+        let entry = Entry { source, function, contracts: true, tokens: SmallVec::new() };
         Self { entry, words: SmallVec::new(), devices: SmallVec::new(), arrays: Default::default() }
+    }
+
+    /// Rounds after each operation, so that a formula gives the same bits in any kernel.
+    pub(crate) fn exactly(mut self) -> Self {
+        self.entry.contracts = false;
+        self
     }
 
     fn token(mut self, token: Token) -> Self {
@@ -69,6 +77,11 @@ impl<'a> Launch<'a> {
     /// A `const T*` to the elements of a contiguous array.
     pub fn input(self, array: &'a Array) -> Self {
         assert!(array.is_contiguous());
+        self.strided(array)
+    }
+
+    /// A `const T*` to the first element of an array of any strides.
+    pub(crate) fn strided(self, array: &'a Array) -> Self {
         self.pointer(Token::Input(array.dtype()), array)
     }
 
@@ -83,10 +96,9 @@ impl<'a> Launch<'a> {
     /// A value whose `[i]` is the element at row-major position `i` of `array`, broadcast to `shape`.
     pub fn broadcast(self, array: &'a Array, shape: &[usize]) -> Self {
         let runs = walk::runs(shape, &array.strides_in(shape));
-        let pointer = |launch: Self| launch.pointer(Token::Input(array.dtype()), array);
         match runs[..] {
-            [(_, 1)] => pointer(self),
-            _ => self.group("Strided", |launch| pointer(launch).runs(&runs)),
+            [(_, 1)] => self.strided(array),
+            _ => self.group("Strided", |launch| launch.strided(array).runs(&runs)),
         }
     }
 
@@ -127,13 +139,18 @@ impl<'a> Launch<'a> {
     }
 
     /// An argument written in C++, such as a lambda.
-    pub fn code(self, code: &'static str) -> Self {
-        self.token(Token::Code(code))
+    pub fn code(self, code: impl Into<Cow<'static, str>>) -> Self {
+        self.token(Token::Code(code.into()))
     }
 
     /// The struct `name`, built from the arguments that `fields` adds.
     pub fn group(self, name: &'static str, fields: impl FnOnce(Self) -> Self) -> Self {
-        fields(self.token(Token::Open(name))).token(Token::Close)
+        fields(self.token(Token::Open(name, '{'))).token(Token::Close('}'))
+    }
+
+    /// What the function `name` returns for the arguments that `arguments` adds.
+    pub(crate) fn call(self, name: &'static str, arguments: impl FnOnce(Self) -> Self) -> Self {
+        arguments(self.token(Token::Open(name, '('))).token(Token::Close(')'))
     }
 
     /// Issues the kernel on its arrays' GPU and does not wait for it. `threads` is rounded up to

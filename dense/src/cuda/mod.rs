@@ -1,7 +1,7 @@
 //! Runs CUDA C++ kernels. All of it compiles without the feature `cuda`; then no GPU can be opened.
 //!
-//! A kernel is a function template in a `.cu` file beside its CPU form, and may use `prelude.cuh`
-//! and `split.cuh`.
+//! A kernel is a function template in a `.cu` file beside its CPU form, and may use `prelude.cuh`,
+//! `split.cuh` and `formulas.cuh`.
 //! A [`Launch`] lists its arguments. From their types comes a `__global__` entry that calls the
 //! template, so the C++ compiler deduces the dtypes and checks the arguments. NVRTC compiles each
 //! distinct entry on first use.
@@ -18,7 +18,7 @@ mod split;
 
 pub(crate) use driver::Gpu;
 pub use entry::BLOCK;
-pub use fault::set_running_op;
+pub use fault::{running_op, set_running_op};
 pub use launch::{Launch, WARP, pack_len};
 pub(crate) use matmul::matmul;
 pub use split::Split;

@@ -115,6 +115,26 @@ template <int N, class T> DEVICE Pack<T, N> splat(T value) {
     return pack;
 }
 
+// As in `segments/fold.rs`.
+enum Fold { SUM, MAX, MIN };
+
+// Folds the rows of each segment, in the order of `members`. A column is a pack of `N` elements,
+// which `pack_at` gives by its row-major number.
+template <int FOLD, int N, class T>
+DEVICE void fold_packs(T* out, const i32* members, Split split, auto pack_at) {
+    Share share = split.share();
+    auto combine = [](T a, T b) {
+        return FOLD == SUM ? plus(a, b) : FOLD == MAX ? larger(a, b) : smaller(a, b);
+    };
+    split.reduce(
+        share, splat<N>(FOLD == SUM ? T(0) : FOLD == MAX ? lowest<T>() : highest<T>()),
+        [&](i64 entry) {
+            return pack_at((members ? members[entry] : entry) * split.columns + share.column);
+        },
+        [&](auto a, auto b) { return zip_packs(a, b, combine); },
+        [&](auto total) { store_pack(out, share.segment * split.columns + share.column, total); });
+}
+
 // A number and the entry that it is from, or -1 before there is one.
 template <class T> struct Candidate {
     T value;

@@ -125,6 +125,11 @@ impl Indices {
         Ok(kept.known_within(Extent::Below(len)).known_distinct())
     }
 
+    /// Whether both are handles of one list.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The number of positions.
     #[inline]
     pub fn len(&self) -> usize {

@@ -3,9 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use super::{Extent, Indices, Ints, cuda, rows, sort_cuda, sort_order};
+use crate::cuda::fault::Epoch;
 use crate::pointwise::formulas;
 use crate::threads;
-use crate::{Array, DType, Device, Fold, Offsets, Result, Segments, bail, ensure, shape};
+use crate::{Array, DType, Device, Dims, Fold, Offsets, Result, Segments, bail, ensure, shape};
+
+/// The most sources for which the groups of any remembered map are kept.
+const MAX_REMEMBERED_BOUND: usize = 1 << 12;
 
 /// Gives each of `len` targets one of `bound` sources. Cheap to clone.
 ///
@@ -92,6 +96,31 @@ impl IndexMap {
     /// A map from a user's integers, in row-major order. Fails on one outside `0..bound`;
     /// on a GPU, the next read fails instead.
     pub fn from_index(index: &Array, bound: usize) -> Result<Self> {
+        Self::remembered(index, "rows", &[bound], || Self::checked(index, bound))
+    }
+
+    /// The map that `build` derives from `index` and `arguments`. The buffer of `index` keeps it
+    /// under `name`, so an equal view finds it too.
+    pub fn remembered(
+        index: &Array,
+        name: &'static str,
+        arguments: &[usize],
+        build: impl FnOnce() -> Result<Self>,
+    ) -> Result<Self> {
+        let view = index.runs().into_iter().flat_map(<[usize; 2]>::from);
+        // A list that a GPU has not finished checking may turn out to be bad.
+        let key: Dims =
+            view.chain([index.offset(), Epoch::now().0]).chain(arguments.iter().copied()).collect();
+        let map = index.source().derived.get_or_build(name, &key, build)?;
+        // Groups take memory for each source, so those of a short list go with their use.
+        if map.bound() <= MAX_REMEMBERED_BOUND.max(4 * map.targets()) {
+            return Ok(map);
+        }
+        let Map { ref sources, bound, kind, .. } = *map.0;
+        Ok(Self(Arc::new(Map { sources: sources.clone(), bound, kind, groups: OnceLock::new() })))
+    }
+
+    fn checked(index: &Array, bound: usize) -> Result<Self> {
         check_index_type(index)?;
         if index.device() != Device::Cpu {
             return Ok(Self::new(
@@ -107,6 +136,11 @@ impl IndexMap {
     /// The map of `gather`: each element of `index` names the element of a contiguous array of
     /// `shape` that has its coordinates, but its value at `dim`.
     pub fn from_index_along(index: &Array, shape: &[usize], dim: usize) -> Result<Self> {
+        let arguments = shape::join(&[index.shape(), shape, &[dim, shape.len()]]);
+        Self::remembered(index, "elements", &arguments, || Self::checked_along(index, shape, dim))
+    }
+
+    fn checked_along(index: &Array, shape: &[usize], dim: usize) -> Result<Self> {
         check_index_type(index)?;
         let bound = shape::count(shape)?;
         let mut strides = shape::row_major_strides(shape);
@@ -168,6 +202,11 @@ impl IndexMap {
     /// Whether every target is sure to have a source.
     pub fn is_total(&self) -> bool {
         matches!(self.0.kind, Kind::Total | Kind::Permutation)
+    }
+
+    /// Whether it is known that no source is listed twice.
+    pub(crate) fn is_injective(&self) -> bool {
+        matches!(self.0.kind, Kind::Injective | Kind::Permutation)
     }
 
     /// The targets of each source.
@@ -242,6 +281,8 @@ impl IndexMap {
             Some(&members),
             Fold::Sum,
         )?;
+        // Rounded as `sum` rounds them, so that a gradient is the same either way.
+        let sums = sums.to_dtype(x.dtype())?;
         if dim > 0 {
             return listed.iter().enumerate().try_for_each(|(nth, source)| {
                 total.add_along(dim, source, &sums.narrow(0, nth, 1).transpose(0, dim))

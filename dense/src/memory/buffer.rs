@@ -9,8 +9,9 @@ use candle_core::{Storage, Tensor};
 use parking_lot::Mutex;
 
 use super::cache::{self, Block};
-use super::{Footprint, Tally, budget, giving_way, host, out_of_memory};
+use super::{Footprint, Memo, Tally, budget, giving_way, host, out_of_memory};
 use crate::cuda::Gpu;
+use crate::fuse::Readers;
 use crate::shape::MAX_SIZE;
 use crate::{DType, Device, Result};
 
@@ -30,7 +31,7 @@ pub(crate) fn count_requested(bytes: u64) {
 }
 
 /// Candle storage, with the address that kernels use.
-pub(crate) struct Buffer {
+pub struct Buffer {
     /// `None` if `shared` holds it.
     storage: Mutex<Option<Storage>>,
     shared: OnceLock<Tensor>,
@@ -43,6 +44,9 @@ pub(crate) struct Buffer {
     dtype: DType,
     device: Device,
     version: OnceLock<u64>,
+    pub(crate) readers: Readers,
+    /// What was derived from the present contents.
+    pub(crate) derived: Memo<16>,
 }
 
 // SAFETY: `start` points into `storage`, and is written through only with `&mut self`.
@@ -86,7 +90,20 @@ impl Buffer {
         device: Device,
     ) -> Self {
         let (storage, shared, version) = (Mutex::new(storage), OnceLock::new(), OnceLock::new());
-        Self { storage, shared, cached_bytes: None, padding: 0, start, len, dtype, device, version }
+        let (cached_bytes, readers, derived) = (None, Readers::default(), Memo::new());
+        Self {
+            storage,
+            shared,
+            cached_bytes,
+            padding: 0,
+            start,
+            len,
+            dtype,
+            device,
+            version,
+            readers,
+            derived,
+        }
     }
 
     /// The whole `storage` of `tensor`, which has `dtype` and lives on `device`.
@@ -126,6 +143,10 @@ impl Buffer {
         self.len
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.len * self.dtype.size_in_bytes()
+    }
+
     pub(crate) fn dtype(&self) -> DType {
         self.dtype
     }
@@ -139,10 +160,11 @@ impl Buffer {
         self.start as u64
     }
 
-    /// Gives up the version, since the elements are about to change.
+    /// Gives up the version and what was derived, since the elements are about to change.
     #[inline]
     pub(crate) fn mark_written(&mut self) {
         self.version.take();
+        self.derived.clear();
     }
 
     /// All elements, as any type of their size.

@@ -4,11 +4,15 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use super::{Formula, Kernel};
 use crate::array::walk;
 use crate::simd::vectorized;
 use crate::{DType, Number};
 
-pub(super) trait Convert: Number {
+pub(crate) trait Convert: Number {
+    /// The kernel of a formula that is defined on this type.
+    fn kernel(formula: &Formula) -> Kernel<Self>;
+
     /// Fills `out` from the strided elements of `memory`, from row-major position `start` on.
     fn load(memory: &[u8], dtype: DType, runs: &[(usize, usize)], start: usize, out: &mut [Self]);
 
@@ -36,8 +40,14 @@ fn shorten(value: f32) -> bf16 {
 }
 
 macro_rules! convert {
-    ($($type:ty),*) => {$(
+    ($($type:ty: $kernel:expr),*) => {$(
         impl Convert for $type {
+            #[inline]
+            fn kernel(formula: &Formula) -> Kernel<Self> {
+                let kernel: fn(&Formula) -> Kernel<Self> = $kernel;
+                kernel(formula)
+            }
+
             fn load(
                 memory: &[u8],
                 dtype: DType,
@@ -90,4 +100,4 @@ macro_rules! convert {
     )*};
 }
 
-convert!(f32, f64, i64);
+convert!(f32: |all| all.f32, f64: |all| all.f64, i64: |all| all.i64.expect("it takes integers"));

@@ -16,7 +16,7 @@ pub(super) fn run(
     compute: DType,
 ) -> Result<()> {
     let (shape, len) = (Dims::from_slice(out.shape()), out.numel());
-    let launch = Launch::new(include_str!("pointwise.cu"), "pointwise");
+    let launch = Launch::new(include_str!("pointwise.cu"), "pointwise").exactly();
     let launch = launch.dtype(compute).constant(reads_out).constant(UNROLL);
     let launch = launch.code(formula).output(out).int(len);
     let launch = operands.iter().fold(launch, |launch, operand| match *operand {

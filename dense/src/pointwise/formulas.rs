@@ -136,9 +136,11 @@ formulas! {
     [1] TRUNC(x) = x.trunc(), int: x => "trunc(x)";
     [1] FRAC(x) = x - x.trunc() => "x - trunc(x)";
     [1] SQUARE(x) = x * x, int: x.times(x) => "times(x, x)";
+    [2] CUBE(x) = x * x * x => "x * x * x";
     [4] SQRT(x) = x.sqrt() => "sqrt(x)";
     [8] RSQRT(x) = 1. / x.sqrt() => "1 / sqrt(x)";
     [4] RECIPROCAL(x) = 1. / x => "1 / x";
+    [4] RECIPROCAL_SQUARE(x) = 1. / (x * x) => "1 / (x * x)";
     [10] EXP(x) = math.exp(x) => "exp(x)";
     [13] EXPM1(x) = math.expm1(x) => "expm1(x)";
     [18] LOG(x) = math.log(x) => "log(x)";

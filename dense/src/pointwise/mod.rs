@@ -11,11 +11,13 @@ mod math;
 
 pub use math::Math;
 
+pub(crate) use convert::Convert;
+
 use crate::shape::{self, Dims};
-use crate::{Array, DType, Device, Result, Scalar, bail};
+use crate::{Array, DType, Device, Result, Scalar, ensure, with_number};
 
 /// The most operands that a formula takes.
-const MAX_OPERANDS: usize = 4;
+pub(crate) const MAX_OPERANDS: usize = 4;
 
 /// Fills the last slice from the others, which are as long.
 pub(crate) type Kernel<T> = fn(&[&[T]], &mut [T]);
@@ -28,10 +30,8 @@ pub struct Formula {
     /// A lambda in CUDA C++, for all of those types.
     pub(crate) cuda: &'static str,
     /// Roughly the cycles that an AVX2 vector of `f32` takes in the L1 cache.
-    #[allow(dead_code, reason = "for fused expressions")]
     pub(crate) cost: u32,
     /// Whether the result is always 0 or 1.
-    #[allow(dead_code, reason = "for fused expressions")]
     pub(crate) is_test: bool,
 }
 
@@ -40,30 +40,54 @@ impl Formula {
     pub fn takes_integers(&self) -> bool {
         self.i64.is_some()
     }
+
+    /// Fails unless the formula is defined on numbers of the dtype `compute`.
+    #[inline]
+    pub(crate) fn check(&self, compute: DType) -> Result<()> {
+        ensure!(
+            compute.is_float() || self.takes_integers(),
+            DType,
+            "needs floating-point numbers, got {compute}; use `to_dtype`"
+        );
+        Ok(())
+    }
 }
 
 /// One argument of a formula.
-#[derive(Clone, Copy)]
-pub enum Operand<'a> {
+pub enum Operand<'a, A = Array> {
     /// A value for each element.
-    Array(&'a Array),
+    Array(&'a A),
     /// The same value for all.
     Scalar(Scalar),
 }
 
-impl<'a> From<&'a Array> for Operand<'a> {
-    fn from(array: &'a Array) -> Self {
+impl<A> Clone for Operand<'_, A> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A> Copy for Operand<'_, A> {}
+
+impl<'a, A> Operand<'a, A> {
+    pub(crate) fn array(&self) -> Option<&'a A> {
+        if let Self::Array(array) = self { Some(array) } else { None }
+    }
+}
+
+impl<'a, A> From<&'a A> for Operand<'a, A> {
+    fn from(array: &'a A) -> Self {
         Self::Array(array)
     }
 }
 
-impl From<Scalar> for Operand<'_> {
+impl<A> From<Scalar> for Operand<'_, A> {
     fn from(scalar: Scalar) -> Self {
         Self::Scalar(scalar)
     }
 }
 
-impl From<f64> for Operand<'_> {
+impl<A> From<f64> for Operand<'_, A> {
     fn from(value: f64) -> Self {
         Self::Scalar(value.into())
     }
@@ -71,18 +95,9 @@ impl From<f64> for Operand<'_> {
 
 /// The formula of `operands`, computed and stored as `dtype`.
 pub fn map(formula: &Formula, operands: &[Operand<'_>], dtype: DType) -> Result<Array> {
-    map_to(formula, operands, dtype, dtype)
-}
-
-/// The formula of `operands`, computed as `compute` and stored as `dtype`.
-pub fn map_to(
-    formula: &Formula,
-    operands: &[Operand<'_>],
-    compute: DType,
-    dtype: DType,
-) -> Result<Array> {
-    let (shape, device) = joint_shape(operands)?;
-    fill(Array::empty(&shape, dtype, device)?, formula, operands, compute)
+    let arrays = operands.iter().filter_map(Operand::array);
+    let (shape, device) = joint_shape(arrays.map(|x| (x.shape(), x.device())))?;
+    fill(Array::empty(&shape, dtype, device)?, formula, operands, dtype)
 }
 
 /// Overwrites the writable `out`, to whose shape the operands broadcast.
@@ -103,23 +118,20 @@ impl Array {
     }
 }
 
-fn joint_shape(operands: &[Operand<'_>]) -> Result<(Dims, Device)> {
-    let mut joint: Option<(Dims, Device)> = None;
-    for operand in operands {
-        match (operand, &mut joint) {
-            (Operand::Scalar(_), _) => {}
-            (Operand::Array(first), None) => {
-                joint = Some((shape::copy(first.shape()), first.device()));
-            }
-            (Operand::Array(array), Some((shape, device))) => {
-                device.expect_same(array.device())?;
-                if !shape::equal(array.shape(), shape) {
-                    *shape = shape::broadcast(shape, array.shape())?;
-                }
-            }
+/// The shape to which all `arrays` broadcast, and their one device.
+#[inline]
+pub(crate) fn joint_shape<'a>(
+    mut arrays: impl Iterator<Item = (&'a [usize], Device)>,
+) -> Result<(Dims, Device)> {
+    let (first, device) = arrays.next().unwrap_or_default();
+    let mut joint = shape::copy(first);
+    for (shape, other) in arrays {
+        device.expect_same(other)?;
+        if !shape::equal(shape, &joint) {
+            joint = shape::broadcast(&joint, shape)?;
         }
     }
-    Ok(joint.unwrap_or_default())
+    Ok((joint, device))
 }
 
 /// With `reads_out`, the old contents of `out` come before the other operands.
@@ -140,16 +152,10 @@ fn run(
             return run(out, reads_out, formula, &operands, compute);
         }
     }
-    match (compute.widened(), formula.i64) {
-        (DType::I64, None) => {
-            bail!(DType, "needs floating-point numbers, got {compute}; use `to_dtype`")
-        }
-        (wide, _) if out.device() != Device::Cpu => {
-            cuda::run(out, reads_out, formula.cuda, operands, wide)?;
-        }
-        (DType::F32, _) => cpu::run(out, reads_out, formula.f32, operands),
-        (DType::I64, Some(kernel)) => cpu::run(out, reads_out, kernel, operands),
-        _ => cpu::run(out, reads_out, formula.f64, operands),
+    formula.check(compute)?;
+    if out.device() != Device::Cpu {
+        return cuda::run(out, reads_out, formula.cuda, operands, compute.widened());
     }
+    with_number!(compute, T => cpu::run(out, reads_out, T::kernel(formula), operands));
     Ok(())
 }

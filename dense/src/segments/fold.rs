@@ -1,12 +1,16 @@
 //! The sum, maximum or minimum of each segment, and where an extreme lies.
 
 use super::{Segments, Task, cuda, row_width};
-use crate::simd::{prefetch, vectorized, with_known_width};
+use crate::simd::{opaque, prefetch, vectorized, with_known_width};
 use crate::threads::Disjoint;
 use crate::{Array, DType, Device, Indices, Number, Result, shape, with_number};
 
 /// Independent accumulators along one run: enough to hide the latency of an AVX-512 add.
 const LANES: usize = 32;
+
+/// Runs of one length up to this are folded with fewer lanes, which are quicker to merge. It is at
+/// most the length of a piece.
+const SHORT: usize = 64;
 
 /// Rows to fetch ahead when they are read out of order.
 const AHEAD: usize = 8;
@@ -65,6 +69,9 @@ impl Segments {
     ) -> Result<()> {
         let width = rows.width;
         let kernel = |task: &Task, out: &mut [T]| {
+            if width == 1 {
+                return self.fold_runs(task, &rows.all[task.entries.clone()], out, start, combine);
+            }
             vectorized(
                 #[inline(always)]
                 || {
@@ -76,6 +83,31 @@ impl Segments {
             );
         };
         self.reduce_into(out, kernel, combine)
+    }
+
+    /// Folds each of the task's segments of single numbers. `values` holds just the task's.
+    pub(crate) fn fold_runs<T: Number>(
+        &self,
+        task: &Task,
+        values: &[T],
+        out: &mut [T],
+        start: T,
+        combine: impl Fn(T, T) -> T + Copy,
+    ) {
+        vectorized(
+            #[inline(always)]
+            || match *self {
+                Self::Even { len: len @ 1..=SHORT, .. } => {
+                    fold_short_runs(values, len, out, start, combine)
+                }
+                _ => {
+                    for (span, out) in self.spans(task).zip(out) {
+                        let run = &values[span.start - task.entries.start..][..span.len()];
+                        *out = fold_run(run, start, combine);
+                    }
+                }
+            },
+        );
     }
 
     /// For each segment and column, the first row that holds the extreme, counted from the
@@ -128,10 +160,6 @@ impl<T: Number> Rows<'_, T> {
     ) {
         let (all, members) = (self.all, self.members.map(Indices::narrow));
         for (span, out) in spans.zip(out.chunks_exact_mut(width)) {
-            if width == 1 {
-                out[0] = fold_run(&all[span], start, combine);
-                continue;
-            }
             let row = |entry: usize| {
                 if let Some(&next) = members.and_then(|list| list.get(entry + AHEAD)) {
                     prefetch(all.as_ptr().wrapping_add(next as usize * width));
@@ -162,6 +190,26 @@ pub(super) fn fold_rows<'a, T: Number>(
     }
     if width <= local.len() {
         out.copy_from_slice(&local[..width]);
+    }
+}
+
+/// Folds consecutive runs of `len` each, in four lanes.
+#[inline(always)]
+fn fold_short_runs<T: Copy>(
+    values: &[T],
+    len: usize,
+    out: &mut [T],
+    start: T,
+    combine: impl Fn(T, T) -> T + Copy,
+) {
+    for (run, out) in values.chunks_exact(len).zip(out) {
+        let ((chunks, rest), mut lanes, mut next) = (run.as_chunks::<4>(), [start; 4], 0);
+        while let Some(chunk) = chunks.get(next) {
+            lanes = std::array::from_fn(|lane| combine(lanes[lane], chunk[lane]));
+            next = opaque(next + 1);
+        }
+        let total = combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));
+        *out = rest.iter().fold(total, |total, &x| combine(total, x));
     }
 }
 

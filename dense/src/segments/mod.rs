@@ -50,7 +50,7 @@ impl Segments {
 
     /// The rows of each of the task's segments, as far as they are the task's.
     #[inline(always)]
-    fn spans(&self, task: &Task) -> impl Iterator<Item = Range<usize>> + Clone {
+    pub(crate) fn spans(&self, task: &Task) -> impl Iterator<Item = Range<usize>> + Clone {
         let (len, bounds) = match self {
             Self::Even { len, .. } => (*len, None),
             Self::Ragged(offsets) => (0, Some(offsets.bounds())),

@@ -1,20 +1,6 @@
-// As in `fold.rs`.
-enum Fold { SUM, MAX, MIN };
-
-// A column is a pack of `N` elements.
 template <int FOLD, int N, class T>
 KERNEL fold(T* out, const auto* x, const i32* members, Split split) {
-    Share share = split.share();
-    auto combine = [](T a, T b) {
-        return FOLD == SUM ? plus(a, b) : FOLD == MAX ? larger(a, b) : smaller(a, b);
-    };
-    split.reduce(
-        share, splat<N>(FOLD == SUM ? T(0) : FOLD == MAX ? lowest<T>() : highest<T>()),
-        [&](i64 entry) {
-            return load_pack<N>(x, (members ? members[entry] : entry) * split.columns + share.column);
-        },
-        [&](auto a, auto b) { return zip_packs(a, b, combine); },
-        [&](auto total) { store_pack(out, share.segment * split.columns + share.column, total); });
+    fold_packs<FOLD, N>(out, members, split, [&](i64 index) { return load_pack<N>(x, index); });
 }
 
 template <class T> KERNEL find_extremes(i64* out, const T* x, bool largest, Split split) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rushlight_autograd::{Edges, Refusal, Value};
 use rushlight_dense::cuda::fault::Epoch;
 use rushlight_dense::pointwise::formulas;
-use rushlight_dense::{Array, Dims, ensure, error, shape};
+use rushlight_dense::{Array, Dims, Lazy, ensure, error, shape};
 use rushlight_sparse::Pattern;
 use smallvec::smallvec;
 
@@ -132,8 +132,9 @@ impl Value for Tensor {
             std::mem::swap(&mut self, &mut other);
         }
         let addend = other.data();
-        match (self.writable_array(), &*addend) {
-            (Some(total), Data::Dense(addend)) if !other.requires_grad() => {
+        let addend = addend.stored().filter(|_| !other.is_sparse()).and_then(Lazy::stored);
+        match (self.writable_array(), addend) {
+            (Some(total), Some(addend)) if !other.requires_grad() => {
                 total.update(&formulas::ADD, &[addend.into()])?;
                 Ok(self)
             }
@@ -144,6 +145,10 @@ impl Value for Tensor {
     fn examine(gradients: &[Option<Self>], node: &Node) -> Result<()> {
         if !node.is_leaf() && node.slots().iter().any(|slot| slot.device != Device::Cpu) {
             node.note().epoch.check("the graph", "run the forward pass again")?;
+        }
+        // Before any leaf has its gradient, so that a lack of memory changes none.
+        if node.is_leaf() {
+            gradients.iter().flatten().try_for_each(|gradient| gradient.compute().map(drop))?;
         }
         anomaly::check_arriving(gradients, node)
     }

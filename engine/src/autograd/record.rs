@@ -85,11 +85,13 @@ fn restore_all(saved: &[Saved], node: &Arc<Node>) -> SmallVec<[Tensor; 3]> {
 
 /// The numbers of the gradient `total`, if it has the form of `slot` and may change in place.
 fn writable_values<'a>(total: &'a mut Tensor, slot: &Slot) -> Option<&'a mut Array> {
+    if let Some(deferred) = total.data().stored().filter(|values| !values.saves_memory()) {
+        deferred.array().ok()?;
+    }
     if slot.pattern.is_none() {
         return total.writable_array();
     }
-    let values = &mut total.own_sparse()?.values;
-    values.is_writable().then_some(values)
+    total.own_sparse()?.values.writable()
 }
 
 impl Rule<Tensor> for PerInput {
@@ -139,7 +141,7 @@ impl Rule<Tensor> for PerInput {
             && let Some(total) = writable_values(total, input.slot())
         {
             let values =
-                gradient.as_sparse().map_or_else(|| gradient.array(), |it| Ok(it.values))?;
+                gradient.as_sparse().map_or_else(|| gradient.array(), |it| it.values.array())?;
             scope::backward_of(node, || add(&values, total).map(|()| Gradients::new()))?;
             return Ok(true);
         }

@@ -127,6 +127,7 @@ pub(super) fn backward_of(
     body: impl FnOnce() -> Result<Gradients<Tensor>>,
 ) -> Result<Gradients<Tensor>> {
     let _entered = Entered::new(Scope { location: node.note().location, node: None });
+    rushlight_dense::cuda::set_running_op(node.name());
     let _span = Span::open(node.name(), node.note().location, Some(node.note().began));
     body()
         .and_then(|gradients| anomaly::check_computed(&gradients, node).map(|()| gradients))

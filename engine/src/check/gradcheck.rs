@@ -194,7 +194,7 @@ fn gradients(
 /// The inputs with a new leaf for each float, and those leaves.
 fn leaves_for(inputs: &[impl AsRef<Tensor>]) -> Result<(Vec<Tensor>, Vec<Named>)> {
     let inputs: Vec<Tensor> =
-        inputs.iter().map(|input| input.as_ref().to_leaf(None, false)).collect();
+        inputs.iter().map(|input| input.as_ref().to_leaf(None, false)).collect::<Result<_>>()?;
     let variables = floats("input", inputs.clone())?;
     Ok((inputs, variables))
 }

@@ -53,7 +53,7 @@ impl World {
 }
 
 fn describe(tensor: &Tensor) -> Result<Facts> {
-    tensor.array()?;
+    tensor.dense()?;
     ensure!(
         !(tensor.requires_grad() && is_grad_enabled()),
         Autograd,

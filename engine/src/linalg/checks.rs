@@ -35,7 +35,7 @@ pub(super) fn check_system(a: &Tensor, b: &Tensor) -> Result<()> {
     check_alike(a, b)?;
     let size = a.shape()[0];
     ensure!(
-        matches!(*b.array()?.shape(), [rows] | [rows, _] if rows == size),
+        matches!(*b.dense()?.shape(), [rows] | [rows, _] if rows == size),
         Shape,
         "the right-hand side of a {size}x{size} matrix must be [{size}] or [{size}, k], got {:?}",
         b.shape()

@@ -131,7 +131,7 @@ fn check_no_padding(mask: &Tensor) -> Result<()> {
 /// `[batch..., queries, keys]`, if the inputs fit each other.
 fn shape_of_scores(inputs: [&Tensor; 3]) -> Result<shape::Dims> {
     for input in inputs {
-        input.array()?;
+        input.dense()?;
         check_alike(inputs[0], input)?;
     }
     let dtype = inputs[0].dtype();

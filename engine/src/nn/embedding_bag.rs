@@ -117,7 +117,7 @@ fn checked_factors(
     ensure!(mode == Reduce::Sum, Argument, "per_sample_weights need the mode Sum, got {mode:?}");
     check_shape("per_sample_weights", factors, indices.shape())?;
     check_alike(weight, factors)?;
-    factors.view_as(&[factors.array()?.numel(), 1])
+    factors.view_as(&[factors.dense()?.numel(), 1])
 }
 
 /// Where each bag starts among the `indices`, and where the last one ends.
@@ -135,7 +135,7 @@ fn bag_bounds(indices: &Tensor, offsets: Option<&Tensor>, has_end: bool) -> Resu
             offsets.map_or("no offsets".into(), |list| format!("offsets of {:?}", list.shape()))
         ),
     };
-    let dtype = offsets.array()?.dtype();
+    let dtype = offsets.dense()?.dtype();
     ensure!(
         matches!(dtype, DType::I32 | DType::I64),
         DType,

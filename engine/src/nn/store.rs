@@ -168,7 +168,7 @@ impl ParamStore {
             Role::Alias => values.clone(),
             _ => {
                 let values = values.to_device(self.device())?;
-                values.to_leaf(Some(name.as_str().into()), role == Role::Buffer)
+                values.to_leaf(Some(name.as_str().into()), role == Role::Buffer)?
             }
         };
         let mut entries = self.shared.entries.write();

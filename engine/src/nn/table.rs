@@ -14,12 +14,12 @@ pub(super) fn checked_rows(
     weight: &Tensor,
     padding: Option<usize>,
 ) -> Result<IndexMap> {
-    let &[rows, _] = weight.array()?.shape() else {
+    let &[rows, _] = weight.dense()?.shape() else {
         bail!(Shape, "the weight must be [rows, width], got {:?}", weight.shape());
     };
     check_padding(padding, rows)?;
     weight.device().expect_same(indices.device())?;
-    Tensor::remembered(Some(indices), &[rows], || IndexMap::from_index(&indices.array()?, rows))
+    IndexMap::from_index(&indices.array()?, rows)
 }
 
 fn check_padding(padding: Option<usize>, rows: usize) -> Result<()> {
@@ -43,7 +43,7 @@ pub(super) fn look_up(
     padding: Option<usize>,
     sparse: bool,
 ) -> Result<Tensor> {
-    let (found, rows) = (rows.gather(&weight.array()?, 0)?, rows.clone());
+    let (found, rows) = (weight.dense()?.gather(rows, 0)?, rows.clone());
     let mut record = Record::new(found);
     if rows.lists_few(0) && weight.device() == Device::Cpu {
         let rows = rows.clone();

@@ -157,7 +157,7 @@ impl Windows {
     pub(super) fn unfold(&self, x: &Tensor, reach: Zone) -> Result<(Tensor, Dims)> {
         let (rank, given) = (self.rank(), x.shape());
         ensure!(
-            (rank + 1..=rank + 2).contains(&x.array()?.rank()),
+            (rank + 1..=rank + 2).contains(&x.dense()?.rank()),
             Shape,
             "the input must be [batch, channels] or [channels], and {rank} more sizes, got {given:?}"
         );

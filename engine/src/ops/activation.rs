@@ -2,8 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use rushlight_dense::Array;
 use rushlight_dense::pointwise::formulas;
+use rushlight_dense::{Array, Lazy};
 
 use super::elementwise::{compute, fused, on_any_layout};
 use super::unary::Slope::{OfInput, OfOutput};
@@ -45,7 +45,9 @@ impl Tensor {
     #[track_caller]
     pub fn relu(&self) -> Result<Self> {
         let is_recorded = self.requires_grad() && is_grad_enabled();
-        if !(is_recorded && !self.is_sparse() && self.array()?.can_rectify()) {
+        // A gate takes a bit for each element, and an expression that saves memory takes none.
+        let has_gate = |x: Lazy| Array::can_rectify(x.dtype(), x.device()) && !x.saves_memory();
+        if !(is_recorded && !self.is_sparse() && has_gate(self.dense()?)) {
             let slope = OfOutput(|grad, y| {
                 fused(&formulas::RELU_GRAD, &[grad, y], || y.le(0)?.where_cond(0, grad))
             });

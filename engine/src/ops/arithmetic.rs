@@ -157,8 +157,10 @@ fn pow_number(x: &Tensor, exponent: &Tensor, power: f64) -> Result<Tensor> {
         "integers can't be raised to a negative integer power; use `to_dtype` first"
     );
     let result = match (power, x.dtype().is_float()) {
-        (1., true) => x.array()?,
+        (1., true) => x.dense()?,
         (2., true) => compute(&formulas::SQUARE, &[x])?,
+        (3., true) => compute(&formulas::CUBE, &[x])?,
+        (-2., true) => compute(&formulas::RECIPROCAL_SQUARE, &[x])?,
         (0.5, true) => compute(&formulas::SQRT, &[x])?,
         (-0.5, true) => compute(&formulas::RSQRT, &[x])?,
         (-1., true) => compute(&formulas::RECIPROCAL, &[x])?,

@@ -23,7 +23,7 @@ macro_rules! comparisons {
 
 comparisons!(eq EQ "==", ne NE "!=", lt LT "<", le LE "<=", gt GT ">", ge GE ">=");
 
-fn compare(formula: &Formula, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+fn compare(formula: &'static Formula, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dtype = result_dtype(&[a, b]);
     // So that a half-precision tensor equals the number that it was filled with.
     let b = if dtype.is_float() { stored_as(b, dtype)? } else { b.clone() };
@@ -53,7 +53,7 @@ impl Tensor {
         call("isinf", || self.test(&formulas::IS_INF))
     }
 
-    fn test(&self, formula: &Formula) -> Result<Self> {
+    fn test(&self, formula: &'static Formula) -> Result<Self> {
         let inner = self.dtype().promote(DType::F32);
         on_any_layout(&self.detach(), |x| {
             compute_as(formula, &[x], inner, DType::Bool).map(Self::constant)
@@ -120,7 +120,7 @@ impl Tensor {
     }
 }
 
-fn extreme(formula: &Formula, a: &Tensor, b: &Tensor, largest: bool) -> Result<Tensor> {
+fn extreme(formula: &'static Formula, a: &Tensor, b: &Tensor, largest: bool) -> Result<Tensor> {
     let share = move |grad: &Tensor, [own, other]: &[Tensor; 2]| {
         let loses = if largest { own.lt(other)? } else { own.gt(other)? };
         loses.where_cond(0, own.eq(other)?.where_cond(grad.mul(0.5)?, grad)?)

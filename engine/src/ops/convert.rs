@@ -1,6 +1,6 @@
 //! The same numbers in another dtype, device or layout.
 
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::{Lazy, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use super::Parts;
@@ -41,7 +41,7 @@ impl Tensor {
         }
         op("to_dtype", "ToCopyBackward0", &[self], || {
             if !self.is_sparse() {
-                return self.copied_as(self.array()?.to_dtype(dtype)?);
+                return self.copied_as(self.dense()?.to_dtype(dtype)?);
             }
             // Duplicates stay apart only if none of them is rounded.
             let is_exact = self.dtype().is_float() && self.dtype().promote(dtype) == dtype;
@@ -69,7 +69,7 @@ impl Tensor {
         }
         op("to_device", "ToCopyBackward0", &[self], || match self.is_sparse() {
             true => self.stored_parts()?.map(|values| values.to_device(device))?.build(),
-            false => self.copied_as(self.array()?.to_device(device)?),
+            false => self.copied_as(self.array()?.to_device(device)?.into()),
         })
     }
 
@@ -79,10 +79,10 @@ impl Tensor {
         if call("contiguous", || self.is_contiguous())? {
             return Ok(self.clone());
         }
-        op("contiguous", "CloneBackward0", &[self], || self.copied_as(self.array()?.copy()?))
+        op("contiguous", "CloneBackward0", &[self], || self.copied_as(self.dense()?.copy()?))
     }
 
-    fn copied_as(&self, copy: rushlight_dense::Array) -> Result<Self> {
+    fn copied_as(&self, copy: Lazy) -> Result<Self> {
         Record::new(copy).input(self, [], |grad, []| Ok(grad.clone())).finish()
     }
 

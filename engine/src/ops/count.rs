@@ -52,7 +52,7 @@ impl Tensor {
     #[track_caller]
     pub fn unique_with_counts(&self) -> Result<Unique> {
         call("unique_with_counts", || {
-            let (flat, len) = (self.flatten_all()?, self.array()?.numel());
+            let (flat, len) = (self.flatten_all()?, self.dense()?.numel());
             let (sorted, order) = flat.detach().sort(0, false)?;
             let differs = sorted.i(1..)?.ne(sorted.i(..-1)?)?;
             let starts =

@@ -88,7 +88,7 @@ impl Tensor {
     /// A dense tensor with this one's shape, dtype and device, and `value` everywhere.
     #[track_caller]
     pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Self> {
-        call("full_like", || Self::full(self.array()?.shape(), value, self.dtype(), self.device()))
+        call("full_like", || Self::full(self.dense()?.shape(), value, self.dtype(), self.device()))
     }
 
     /// Ones with this dense tensor's shape, dtype and device. See also [`ones_on`](Self::ones_on).

@@ -57,8 +57,8 @@ impl Tensor {
                 "rows of {width} and {other_width} elements can't be compared"
             );
             ensure!(p >= 0., Argument, "p must be at least 0, got {p}");
-            self.array()?;
-            other.array()?;
+            self.dense()?;
+            other.dense()?;
             let (left, right) = (self.unsqueeze(-2)?, other.unsqueeze(-3)?);
             let differences = shape::count(&shape::broadcast(left.shape(), right.shape())?)?;
             let direct = move |a: &Self, b: &Self| a.sub(b)?.norm(p, -1);

@@ -1,7 +1,7 @@
 //! What all elementwise ops share: the result's dtype, the kernel call, and sparse operands.
 
-use rushlight_dense::pointwise::{self, Formula, Operand};
-use rushlight_dense::{Array, bail, error, shape};
+use rushlight_dense::pointwise::{Formula, Operand};
+use rushlight_dense::{Lazy, bail, error, shape};
 use smallvec::SmallVec;
 
 use super::Parts;
@@ -30,34 +30,34 @@ fn formula_dtype(formula: &Formula, operands: &[&Tensor]) -> DType {
 }
 
 /// Runs `formula` on dense tensors and numbers.
-pub(crate) fn compute(formula: &Formula, operands: &[&Tensor]) -> Result<Array> {
+pub(crate) fn compute(formula: &'static Formula, operands: &[&Tensor]) -> Result<Lazy> {
     let dtype = formula_dtype(formula, operands);
     compute_as(formula, operands, dtype, dtype)
 }
 
 /// Runs `formula` on dense tensors and numbers, computing as `inner` and storing as `dtype`.
 pub(crate) fn compute_as(
-    formula: &Formula,
+    formula: &'static Formula,
     operands: &[&Tensor],
     inner: DType,
     dtype: DType,
-) -> Result<Array> {
+) -> Result<Lazy> {
     let mut data: SmallVec<[_; 4]> = SmallVec::new();
     operands.iter().for_each(|operand| data.push(operand.data()));
-    let mut inputs: SmallVec<[Operand<'_>; 4]> = SmallVec::new();
+    let mut inputs: SmallVec<[Operand<'_, Lazy>; 4]> = SmallVec::new();
     for (data, operand) in data.iter().zip(operands) {
         inputs.push(match &**data {
             Data::Dense(array) => array.into(),
             Data::Number(number) => (*number).into(),
-            Data::Sparse(_) => return operand.array(),
+            Data::Sparse(_) => return operand.dense(),
         });
     }
-    pointwise::map_to(formula, &inputs, inner, dtype)
+    Lazy::map(formula, &inputs, inner, dtype)
 }
 
 /// A gradient in one pass of `formula`, or its `composite` form while the pass is being recorded.
 pub(crate) fn fused(
-    formula: &Formula,
+    formula: &'static Formula,
     operands: &[&Tensor],
     composite: impl FnOnce() -> Result<Tensor>,
 ) -> Result<Tensor> {

@@ -1,6 +1,6 @@
 //! Reading and adding at listed positions. Indices are `I32` or `I64`, from 0.
 
-use rushlight_dense::{Array, IndexMap, ensure, shape};
+use rushlight_dense::{Array, Dims, IndexMap, ensure, shape};
 
 use crate::args::dim_of;
 use crate::autograd::op;
@@ -72,8 +72,15 @@ impl Tensor {
             "the index must be a vector, got shape {:?}",
             index.shape()
         );
+        IndexMap::from_index(&index.array()?, self.shape()[dim])
+    }
+
+    /// A user's positions along `dim`, in any shape, which may count from the end.
+    pub(super) fn wrapping_index_map(&self, dim: usize, index: &Self) -> Result<IndexMap> {
+        self.device().expect_same(index.device())?;
         let size = self.shape()[dim];
-        checked_once(index, &[size], || IndexMap::from_index(&index.array()?, size))
+        let build = || self.index_map(dim, &index.counted_from_start(size)?.flatten_all()?);
+        IndexMap::remembered(&index.array()?, "rows from either end", &[size], build)
     }
 
     /// This dense tensor, with slice `i` of `source` along `dim` added to its slice `index[i]`.
@@ -96,7 +103,7 @@ impl Tensor {
 
     /// Fails unless the elements of `source` can be written into this dense tensor.
     pub(crate) fn check_source(&self, source: &Self) -> Result<()> {
-        let (dtype, given) = (self.array()?.dtype(), source.array()?.dtype());
+        let (dtype, given) = (self.dense()?.dtype(), source.dense()?.dtype());
         ensure!(dtype == given, DType, "the source must be {dtype}, got {given}; use `to_dtype`");
         self.device().expect_same(source.device())
     }
@@ -106,8 +113,12 @@ impl Tensor {
     #[track_caller]
     pub fn gather(&self, dim: impl Int, index: &Self) -> Result<Self> {
         op("gather", "GatherBackward0", &[self], || {
-            let map = self.element_map(dim, index)?;
-            self.gather_elements(&map)?.view_as(index.shape())
+            let Picks { map, rows } = self.picks(dim, index)?;
+            match rows.len() {
+                1 => self.gather_elements(&map),
+                _ => self.gather_by(&map, 0),
+            }?
+            .view_as(index.shape())
         })
     }
 
@@ -116,32 +127,15 @@ impl Tensor {
     #[track_caller]
     pub fn scatter_add(&self, dim: impl Int, index: &Self, source: &Self) -> Result<Self> {
         op("scatter_add", "ScatterAddBackward0", &[self, source], || {
-            let map = self.element_map(dim, index)?;
+            let picks = self.picks(dim, index)?;
             self.check_source(source)?;
-            self.add(source.covered_by(index)?.sum_by(&map, 0)?.view_as(self.shape())?)
+            self.add(picks.rows_of(source, index)?.sum_by(&picks.map, 0)?.view_as(self.shape())?)
         })
     }
 
-    /// The elements that have a counterpart in `index`, as a vector.
-    pub(crate) fn covered_by(&self, index: &Self) -> Result<Self> {
-        let (own, needed) = (self.shape(), index.shape());
-        let covers =
-            own.len() == needed.len() && own.iter().zip(needed).all(|(own, needed)| own >= needed);
-        ensure!(
-            covers,
-            Shape,
-            "the source of shape {own:?} must cover the index of shape {needed:?}"
-        );
-        let mut part = self.clone();
-        for dim in (0..own.len()).filter(|&dim| own[dim] != needed[dim]) {
-            part = part.narrow(dim, 0, needed[dim])?;
-        }
-        part.view_as(&[index.numel()?])
-    }
-
-    /// Maps each element of `index` to the element of this dense tensor that it names along `dim`.
-    pub(crate) fn element_map(&self, dim: impl Int, index: &Self) -> Result<IndexMap> {
-        self.array()?.device().expect_same(index.device())?;
+    /// What `index` names along `dim` of this dense tensor.
+    pub(crate) fn picks(&self, dim: impl Int, index: &Self) -> Result<Picks> {
+        self.dense()?.device().expect_same(index.device())?;
         let (dim, own, given) = (dim_of(dim, self.dim())?, self.shape(), index.shape());
         ensure!(
             own.len() == given.len()
@@ -149,19 +143,43 @@ impl Tensor {
             Shape,
             "the index of shape {given:?} must fit within {own:?} in all dimensions but {dim}"
         );
-        let key = rushlight_dense::shape::join(&[own, &[dim]]);
-        checked_once(index, &key, || IndexMap::from_index_along(&index.array()?, own, dim))
+        let index = index.array()?;
+        let is_expanded = index.unexpanded().shape()[1..].iter().all(|&size| size == 1);
+        if dim == 0 && is_expanded && own[1..] == given[1..] {
+            let column = (1..own.len()).fold(index, |index, dim| index.narrow(dim, 0, 1));
+            return Ok(Picks {
+                map: IndexMap::from_index(&column, own[0])?,
+                rows: shape::copy(own),
+            });
+        }
+        let map = IndexMap::from_index_along(&index, own, dim)?;
+        Ok(Picks { rows: shape::copy(&[map.bound()]), map })
     }
 }
 
-/// The map that `build` makes of `index`. On a GPU it is kept, since a step waits for a new check.
-fn checked_once(
-    index: &Tensor,
-    sizes: &[usize],
-    build: impl FnOnce() -> Result<IndexMap>,
-) -> Result<IndexMap> {
-    match index.device() {
-        crate::Device::Cpu => build(),
-        _ => Tensor::remembered(Some(index), sizes, build),
+/// What the index of a `gather` or a `scatter` names: whole rows if it is the same along each, and
+/// else single elements.
+pub(crate) struct Picks {
+    pub(crate) map: IndexMap,
+    /// The shape of the indexed tensor with a row for each source of the map.
+    pub(crate) rows: Dims,
+}
+
+impl Picks {
+    /// The elements of `source` that have a counterpart in `index`, with a row for each target.
+    pub(crate) fn rows_of(&self, source: &Tensor, index: &Tensor) -> Result<Tensor> {
+        let (own, needed) = (source.shape(), index.shape());
+        let covers =
+            own.len() == needed.len() && own.iter().zip(needed).all(|(own, needed)| own >= needed);
+        ensure!(
+            covers,
+            Shape,
+            "the source of shape {own:?} must cover the index of shape {needed:?}"
+        );
+        let mut part = source.clone();
+        for dim in (0..own.len()).filter(|&dim| own[dim] != needed[dim]) {
+            part = part.narrow(dim, 0, needed[dim])?;
+        }
+        part.view_as(&shape::resized(&self.rows, 0, self.map.targets()))
     }
 }

@@ -1,6 +1,6 @@
 //! One tensor from several.
 
-use rushlight_dense::{Array, ensure, shape};
+use rushlight_dense::{Lazy, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use super::Parts;
@@ -38,8 +38,8 @@ impl Tensor {
             if list.iter().any(|tensor| tensor.is_sparse()) {
                 return cat_sparse(&list, &[dim], dtype);
             }
-            let arrays = list.iter().map(|tensor| tensor.array()?.to_dtype(dtype));
-            let mut record = Record::new(Array::cat(&arrays.collect::<Result<Vec<_>>>()?, dim)?);
+            let arrays = list.iter().map(|tensor| tensor.dense()?.to_dtype(dtype));
+            let mut record = Record::new(Lazy::cat(&arrays.collect::<Result<Vec<_>>>()?, dim)?);
             let mut start = 0;
             for &tensor in &list {
                 let len = tensor.shape()[dim];

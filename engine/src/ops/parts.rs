@@ -30,7 +30,7 @@ impl Parts {
     pub(crate) fn build(self) -> Result<Tensor> {
         let Self { pattern, values } = self;
         op("with_values", building_node(pattern.layout()), &[&values], || {
-            Record::new(Sparse::new(pattern.clone(), values.array()?))
+            Record::new(Sparse::new(pattern.clone(), values.dense()?))
                 .input(&values, [], move |grad, []| match pattern.coalescing()? {
                     Some(coalescing) => grad.parts()?.values.gather_by(&coalescing.map, 0),
                     None => Ok(grad.parts()?.values),
@@ -169,7 +169,7 @@ impl Tensor {
             let source = if self.requires_grad() {
                 self.clone()
             } else {
-                Self::constant(self.array()?.unexpanded())
+                Self::constant(self.dense()?.unexpanded())
             };
             let own = shape::join(&[&vec![1; shape.len() - source.dim()], source.shape()]);
             let (leading, trailing) = own.split_at(pattern.rank());
@@ -197,7 +197,7 @@ impl Tensor {
     /// The slice along `dim` that `map` names for each target.
     pub(crate) fn gather_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
         op("index_select", "IndexSelectBackward0", &[self], || {
-            let (mut record, map) = (Record::new(map.gather(&self.array()?, dim)?), map.clone());
+            let (mut record, map) = (Record::new(self.dense()?.gather(map, dim)?), map.clone());
             // The gradient of a few rows, such as a batch of a table, need not touch the others.
             if map.lists_few(dim) && self.device() == Device::Cpu {
                 let map = map.clone();
@@ -211,7 +211,7 @@ impl Tensor {
     /// For each source of `map`, the sum of its targets' slices along `dim`.
     pub(crate) fn sum_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
         op("index_add", "IndexAddBackward0", &[self], || {
-            let (result, map) = (map.sum(&self.array()?, dim)?, map.clone());
+            let (result, map) = (self.dense()?.sum_by(map, dim)?, map.clone());
             Record::new(result).input(self, [], move |grad, []| grad.gather_by(&map, dim)).finish()
         })
     }

@@ -36,13 +36,13 @@ impl Tensor {
     /// [`rand`](Self::rand) with this dense tensor's shape, dtype and device.
     #[track_caller]
     pub fn rand_like(&self) -> Result<Self> {
-        call("rand_like", || Self::rand(self.array()?.shape(), self.dtype(), self.device()))
+        call("rand_like", || Self::rand(self.dense()?.shape(), self.dtype(), self.device()))
     }
 
     /// [`randn`](Self::randn) with this dense tensor's shape, dtype and device.
     #[track_caller]
     pub fn randn_like(&self) -> Result<Self> {
-        call("randn_like", || Self::randn(self.array()?.shape(), self.dtype(), self.device()))
+        call("randn_like", || Self::randn(self.dense()?.shape(), self.dtype(), self.device()))
     }
 
     /// The integers below `n` in a random order, as `I64`.

@@ -6,7 +6,7 @@ use super::Reducer;
 use super::elementwise::would_densify;
 use super::magnitude::in_range;
 use crate::autograd::{Output, Record, op};
-use crate::{DType, IntList, Result, Tensor};
+use crate::{IntList, Result, Tensor};
 
 /// Each reduction comes as `name(dims)`, `name_keepdim(dims)` and `name_all()`.
 macro_rules! reductions {
@@ -105,13 +105,13 @@ pub(super) fn extreme(x: &Tensor, over: &Reducer, fold: Fold) -> Result<Tensor> 
     let rule = move |grad: &Tensor, [x, result]: &[Tensor; 2]| {
         let (x, result) = (x.detach(), result.detach());
         let wins = x.eq(over.spread(&result)?)?;
-        let mut ties = over.sum(&wins)?.to_dtype(DType::F64)?;
+        let mut ties = over.sum(&wins.to_dtype(grad.dtype().widened())?)?;
         if let Some(zeros) = over.unstored()? {
             ties = ties.add(zeros.mul(result.eq(0)?)?)?;
         }
         over.spread(&grad.div(ties.to_dtype(grad.dtype().widened())?)?)?.mul(wins)
     };
-    Record::new(result.array()?).input(x, [x, &Output], rule).finish()
+    Record::new(result.dense()?).input(x, [x, &Output], rule).finish()
 }
 
 /// `x` to a power, with a gradient of zero, not NaN, where `x` is zero.

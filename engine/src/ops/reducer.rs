@@ -3,7 +3,7 @@
 //! A reduction sees a dense tensor: the tensor itself, or a sparse one's values. A [`Reducer`]
 //! knows which of those elements go into one result.
 
-use rushlight_dense::{Array, Dims, Fold, IndexMap, Segments, ensure, shape};
+use rushlight_dense::{Dims, Fold, IndexMap, Lazy, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use super::Parts;
@@ -53,9 +53,11 @@ impl Reducer {
     }
 
     /// The fold of `x`, in the widened dtype and outside the graph.
-    pub(crate) fn fold(&self, x: &Tensor, fold: Fold) -> Result<Array> {
-        let folded = fold_dims(&x.array()?, &self.dims, fold)?;
-        self.groups.as_ref().map_or(Ok(folded.clone()), |groups| groups.fold(&folded, fold))
+    pub(crate) fn fold(&self, x: &Tensor, fold: Fold) -> Result<Lazy> {
+        let folded = x.dense()?.fold_dims(&self.dims, fold)?;
+        self.groups
+            .as_ref()
+            .map_or(Ok(folded.clone()), |groups| folded.fold_by(groups, fold).map(Lazy::from))
     }
 
     /// Fails for a sparse tensor if each result has fewer than `least` elements. Those would all
@@ -96,26 +98,6 @@ impl Reducer {
     pub(crate) fn unstored(&self) -> Result<Option<Tensor>> {
         self.groups.as_ref().map(|_| self.count - self.stored()?).transpose()
     }
-}
-
-/// The fold of `x` over the sorted `dims`, which stay with size 1, in the widened dtype.
-fn fold_dims(x: &Array, dims: &[usize], fold: Fold) -> Result<Array> {
-    let (Some(&first), Some(&last)) = (dims.first(), dims.last()) else {
-        return x.to_dtype(x.dtype().widened());
-    };
-    // Kept dimensions that lie between folded ones move in front of them.
-    let before = shape::others(last, dims);
-    let after: Dims = (last + 1..x.rank()).collect();
-    let size = |dims: &[usize]| shape::pick(x.shape(), dims).iter().product::<usize>();
-    let (count, len) = (size(&before), size(dims));
-    let ordered = if before.len() == first {
-        x.clone()
-    } else {
-        x.permute(&shape::join(&[&before, dims, &after]))
-    };
-    let folded = Segments::Even { count, len }
-        .fold(&ordered.reshape(&[count * len, size(&after)])?, fold)?;
-    folded.reshape(&kept_shape(x.shape(), dims, true))
 }
 
 /// The positions along `dims` of `shape`, which may be too many for an integer.

@@ -51,7 +51,7 @@ impl Tensor {
     pub fn reshape(&self, shape: impl IntList) -> Result<Self> {
         call("reshape", || {
             let shape = resolve(shape, self.shape())?;
-            let is_view = self.is_sparse() || self.array()?.try_view(&shape)?.is_some();
+            let is_view = self.is_sparse() || self.dense()?.try_view(&shape)?.is_some();
             op(
                 "reshape",
                 if is_view { "ViewBackward0" } else { "UnsafeViewBackward0" },
@@ -103,7 +103,7 @@ impl Tensor {
         }
         op("reshape", "ViewBackward0", &[self], || {
             let old = Dims::from_slice(self.shape());
-            Record::new(self.array()?.reshape(shape)?)
+            Record::new(self.dense()?.reshape(shape)?)
                 .input(self, [], move |grad, []| grad.view_as(&old))
                 .finish()
         })
@@ -171,7 +171,7 @@ impl Tensor {
             ensure!(order.len() == rank, Shape, "needs all {rank} dimensions, got {order:?}");
             if !self.is_sparse() {
                 let inverse = shape::inverse(&order);
-                let record = Record::new(self.array()?.permute(&order));
+                let record = Record::new(self.dense()?.permute(&order));
                 return record.input(self, [], move |grad, []| grad.permute(&inverse)).finish();
             }
             let split = rank - self.dense_dim();
@@ -240,7 +240,7 @@ impl Tensor {
         op("expand", "ExpandBackward0", &[self], || {
             shape::check_expands(self.shape(), shape)?;
             if !self.is_sparse() {
-                return Record::new(self.array()?.expand(shape)?)
+                return Record::new(self.dense()?.expand(shape)?)
                     .input(self, [], |grad, []| Ok(grad.clone()))
                     .finish();
             }

@@ -42,10 +42,12 @@ impl Tensor {
     fn narrowed(&self, dim: usize, start: usize, len: usize) -> Result<Self> {
         if !self.is_sparse() {
             let size = self.shape()[dim];
-            return Record::new(self.array()?.narrow(dim, start, len))
-                .adding_in_place(move |grad, total| total.add_along(dim, start, grad))
-                .input(self, [], move |grad, []| grad.padded(dim, start, size))
-                .finish();
+            let mut record = Record::new(self.dense()?.narrow(dim, start, len));
+            if !self.dense()?.pads_lazily(dim, len) {
+                record =
+                    record.adding_in_place(move |grad, total| total.add_along(dim, start, grad));
+            }
+            return record.input(self, [], move |grad, []| grad.padded(dim, start, size)).finish();
         }
         self.selected_along(
             dim,
@@ -67,7 +69,7 @@ impl Tensor {
             return parts.along(dim, select, dense);
         }
         let Plan { pattern, transfer } = select(&parts.pattern)?;
-        let kept = Sparse::new(pattern, parts.values.detach().transfer(&transfer)?.array()?);
+        let kept = Sparse::new(pattern, parts.values.detach().transfer(&transfer)?.dense()?);
         let (whole, record) = (parts.pattern, Record::new(kept));
         let record = match transfer.clone() {
             Transfer::Slice(rows) => {
@@ -122,7 +124,7 @@ impl Tensor {
         }
         op("pad", "SliceBackwardBackward0", &[self], || {
             let len = self.shape()[dim];
-            Record::new(Array::padded(&self.array()?, dim, start, size)?)
+            Record::new(self.dense()?.padded(dim, start, size)?)
                 .input(self, [], move |grad, []| grad.narrow(dim, start, len))
                 .finish()
         })
@@ -185,7 +187,7 @@ impl Tensor {
                 .map(|(start, len)| op("split", node, &[self], || self.narrowed(dim, start, len)))
                 .collect();
         }
-        let array = self.array()?;
+        let array = self.dense()?;
         let parts = runs.map(|(start, len)| array.narrow(dim, start, len).into()).collect();
         Ok(record_joint(node, &[self], parts, (&[], false), move |joint| {
             Ok(vec![Some(Self::cat(joint.gradients, dim)?)])

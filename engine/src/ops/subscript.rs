@@ -187,9 +187,9 @@ impl Tensor {
                 self.flatten(*dim, dim + mask.dim() - 1)?.masked_select(*dim, &mask.flatten_all()?)
             }
             &[(dim, ref index)] => {
-                let (own, positions) = (self.shape(), index.counted_from_start(self.shape()[dim])?);
+                let own = self.shape();
                 let shape = shape::join(&[&own[..dim], index.shape(), &own[dim + 1..]]);
-                self.index_select(dim, &positions.flatten_all()?)?.reshape(shape)
+                self.select_by(&self.wrapping_index_map(dim, index)?, dim)?.reshape(shape)
             }
             _ => Positions::of(listed, self.shape())?.read(self),
         })

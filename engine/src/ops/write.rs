@@ -63,14 +63,14 @@ impl Tensor {
             ensure!((1..=rank).contains(&count), Shape, "needs 1 to {rank} indices, got {count}");
             let values = self.source_from(values)?;
             let (leading, trailing) = self.shape().split_at(count);
-            let mut flat = Self::zeros((), DType::I64, self.device())?;
-            for (dim, index) in indices.into_iter().enumerate() {
+            let mut flat = indices[0].clone();
+            for (dim, index) in indices.into_iter().enumerate().filter(|_| count > 1) {
+                self.wrapping_index_map(dim, index)?;
                 let index = index.counted_from_start(leading[dim])?;
-                self.index_map(dim, &index.flatten_all()?)?;
-                flat = flat.mul(leading[dim])?.add(index)?;
+                flat = if dim == 0 { index } else { flat.mul(leading[dim])?.add(index)? };
             }
             let rows = self.view_as(&shape::join(&[&[leading.iter().product()], trailing]))?;
-            let map = rows.index_map(0, &flat.flatten_all()?)?;
+            let map = rows.wrapping_index_map(0, &flat)?;
             let values = values.expand_to(&shape::join(&[flat.shape(), trailing]))?;
             let values = values.view_as(&shape::join(&[&[map.targets()], trailing]))?;
             if accumulate {
@@ -84,7 +84,7 @@ impl Tensor {
 
     /// An index whose negative elements count from the end of `size` positions, without those.
     pub(super) fn counted_from_start(&self, size: usize) -> Result<Self> {
-        let dtype = self.array()?.dtype();
+        let dtype = self.dense()?.dtype();
         ensure!(
             matches!(dtype, DType::I32 | DType::I64),
             DType,
@@ -120,13 +120,15 @@ impl Tensor {
         let node =
             if source.as_number().is_some() { "ScatterBackward1" } else { "ScatterBackward0" };
         op("scatter", node, &[self, source], || {
-            let (map, values) = (self.element_map(dim, index)?, self.source_from(source)?);
+            let (picks, values) = (self.picks(dim, index)?, self.source_from(source)?);
             let values = if source.as_number().is_some() {
                 values.expand_to(index.shape())?
             } else {
                 values
             };
-            self.flatten_all()?.overwrite(&map, &values.covered_by(index)?)?.view_as(self.shape())
+            self.view_as(&picks.rows)?
+                .overwrite(&picks.map, &picks.rows_of(&values, index)?)?
+                .view_as(self.shape())
         })
     }
 
@@ -155,10 +157,12 @@ impl Tensor {
         include_self: bool,
     ) -> Result<Self> {
         op("scatter_reduce", "ScatterReduceBackward0", &[self, source], || {
-            let map = self.element_map(dim, index)?;
+            let picks = self.picks(dim, index)?;
             self.check_source(source)?;
-            let (own, source) = (self.flatten_all()?, source.covered_by(index)?);
-            let landed = Self::ones([map.targets()], DType::I64, self.device())?.sum_by(&map, 0)?;
+            let (own, source) = (self.view_as(&picks.rows)?, picks.rows_of(source, index)?);
+            let map = picks.map;
+            let landed = Self::constant(map.groups()?.offsets.lengths(self.device())?)
+                .as_column(own.dim())?;
             let counts_self = landed.eq(0)?.add(include_self)?;
             let sum = |own: &Self| {
                 counts_self
@@ -184,7 +188,7 @@ pub(crate) fn scatter_extreme(
     map: IndexMap,
     fold: Fold,
 ) -> Result<Tensor> {
-    let (landed, old) = (Tensor::constant(map.fold(&source.array()?, fold)?), own.detach());
+    let (landed, old) = (Tensor::constant(source.dense()?.fold_by(&map, fold)?), own.detach());
     let both = if fold == Fold::Max { landed.maximum(&old)? } else { landed.minimum(&old)? };
     let result = counts_self.where_cond(both, landed)?.to_dtype(own.dtype())?;
 
@@ -193,8 +197,8 @@ pub(crate) fn scatter_extreme(
         move |grad: &Tensor, [own, source, result]: &[Tensor; 3]| {
             let own_wins = own.eq(result)?.mul(&counts_self)?;
             let source_wins = source.eq(result.detach().gather_by(&map, 0)?)?;
-            let share =
-                grad.div(source_wins.to_dtype(DType::I64)?.sum_by(&map, 0)?.add(&own_wins)?)?;
+            let ties = source_wins.to_dtype(grad.dtype().widened())?.sum_by(&map, 0)?;
+            let share = grad.div(ties.add(&own_wins)?)?;
             if for_source {
                 share.gather_by(&map, 0)?.mul(source_wins)
             } else {

@@ -25,7 +25,7 @@ impl Moment {
     /// The contents of `tensor`, coalesced.
     pub(super) fn of(tensor: &Tensor) -> Result<Self> {
         Ok(match tensor.as_sparse().map(Sparse::coalesced).transpose()? {
-            Some(sparse) => Self { pattern: Some(sparse.pattern), values: sparse.values },
+            Some(sparse) => Self { pattern: Some(sparse.pattern), values: sparse.values.array()? },
             None => Self { pattern: None, values: tensor.array()? },
         })
     }

@@ -117,7 +117,7 @@ fn sparse_body(sparse: &Sparse, options: &PrintOptions) -> Result<String> {
         Grid::of_fn(shape, |position| pattern.index_element(array, position), options)
     });
     let indices = indices.collect::<Result<Vec<_>>>()?;
-    let values = ("values", Grid::of_array(&sparse.shown_values()?, options)?);
+    let values = ("values", Grid::of_array(&sparse.shown_values()?.array()?, options)?);
 
     let fields = names.iter().copied().zip(indices).chain([values]).map(|(name, grid)| {
         let label = format!("{name}={OPENING}");

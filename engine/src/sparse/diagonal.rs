@@ -14,7 +14,7 @@ use crate::{Layout, Operand, Result, Tensor};
 pub fn diag(values: &Tensor, layout: Layout) -> Result<Tensor> {
     op("sparse::diag", "DiagEmbedBackward0", &[values], || {
         ensure!(values.dim() > 0, Shape, "needs a vector, got a scalar");
-        let flat = values.view_as(&[values.array()?.numel()])?;
+        let flat = values.view_as(&[values.dense()?.numel()])?;
         let pattern = Pattern::identity(&shape::join(&[values.shape(), &[values.size(-1)?]]))?;
         build_in(Parts { pattern, values: flat }, layout)
     })
@@ -56,7 +56,7 @@ pub fn set_diag_with(a: &Tensor, values: impl Into<Operand>, offset: i64) -> Res
     op("sparse::set_diag", "DiagonalScatterBackward0", &[a, values], || {
         let (parts, dtype) = (matrix_parts(a)?, result_dtype(&[a, values]));
         let values = values.or_scalar(dtype, a.device())?.to_dtype(dtype)?;
-        values.array()?.device().expect_same(a.device())?;
+        values.dense()?.device().expect_same(a.device())?;
         let (pattern, len) = diagonal_of(&parts.pattern, offset)?;
         let batch = &pattern.shape()[..pattern.rank() - 2];
         let diagonal = shape::join(&[batch, &[len], parts.dense_shape()]);

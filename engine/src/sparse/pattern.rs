@@ -27,14 +27,14 @@ pub struct Pattern {
 }
 
 /// The array of a user's argument `name`.
-pub(super) fn dense_argument(name: &str, tensor: &Tensor) -> Result<rushlight_dense::Array> {
+pub(super) fn dense_argument(name: &str, tensor: &Tensor) -> Result<rushlight_dense::Lazy> {
     ensure!(
         !tensor.is_sparse(),
         Layout,
         "{name} must be a dense tensor, got a {} one",
         tensor.layout()
     );
-    tensor.array()
+    tensor.dense()
 }
 
 impl Pattern {
@@ -43,7 +43,7 @@ impl Pattern {
     pub fn coo(indices: &Tensor, shape: impl IntList) -> Result<Self> {
         call("Pattern::coo", || {
             let inner = rushlight_sparse::Pattern::coo(
-                &dense_argument("indices", indices)?,
+                &dense_argument("indices", indices)?.array()?,
                 &shape_of(shape)?,
             )?;
             Ok(Self { inner, device: indices.device() })
@@ -62,8 +62,10 @@ impl Pattern {
         call("Pattern::compressed", || {
             let [pointers_name, plain_name] = layout.index_names();
             pointers.device().expect_same(plain.device())?;
-            let arrays =
-                (dense_argument(pointers_name, pointers)?, dense_argument(plain_name, plain)?);
+            let arrays = (
+                dense_argument(pointers_name, pointers)?.array()?,
+                dense_argument(plain_name, plain)?.array()?,
+            );
             let inner = rushlight_sparse::Pattern::compressed(
                 layout,
                 &arrays.0,

@@ -29,7 +29,7 @@ pub fn mm(a: &Tensor, x: &Tensor, how: Reduce) -> Result<Tensor> {
         check_alike(a, x)?;
         let expected = &a.shape()[parts.pattern.rank() - 1..];
         let fits =
-            x.array()?.shape().split_last().is_some_and(|(_, sizes)| sizes.ends_with(expected));
+            x.dense()?.shape().split_last().is_some_and(|(_, sizes)| sizes.ends_with(expected));
         ensure!(
             fits,
             Shape,
@@ -125,7 +125,7 @@ pub fn sampled_addmm(
         let (rank, batch) = (a.dim(), parts.pattern.rank() - 2);
         // Moves the summed dimension last.
         let arrange = |operand: &Tensor, summed: usize| {
-            let shape = operand.array()?.shape().to_vec();
+            let shape = operand.dense()?.shape().to_vec();
             let fits = (rank - batch..=rank).contains(&shape.len())
                 && shape.ends_with(parts.dense_shape());
             ensure!(

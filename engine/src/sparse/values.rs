@@ -130,7 +130,7 @@ fn per_entry(
     }
     let parts = if order == Order::ColumnMajor { matrix_parts(a)? } else { a.sparse_parts()? };
     let Parts { pattern, values } = &parts;
-    operands.array()?;
+    operands.dense()?;
     let sizes = sizes_per_entry(pattern, operands)?;
     let dense_dim = sizes.len().max(parts.dense_shape().len());
     let rows = |sizes: &[usize]| {

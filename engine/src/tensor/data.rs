@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use rushlight_dense::{Array, Dims, shape};
+use rushlight_dense::{Array, Dims, Lazy, shape};
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use crate::{DType, Device, Layout, Result, Scalar};
 
 #[derive(Clone)]
 pub(crate) enum Data {
-    Dense(Array),
+    Dense(Lazy),
     Sparse(Sparse),
     /// An operand that has no device, and yields to any tensor's dtype of its kind.
     Number(Scalar),
@@ -19,13 +19,14 @@ pub(crate) enum Data {
 #[derive(Clone)]
 pub(crate) struct Sparse {
     pub(crate) pattern: Pattern,
-    pub(crate) values: Array,
+    pub(crate) values: Lazy,
     /// For a pattern that isn't coalesced, the values once it is.
     coalesced_values: Option<Arc<OnceLock<Array>>>,
 }
 
 impl Sparse {
-    pub(crate) fn new(pattern: Pattern, values: Array) -> Self {
+    pub(crate) fn new(pattern: Pattern, values: impl Into<Lazy>) -> Self {
+        let values = values.into();
         assert_eq!(values.shape()[0], pattern.entries());
         let coalesced_values = (!pattern.is_coalesced()).then(Arc::default);
         Self { pattern, values, coalesced_values }
@@ -37,7 +38,7 @@ impl Sparse {
     }
 
     /// The values in the shape that users see.
-    pub(crate) fn shown_values(&self) -> Result<Array> {
+    pub(crate) fn shown_values(&self) -> Result<Lazy> {
         self.values.reshape(&shape::join(&[&self.pattern.values_shape(), self.dense_shape()]))
     }
 
@@ -47,9 +48,9 @@ impl Sparse {
         let Plan { pattern, transfer } = self.pattern.coalesce()?;
         let values = match (cache.get(), transfer) {
             (Some(values), _) => values.clone(),
-            (None, Transfer::Gather(map)) => map.gather(&self.values, 0)?,
-            (None, Transfer::Sum(map)) => map.sum(&self.values, 0)?,
-            (None, _) => self.values.clone(),
+            (None, Transfer::Gather(map)) => map.gather(&self.values.array()?, 0)?,
+            (None, Transfer::Sum(map)) => self.values.sum_by(&map, 0)?.array()?,
+            (None, _) => self.values.array()?,
         };
         Ok(Self::new(pattern, cache.get_or_init(|| values).clone()))
     }
@@ -65,11 +66,19 @@ impl Data {
     }
 
     /// The array that holds the numbers.
-    pub(crate) fn stored(&self) -> Option<&Array> {
+    pub(crate) fn stored(&self) -> Option<&Lazy> {
         match self {
             Self::Dense(array) | Self::Sparse(Sparse { values: array, .. }) => Some(array),
             Self::Number(_) => None,
         }
+    }
+
+    /// The data with its numbers computed.
+    pub(crate) fn computed(mut self) -> Result<Self> {
+        if let Self::Dense(array) | Self::Sparse(Sparse { values: array, .. }) = &mut self {
+            array.array_mut()?;
+        }
+        Ok(self)
     }
 
     pub(crate) fn pattern(&self) -> Option<&Pattern> {
@@ -84,7 +93,7 @@ impl Data {
     }
 
     pub(crate) fn device(&self) -> Device {
-        self.stored().map_or(Device::Cpu, Array::device)
+        self.stored().map_or(Device::Cpu, Lazy::device)
     }
 
     pub(crate) fn layout(&self) -> Layout {
@@ -92,12 +101,18 @@ impl Data {
     }
 
     pub(crate) fn stored_bytes(&self) -> usize {
-        self.stored().map_or(0, Array::stored_bytes)
+        self.stored().map_or(0, Lazy::stored_bytes)
     }
 }
 
 impl From<Array> for Data {
     fn from(array: Array) -> Self {
+        Self::Dense(array.into())
+    }
+}
+
+impl From<Lazy> for Data {
+    fn from(array: Lazy) -> Self {
         Self::Dense(array)
     }
 }

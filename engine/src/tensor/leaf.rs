@@ -115,11 +115,11 @@ impl Locked<'_> {
     /// They can be written in place unless a graph or a running op still holds them.
     pub(crate) fn stored(&mut self) -> Result<(&mut Array, Option<&Pattern>)> {
         match &mut Arc::make_mut(&mut self.current).data {
-            Data::Dense(array) => Ok((array, None)),
+            Data::Dense(array) => Ok((array.array_mut()?, None)),
             Data::Sparse(sparse) => {
                 *sparse = sparse.clone().coalesced()?;
                 let Sparse { pattern, values, .. } = sparse;
-                Ok((values, Some(pattern)))
+                Ok((values.array_mut()?, Some(pattern)))
             }
             Data::Number(_) => unreachable!("no op returns a plain number"),
         }
@@ -151,9 +151,9 @@ impl Locked<'_> {
 
 impl Tensor {
     /// A new leaf with this tensor's data. A `name` shows in the printed graph.
-    pub(crate) fn to_leaf(&self, name: Option<Arc<str>>, is_buffer: bool) -> Self {
+    pub(crate) fn to_leaf(&self, name: Option<Arc<str>>, is_buffer: bool) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self::with_body(self.data().into_owned(), |data| {
+        Ok(Self::with_body(self.data().into_owned().computed()?, |data| {
             let (edge, frozen) = (leaf_edge(&data, name), is_buffer || !data.dtype().is_float());
             Body::Leaf(Leaf {
                 id: NEXT_ID.fetch_add(1, Relaxed),
@@ -163,7 +163,7 @@ impl Tensor {
                 followers: Mutex::default(),
                 updating: Mutex::default(),
             })
-        })
+        }))
     }
 
     /// The changeable part of a leaf.
@@ -205,7 +205,7 @@ impl Tensor {
             match &self.0.body {
                 Body::Leaf(leaf) if !leaf.is_buffer => leaf.set_frozen(!requires_grad),
                 _ if self.requires_grad() == requires_grad => {}
-                _ if requires_grad => return Ok(self.to_leaf(None, false)),
+                _ if requires_grad => return self.to_leaf(None, false),
                 _ => bail!(
                     Autograd,
                     "only a leaf can be frozen; `detach` takes a result out of its graph"
@@ -246,7 +246,7 @@ impl Tensor {
             let (dtype, given) = (self.dtype(), values.dtype());
             ensure!(dtype == given, DType, "the new data must be {dtype}, got {given}");
             self.device().expect_same(values.device())?;
-            let data = values.data().into_owned();
+            let data = values.data().into_owned().computed()?;
             leaf.lock().set(data)
         })
     }

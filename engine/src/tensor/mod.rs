@@ -17,7 +17,7 @@ use grad::GradCell;
 pub(crate) use journal::Journal;
 pub(crate) use leaf::{Follower, Leaf, Locked};
 use memo::Memo;
-use rushlight_dense::{Array, Dims, bail, shape};
+use rushlight_dense::{Array, Dims, Lazy, bail, shape};
 
 use crate::autograd::Edge;
 use crate::{DType, Device, Layout, Result, Scalar};
@@ -105,11 +105,18 @@ impl Tensor {
         }
     }
 
-    /// The elements of a dense tensor. For a sparse one, the error of an op that needs them all.
+    /// The elements of a dense tensor, computed now if they were deferred.
     pub(crate) fn array(&self) -> Result<Array> {
+        self.dense()?.array()
+    }
+
+    /// The elements of a dense tensor. For a sparse one, the error of an op that needs them all.
+    pub(crate) fn dense(&self) -> Result<Lazy> {
         match self.data().into_owned() {
             Data::Dense(array) => Ok(array),
-            Data::Number(number) => Array::full(&[], number, number.dtype(), Device::Cpu),
+            Data::Number(number) => {
+                Array::full(&[], number, number.dtype(), Device::Cpu).map(Lazy::from)
+            }
             Data::Sparse(sparse) => bail!(
                 Layout,
                 "needs a dense tensor, got a {} one of shape {:?}; use `to_dense`",
@@ -183,7 +190,7 @@ impl Tensor {
         match &mut Arc::get_mut(&mut self.0)?.body {
             Body::Value { data: Data::Dense(array), edge: None, memo, .. } => {
                 *memo = Memo::new();
-                array.is_writable().then_some(array)
+                array.writable()
             }
             _ => None,
         }

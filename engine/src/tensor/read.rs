@@ -1,12 +1,21 @@
 //! Getting numbers and storage facts out of a tensor.
 
-use rushlight_dense::{Array, ensure};
+use rushlight_dense::{Array, Lazy, ensure};
 
 use super::Tensor;
 use crate::autograd::call;
 use crate::{DType, Element, Result};
 
 impl Tensor {
+    /// This tensor, with its numbers computed now.
+    ///
+    /// A large result waits until something needs its numbers, so that it can be fused with the ops
+    /// that follow. Only timings show that; call this before you read a clock.
+    #[track_caller]
+    pub fn compute(&self) -> Result<Self> {
+        call("compute", || self.data().stored().map(Lazy::array).transpose().map(|_| self.clone()))
+    }
+
     /// The elements of a dense tensor, in row-major order.
     ///
     /// They convert to any float, and to an integer type that can hold every value of their dtype.
@@ -47,38 +56,45 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn strided<R>(&self, op: &'static str, what: &str, read: impl FnOnce(Array) -> R) -> Result<R> {
+    fn strided<R>(
+        &self,
+        op: &'static str,
+        what: &str,
+        read: impl FnOnce(Lazy) -> Result<R>,
+    ) -> Result<R> {
         call(op, || {
             ensure!(
                 !self.is_sparse(),
                 Layout,
                 "sparse tensors have no {what}; ask their `values`, or use `to_dense`"
             );
-            self.array().map(read)
+            read(self.dense()?)
         })
     }
 
     /// The step through the storage, in elements, along each dimension of a dense tensor.
     #[track_caller]
     pub fn strides(&self) -> Result<Vec<usize>> {
-        self.strided("strides", "strides", |array| array.strides().to_vec())
+        self.strided("strides", "strides", |array| Ok(array.strides().to_vec()))
     }
 
     /// Whether a dense tensor's elements lie in row-major order with no gaps.
     #[track_caller]
     pub fn is_contiguous(&self) -> Result<bool> {
-        self.strided("is_contiguous", "contiguity", |array| array.is_contiguous())
+        self.strided("is_contiguous", "contiguity", |array| Ok(array.is_contiguous()))
     }
 
     /// The position of a dense tensor's first element in its [`storage`](Self::storage).
     #[track_caller]
     pub fn storage_offset(&self) -> Result<usize> {
-        self.strided("storage_offset", "storage offset", |array| array.offset())
+        self.strided("storage_offset", "storage offset", |array| Ok(array.offset()))
     }
 
     /// The whole buffer that a dense tensor is a view of, as a detached vector.
     #[track_caller]
     pub fn storage(&self) -> Result<Self> {
-        self.strided("storage", "storage", |array| Self::constant(array.whole_buffer()))
+        self.strided("storage", "storage", |array| {
+            Ok(Self::constant(array.array()?.whole_buffer()))
+        })
     }
 }

@@ -2,13 +2,14 @@
 
 mod report;
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
 pub use report::{Profile, ProfileRow};
-use rushlight_dense::ensure;
 use rushlight_dense::memory::requested_bytes;
+use rushlight_dense::{ensure, fuse};
 
 use crate::{Device, Error, Result};
 
@@ -25,7 +26,7 @@ pub enum Phase {
 /// One run of an op or of a node's rule.
 #[derive(Clone, Debug)]
 struct Event {
-    name: &'static str,
+    name: Cow<'static, str>,
     phase: Phase,
     location: Option<&'static Location<'static>>,
     /// For a rule, when its op began. The rules of one composite op make one event.
@@ -59,7 +60,8 @@ thread_local! {
 
 /// Runs `body` and measures each op and each node of backward that runs on this thread.
 ///
-/// It waits for `device` around each of them, so that work on a GPU is counted where it belongs.
+/// Ops that were deferred and ran as one kernel have a row of their own, `fused(..)`, which lists
+/// them. It waits for `device` around each of them, so that work on a GPU is counted where it belongs.
 ///
 /// ```
 /// # use rushlight::{DType, Device, Tensor, autograd};
@@ -74,6 +76,7 @@ pub fn profile<R>(device: Device, body: impl FnOnce() -> Result<R>) -> Result<(R
     impl Drop for Stop {
         fn drop(&mut self) {
             PROFILING.set(false);
+            fuse::observe(None);
             RECORDER.take();
         }
     }
@@ -85,6 +88,10 @@ pub fn profile<R>(device: Device, body: impl FnOnce() -> Result<R>) -> Result<(R
     let (origin, open, closed) = (Instant::now(), Vec::new(), Vec::new());
     RECORDER.set(Some(Recorder { device, origin, open, closed, failure: None }));
     PROFILING.set(true);
+    fuse::observe(Some(|ops, pass| {
+        let _span = Span::record(format!("fused({})", ops.join(", ")).into(), None, None);
+        pass();
+    }));
     let _stop = Stop;
     let result = body()?;
     let Recorder { closed, failure, .. } = RECORDER.take().expect("only this call takes it");
@@ -111,19 +118,19 @@ impl Span {
         location: Option<&'static Location<'static>>,
         began: Option<u64>,
     ) -> Option<Self> {
-        PROFILING.get().then(|| Self::record(name, location, began))
+        PROFILING.get().then(|| Self::record(name.into(), location, began))
     }
 
     #[cold]
     fn record(
-        name: &'static str,
+        name: Cow<'static, str>,
         location: Option<&'static Location<'static>>,
         began: Option<u64>,
     ) -> Self {
         RECORDER.with_borrow_mut(|recorder| {
             let Some(recorder) = recorder else { return };
             let is_backward = began.is_some()
-                || matches!(name, "backward" | "grad")
+                || matches!(&*name, "backward" | "grad")
                 || recorder.open.last().is_some_and(|outer| outer.phase == Phase::Backward);
             let phase = if is_backward { Phase::Backward } else { Phase::Forward };
             let (depth, start) = (recorder.open.len(), recorder.read());
@@ -138,13 +145,16 @@ impl Drop for Span {
     fn drop(&mut self) {
         RECORDER.with_borrow_mut(|recorder| {
             let Some(recorder) = recorder else { return };
-            let Some(event) = recorder.open.pop() else { return };
-            let end = recorder.read();
-            let key = |event: &Event| (event.began, event.name, event.depth);
-            match recorder.closed.last_mut() {
-                Some(last) if event.began.is_some() && key(last) == key(&event) => last.end = end,
-                _ => recorder.closed.push(Event { end, ..event }),
+            let Some(mut event) = recorder.open.pop() else { return };
+            event.end = recorder.read();
+            let closed = &mut recorder.closed;
+            if let Some(place) = closed.iter().rposition(|other| other.depth <= event.depth)
+                && let Event { began: Some(began), ref name, depth, .. } = closed[place]
+                && (Some(began), name, depth) == (event.began, &event.name, event.depth)
+            {
+                event.start = closed.remove(place).start;
             }
+            closed.push(event);
         });
     }
 }

@@ -10,6 +10,9 @@ use serde_json::json;
 use super::{Event, Phase, Reading};
 use crate::autograd::graph::bytes;
 
+/// A longer name has a line to itself.
+const MAX_WIDTH: usize = 48;
+
 /// The result of [`profile`](super::profile). It prints as a table, with the slowest op first.
 #[derive(Clone, Debug)]
 pub struct Profile {
@@ -20,16 +23,16 @@ pub struct Profile {
 /// All runs of one op or node. Its figures leave out other rows that ran inside it.
 #[derive(Clone, Debug)]
 pub struct ProfileRow {
-    name: &'static str,
+    name: String,
     phase: Phase,
     calls: usize,
     own: Reading,
 }
 
 impl ProfileRow {
-    /// The op, or the node of backward.
+    /// The op, the node of backward, or `fused(..)` with those that ran as one kernel.
     pub fn name(&self) -> &str {
-        self.name
+        &self.name
     }
 
     /// Whether it ran in a backward pass.
@@ -77,11 +80,12 @@ impl Profile {
         let mut rows = BTreeMap::new();
         // For each depth, the total of its events since the last one further out.
         let mut inner: Vec<Reading> = Vec::new();
-        for &Event { name, phase, depth, start, end, .. } in &events {
+        for &Event { ref name, phase, depth, start, end, .. } in &events {
             inner.resize(depth + 2, Reading::default());
             let total = end.minus(start);
-            let empty = ProfileRow { name, phase, calls: 0, own: Reading::default() };
-            let row = rows.entry((phase, name)).or_insert(empty);
+            let empty =
+                || ProfileRow { name: name.to_string(), phase, calls: 0, own: Reading::default() };
+            let row = rows.entry((phase, name)).or_insert_with(empty);
             row.calls += 1;
             row.own = row.own.plus(total.minus(std::mem::take(&mut inner[depth + 1])));
             inner[depth] = inner[depth].plus(total);
@@ -116,15 +120,21 @@ impl Profile {
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total = self.rows.iter().fold(Reading::default(), |total, row| total.plus(row.own));
-        let width = self.rows.iter().map(|row| row.name.chars().count()).fold(5, usize::max);
+        let widths = self.rows.iter().map(|row| row.name.chars().count());
+        let width = widths.filter(|&width| width <= MAX_WIDTH).fold(5, usize::max);
         write!(f, "{:width$}  phase       calls        time   share   allocated", "op")?;
-        let rows = self.rows.iter().map(|row| (row.name, row.phase.name(), row.calls, row.own));
+        let rows = self.rows.iter().map(|row| (row.name(), row.phase.name(), row.calls, row.own));
         for (name, phase, calls, own) in rows.chain([("total", "", self.events.len(), total)]) {
             let share = 100. * own.time.div_duration_f64(total.time.max(Duration::from_nanos(1)));
             let (time, size) = (own.time.as_secs_f64() * 1e3, bytes(own.bytes));
+            let gap = if name.chars().count() > width {
+                format!("\n{:width$}", "")
+            } else {
+                String::new()
+            };
             write!(
                 f,
-                "\n{name:width$}  {phase:8} {calls:8} {time:8.3} ms {share:6.1}% {size:>11}"
+                "\n{name:width$}{gap}  {phase:8} {calls:8} {time:8.3} ms {share:6.1}% {size:>11}"
             )?;
         }
         Ok(())

@@ -114,7 +114,7 @@ pub fn collate<A: Adjacency>(graphs: &[(impl AsRef<Tensor>, A)]) -> Result<Graph
 #[track_caller]
 pub fn global_pool(x: &Tensor, batch: &Tensor, num_graphs: usize, how: Reduce) -> Result<Tensor> {
     call("global_pool", || {
-        x.array()?.device().expect_same(batch.device())?;
+        x.dense()?.device().expect_same(batch.device())?;
         ensure!(
             batch.dim() == 1 && x.shape().starts_with(batch.shape()),
             Shape,
@@ -123,7 +123,6 @@ pub fn global_pool(x: &Tensor, batch: &Tensor, num_graphs: usize, how: Reduce) -
             batch.shape()
         );
         Indices::check_len(num_graphs)?;
-        let group = || IndexMap::from_index(&batch.array()?, num_graphs);
-        x.reduce_by(&Tensor::remembered(Some(batch), &[num_graphs], group)?, how)
+        x.reduce_by(&IndexMap::from_index(&batch.array()?, num_graphs)?, how)
     })
 }

@@ -1,4 +1,5 @@
-//! The scores of graph attention, as one op that keeps nothing for each edge.
+//! The scores of graph attention, as one op that keeps nothing for each edge. On rows of a few
+//! heads it is faster than the fused plain ops.
 
 use rushlight_dense::{IndexMap, PairSums};
 

@@ -87,7 +87,7 @@ pub fn nll_loss_with(log_probs: &Tensor, labels: &Tensor, options: NllOptions) -
 }
 
 fn class_dim(scores: &Tensor) -> Result<usize> {
-    let rank = scores.array()?.rank();
+    let rank = scores.dense()?.rank();
     ensure!(rank > 0, Shape, "the input must be [classes] or [batch, classes, ...], got a scalar");
     Ok(usize::from(rank > 1))
 }
@@ -160,7 +160,7 @@ fn loss_of_labels(
         "an input of shape {sizes:?} needs labels of shape {expected:?}, got {given:?}"
     );
     ensure!(
-        matches!(labels.array()?.dtype(), DType::I32 | DType::I64),
+        matches!(labels.dense()?.dtype(), DType::I32 | DType::I64),
         DType,
         "labels must be i32 or i64, got {}; use `to_dtype`",
         labels.dtype()

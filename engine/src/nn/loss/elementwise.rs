@@ -137,7 +137,7 @@ pub fn binary_cross_entropy_with_logits_with(
 ) -> Result<Tensor> {
     let node = "BinaryCrossEntropyWithLogitsBackward0";
     op("binary_cross_entropy_with_logits", node, &[logits, target], || {
-        logits.array()?;
+        logits.dense()?;
         compare(logits, &target.to_dense()?, options.reduction, |logits, target| {
             let factor = |weight: &Tensor| {
                 shape::check_expands(weight.shape(), logits.shape())?;

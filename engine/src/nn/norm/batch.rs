@@ -59,7 +59,7 @@ pub fn batch_norm_with(
     let inputs: Vec<_> = [x].into_iter().chain(weight).chain(bias).collect();
     op("batch_norm", "NativeBatchNormBackward0", &inputs, || {
         options.check()?;
-        let (sizes, rank) = (x.shape(), x.array()?.rank());
+        let (sizes, rank) = (x.shape(), x.dense()?.rank());
         ensure!(rank >= 2, Shape, "the input must be [batch, channels, ...], got {sizes:?}");
         let (channels, view) = (&sizes[1..2], &shape::resized(&vec![1; rank], 1, sizes[1]));
         widened(x, |x| {

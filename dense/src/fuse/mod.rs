@@ -1,0 +1,24 @@
+//! Results that stay expressions until something needs their numbers.
+//!
+//! A [`Lazy`] is a stored array, or a view of a [`Node`](node::Node): a formula of other nodes and
+//! arrays, or rows that a list picks from a table. All nodes of one expression have equally many
+//! elements, so one row-major position names an element in each. A *pass* computes an expression
+//! block by block, and stores or folds the blocks.
+//!
+//! Each step is rounded to its dtype and folds keep their order, so it changes no bit whether and
+//! when a node is stored. `policy.rs` decides that by time and memory alone.
+
+mod cpu;
+mod cuda;
+mod fold;
+mod lazy;
+mod node;
+mod policy;
+mod program;
+mod readers;
+mod rewrite;
+
+pub use lazy::Lazy;
+pub use policy::Mode;
+pub use program::{Observer, observe};
+pub(crate) use readers::Readers;

@@ -9,6 +9,7 @@ mod common;
 mod cuda;
 mod dense;
 mod distributed;
+mod fuse;
 mod graph;
 mod inspect;
 mod io;

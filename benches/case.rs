@@ -117,7 +117,7 @@ impl Work {
                 step = (self.prepare)(&inputs)?;
             }
             let start = Instant::now();
-            step()?;
+            step()?.compute()?;
             device.synchronize()?;
             times.push(start.elapsed().as_secs_f64());
         }

@@ -6,6 +6,7 @@ mod kernels;
 mod machine;
 mod off_path;
 mod peer;
+mod programs;
 mod report;
 mod rivals;
 mod sampling;
@@ -61,8 +62,7 @@ fn main() -> Result<()> {
         }
     }
     let workloads = inputs::workloads(arguments.data.as_deref());
-    let is_wanted = |case: &Case| {
-        let title = format!("{}: {}", case.work.name, case.input);
+    let is_wanted = |title: &str| {
         arguments.filters.is_empty()
             || arguments.filters.iter().any(|filter| title.contains(filter))
     };
@@ -71,17 +71,26 @@ fn main() -> Result<()> {
     let cases = match arguments.scale {
         true => scale::cases(),
         false => {
-            let groups = [kernels::cases, off_path::cases, training::cases, sampling::cases];
+            let groups = [
+                kernels::cases,
+                off_path::cases,
+                programs::cases,
+                training::cases,
+                sampling::cases,
+            ];
             groups.into_iter().flat_map(|cases| cases(&workloads)).collect()
         }
     };
-    for case in cases.iter().filter(|case| is_wanted(case)) {
+    for case in
+        cases.iter().filter(|case| is_wanted(&format!("{}: {}", case.work.name, case.input)))
+    {
         rushlight::manual_seed(0);
         let inputs = (case.inputs)()?;
         table.add(case, &inputs, &take_turns(&case.work, &inputs, &mut peers, arguments.device)?);
     }
     if arguments.scale {
-        return scale::print_memory_over_time();
+        is_wanted("GATv2").then(scale::print_attention).transpose()?;
+        return is_wanted("memory").then(scale::print_memory_over_time).unwrap_or(Ok(()));
     }
     table.finish();
     Ok(())

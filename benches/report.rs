@@ -2,6 +2,7 @@
 
 use crate::case::{Case, Inputs, Timing};
 use crate::machine::Limits;
+use crate::programs;
 
 /// The timings of both sides.
 pub struct Turns {
@@ -38,6 +39,8 @@ pub struct Table {
     limits: Limits,
     /// Each case's work, and the fastest peer's time over ours: in the end, and after one turn.
     ratios: Vec<(&'static str, [f64; 2])>,
+    /// For each program of plain ops, our memory over eager PyTorch's.
+    memory_shares: Vec<f64>,
 }
 
 /// Three significant digits, or a dash for what was not measured.
@@ -60,7 +63,7 @@ impl Table {
             "| Work | Input | ms | First call | Fastest peer | Its ms | Ratio | MB | Peer's MB | Over floor |"
         );
         println!("| --- | --- | ---: | ---: | --- | ---: | ---: | ---: | ---: | ---: |");
-        Self { limits, ratios: Vec::new() }
+        Self { limits, ratios: Vec::new(), memory_shares: Vec::new() }
     }
 
     pub fn add(&mut self, case: &Case, inputs: &Inputs, turns: &Turns) {
@@ -70,10 +73,15 @@ impl Table {
             .values()
             .map(|x| x.shape().iter().product::<usize>() * x.dtype().size_in_bytes())
             .sum();
-        let [our_memory, their_memory] = [&turns.ours[..1], &turns.theirs].map(|side| {
+        // A compiled peer's peak holds its compiler's, so it says little of the program's.
+        let uncompiled = turns.theirs.iter().filter(|turn| turn.name != "torch.compile");
+        let memory = [vec![&turns.ours[0]], uncompiled.collect()].map(|side| {
             let leanest = side.iter().map(|turn| turn.peak_bytes).fold(f64::INFINITY, f64::min);
-            rounded((leanest + input_bytes as f64) / 1e6)
+            (leanest + input_bytes as f64) / 1e6
         });
+        self.memory_shares
+            .extend((case.work.name == programs::WORK).then(|| memory[0] / memory[1]));
+        let [our_memory, their_memory] = memory.map(rounded);
         let [time, first, their_time] = [seconds, turns.ours[0].first_seconds, their_seconds]
             .map(|seconds| rounded(seconds * 1e3));
         let floor = case.work.cost.map_or(f64::NAN, |cost| self.limits.floor(cost(inputs)));
@@ -95,6 +103,11 @@ impl Table {
             let [mean, lowest, first] =
                 [mean(0), ratios(0).fold(f64::INFINITY, f64::min), mean(1)].map(rounded);
             println!("| {work} | {count} | {mean} | {lowest} | {first} |");
+        }
+        if let shares @ [_, ..] = &self.memory_shares[..] {
+            let logarithm =
+                shares.iter().map(|share| share.ln()).sum::<f64>() / shares.len() as f64;
+            println!("\nPlain ops take {} of eager PyTorch's memory.", rounded(logarithm.exp()));
         }
     }
 }

@@ -1,6 +1,9 @@
 //! How time grows with the graph, and memory with the steps.
 
-use rushlight::nn::{self, ParamStore, SageConv};
+use std::time::Instant;
+
+use rushlight::graph::Graph;
+use rushlight::nn::{self, Gatv2Conv, Gatv2ConvOptions, ParamStore, SageConv};
 use rushlight::optim::{Adam, Optimizer};
 use rushlight::{DType, Device, Result, Tensor, sparse};
 
@@ -21,6 +24,33 @@ pub fn cases() -> Vec<Case> {
         }
     }
     cases
+}
+
+/// Trains two GATv2 layers of 4 heads of 32, where one array of edges by width would take 10 GB.
+pub fn print_attention() -> Result<()> {
+    let (nodes, edges, memory) = (1_000_000, 20_000_000, machine::PeakMemory::start());
+    rushlight::manual_seed(0);
+    let graph = Graph::new(&Tensor::randint(0, nodes as i64, [2, edges], CPU)?, nodes)?;
+    let (x, labels) = (normal([nodes, 128])?, Tensor::randint(0, 128, [nodes], CPU)?);
+    let store = ParamStore::new(DType::F32, CPU);
+    let layer =
+        |name| Gatv2Conv::new_with(&store.scope(name), 128, 32, Gatv2ConvOptions::new().heads(4));
+    let (first, second) = (layer("first")?, layer("second")?);
+    let mut optimizer = Adam::new(store.parameters(), training::RATE);
+    println!(
+        "\n| GATv2 step | Loss | Seconds | Peak GB, inputs included |\n| ---: | ---: | ---: | ---: |"
+    );
+    for step in 1..=2 {
+        let start = Instant::now();
+        let loss = nn::cross_entropy(
+            &second.forward(&first.forward(&x, &graph)?.elu(1.)?, &graph)?,
+            &labels,
+        )?;
+        optimizer.backward_step(&loss)?;
+        let (loss, seconds) = (loss.item::<f64>()?, start.elapsed().as_secs_f64());
+        println!("| {step} | {loss:.3} | {seconds:.1} | {:.2} |", memory.growth() / 1e9);
+    }
+    Ok(())
 }
 
 /// Trains on blocks whose sizes and patterns change with every step.

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import kernels
+import programs
 import safetensors.torch
 import sampling
 import torch
@@ -22,6 +23,7 @@ SECONDS = 0.3
 RUNS = 3
 # A way whose first two calls each take this many times the best median is not run again.
 HOPELESS = 1.5
+WAYS = kernels.WAYS | programs.WAYS | training.WAYS
 
 
 def status_bytes(key: str) -> float:

@@ -15,6 +15,7 @@ pages! {
     cuda "docs/cuda.md"
     distributed "docs/distributed.md"
     files "docs/files.md"
+    fusion "docs/fusion.md"
     getting_started "docs/getting-started.md"
     gradient_checks "docs/gradient-checks.md"
     graphs "docs/graphs.md"

@@ -115,6 +115,7 @@ fn a_module_is_one_node_with_the_gradients_of_our_own_layer() -> Result<()> {
 
 #[test]
 fn a_gradient_that_candle_drops_is_an_error() -> Result<()> {
+    rushlight::manual_seed(1);
     let store = ParamStore::new(DType::F32, device());
     let softmax = CandleModule::new(&store, |_| Ok(candle_nn::ops::softmax_last_dim))?;
     let y = softmax.forward(&tensor([[1f32, 2.]]).requires_grad_(true)?)?;

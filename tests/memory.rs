@@ -25,6 +25,7 @@ fn peak_of<T>(body: impl FnOnce() -> Result<T>) -> Result<(T, usize)> {
 
 #[test]
 fn inputs_of_drifting_sizes_take_the_memory_of_one() -> Result<()> {
+    rushlight::manual_seed(1);
     in_own_process(|| {
         let store = ParamStore::new(F32, Cpu);
         let conv = Conv2d::new_with(&store, 3, 8, 7, ConvOptions::new().stride(2))?;
@@ -67,6 +68,7 @@ fn a_dropped_product_is_freed() -> Result<()> {
 
 #[test]
 fn batches_of_shuffled_graphs_are_freed() -> Result<()> {
+    rushlight::manual_seed(1);
     in_own_process(|| {
         let graphs = (0..20).map(|_| random_matrix(100, 500)).collect::<Result<Vec<_>>>()?;
         let before = memory::live_patterns();

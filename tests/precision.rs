@@ -183,6 +183,7 @@ fn layers_compute_in_f32_over_f32_parameters() -> Result<()> {
 
 #[test]
 fn f32_parameters_get_gradients_beyond_the_range_of_f16() -> Result<()> {
+    rushlight::manual_seed(1);
     let (store, x) = (ParamStore::new(F32, device()), Tensor::ones([100_000, 1], F16, device())?);
     let linear = nn::Linear::new(&store.scope("linear"), 1, 1)?;
     let conv = nn::Conv1d::new(&store.scope("conv"), 1, 1, 1)?;

@@ -25,7 +25,7 @@ const FUNCTIONS: [(&str, Function); 12] = [
     ("add", |a, x, _| sparse::add(a, x.sum_keepdim(1)?)),
     ("set_diag", |a, x, _| sparse::set_diag(a, x.sum(1)?)),
     ("remove_diag", |a, _, _| sparse::remove_diag(a)),
-    ("to_undirected", |a, _, c| sparse::to_undirected(a, REDUCTIONS[c % 4])),
+    ("to_undirected", |a, _, c| sparse::to_undirected(&a.coalesce()?, REDUCTIONS[c % 4])),
     ("topk", |a, _, c| sparse::topk(a, c / 2, c % 2)),
     ("prune", |a, _, _| sparse::prune(a, 1.)),
 ];

@@ -75,6 +75,14 @@ fn the_maximum_of_both_directions_does_not_add_up_repeats() -> Result<()> {
     let both = graph.with_edge_attr(&tensor([1.; 3]))?.to_undirected(Reduce::Max)?;
     assert_eq!(flat(&both.adjacency()?), [0., 1., 1., 0.]);
     assert_eq!(graph.to_undirected(Reduce::Max)?.adjacency()?, both.adjacency()?);
+
+    let matrix = graph.with_edge_attr(&tensor([1., 2., 6.]))?.adjacency()?;
+    for (how, all) in [(Reduce::Sum, 9.), (Reduce::Mean, 3.), (Reduce::Max, 6.), (Reduce::Min, 1.)]
+    {
+        assert_eq!(flat(&sparse::to_undirected(&matrix, how)?), [0., all, all, 0.]);
+    }
+    assert_eq!(sparse::to_undirected(&graph.adjacency()?, Reduce::Max)?, both.adjacency()?);
+    assert_fails(sparse::to_undirected(&matrix.requires_grad_(true)?, Reduce::Max), &["coalesce"]);
     Ok(())
 }
 

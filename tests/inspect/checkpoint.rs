@@ -44,6 +44,7 @@ fn gives_the_same_gradients_with_dropout_and_captured_tensors() -> Result<()> {
 
 #[test]
 fn nests_and_has_second_derivatives() -> Result<()> {
+    rushlight::manual_seed(1);
     let f = |t: &[Tensor]| {
         let w = t[1].clone();
         let outer = move |t: &[Tensor]| {

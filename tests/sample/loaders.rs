@@ -243,6 +243,7 @@ fn small_graphs_come_once_each_with_their_positions() -> Result<()> {
 
 #[test]
 fn bad_input_is_refused() -> Result<()> {
+    rushlight::manual_seed(1);
     let sampler = NeighborSampler::new(&random_graph([5; 2], 9)?, &[2])?;
     assert_fails(sampler.node_batches(&ids(6), 2), &["node_batches", "5", "out of range"]);
     assert_fails(sampler.node_batches(&ids(5), 0), &["batch size"]);

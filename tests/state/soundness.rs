@@ -40,6 +40,7 @@ fn backward_sees_the_operand_that_forward_took_from_or_gave_to_candle() -> Resul
 
 #[test]
 fn a_candle_module_cannot_write_to_its_input() -> Result<()> {
+    rushlight::manual_seed(1);
     let overwrite =
         |x: &candle_core::Tensor| x.slice_set(&x.zeros_like()?, 0, 0).map(|()| x.clone());
     let x = tensor([1., 2.]);

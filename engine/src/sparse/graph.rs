@@ -6,6 +6,7 @@ use rushlight_dense::ensure;
 use super::{Reduce, matrix_parts};
 use crate::args::shape_of;
 use crate::autograd::op;
+use crate::graph::Graph;
 use crate::ops::{Parts, building_node, widened};
 use crate::{DType, IntList, Layout, Pattern, Result, Tensor};
 
@@ -48,13 +49,14 @@ pub fn from_edge_index(
     })
 }
 
-/// The square matrix `a` with the reverse of each edge added. Where both directions are stored,
-/// `how` combines their values, as in PyG; a self-loop is its own reverse. Repeated entries are
-/// added up first, where [`Graph::to_undirected`](crate::graph::Graph::to_undirected) combines them.
+/// The square matrix `a` with the reverse of each edge added. `how` combines the values of both
+/// directions and of a COO's repeats, as in PyG; a self-loop is its own reverse.
+///
+/// Repeats that compete for an extreme need a gradient each, so a tracked matrix of them is refused.
 #[track_caller]
 pub fn to_undirected(a: &Tensor, how: Reduce) -> Result<Tensor> {
     op("sparse::to_undirected", "AddBackward0", &[a], || {
-        let forward = matrix_parts(a)?;
+        let mut forward = matrix_parts(a)?;
         let rank = forward.pattern.rank();
         ensure!(
             a.shape()[rank - 2] == a.shape()[rank - 1],
@@ -62,22 +64,31 @@ pub fn to_undirected(a: &Tensor, how: Reduce) -> Result<Tensor> {
             "needs a square matrix, got shape {:?}",
             a.shape()
         );
-        let reverse = a.transpose(rank - 2, rank - 1)?.parts()?;
-        let union = forward.pattern.union(&reverse.pattern)?;
-        let is_stored = Tensor::ones([forward.pattern.entries()], DType::Bool, a.device())?
-            .as_column(forward.values.dim())?;
-        let [has_forward, has_reverse] =
-            union.transfers.each_ref().map(|transfer| is_stored.transfer(transfer));
-        let has_both = has_forward?.mul(has_reverse?)?;
-
-        let (forward, reverse) = (
-            forward.values.transfer(&union.transfers[0])?,
-            reverse.values.transfer(&union.transfers[1])?,
-        );
+        let stored = a.stored_parts()?;
+        let mut counts = Tensor::ones([forward.pattern.entries()], DType::I32, a.device())?;
+        if let Some(repeats) = stored.pattern.coalescing()? {
+            counts = Tensor::constant(repeats.map.groups()?.offsets.lengths(a.device())?);
+            if matches!(how, Reduce::Max | Reduce::Min) {
+                Graph::check_gradient_of_repeats(a)?;
+                forward.values = stored.values.reduce_by(&repeats.map, how)?;
+            }
+        }
+        let reversed = |values: &Tensor| {
+            let parts = Parts { pattern: forward.pattern.clone(), values: values.clone() };
+            parts.build()?.transpose(rank - 2, rank - 1)?.parts()
+        };
+        let union = forward.pattern.union(&reversed(&counts)?.pattern)?;
+        let both_ways = |values: &Tensor| -> Result<[Tensor; 2]> {
+            let [there, back] = &union.transfers;
+            Ok([values.transfer(there)?, reversed(values)?.values.transfer(back)?])
+        };
+        let [there, back] = both_ways(&counts.as_column(forward.values.dim())?)?;
+        let (has_both, count) = (there.gt(0)?.mul(back.gt(0)?)?, there.add(back)?);
+        let [forward, reverse] = both_ways(&forward.values)?;
         let sum = forward.add(&reverse)?;
         let values = match how {
             Reduce::Sum => sum,
-            Reduce::Mean => has_both.where_cond(widened(&sum, |sum| sum.mul(0.5))?, &sum)?,
+            Reduce::Mean => widened(&sum, |sum| sum.div(count))?,
             Reduce::Max => has_both.where_cond(forward.maximum(&reverse)?, &sum)?,
             Reduce::Min => has_both.where_cond(forward.minimum(&reverse)?, &sum)?,
         };

@@ -12,13 +12,14 @@ mod rivals;
 mod sampling;
 mod scale;
 mod training;
+mod unfused;
 
 use std::path::PathBuf;
 
 use clap::Parser;
 use rushlight::{Device, Result};
 
-use case::{Case, Inputs, Timing, Work};
+use case::{Inputs, Timing, Work};
 use peer::{Peer, Setup};
 use report::Turns;
 
@@ -78,7 +79,7 @@ fn main() -> Result<()> {
                 training::cases,
                 sampling::cases,
             ];
-            groups.into_iter().flat_map(|cases| cases(&workloads)).collect()
+            groups.into_iter().flat_map(|cases| cases(&workloads)).chain(unfused::cases()).collect()
         }
     };
     for case in

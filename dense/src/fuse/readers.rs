@@ -42,7 +42,7 @@ impl Readers {
 
     /// Tells the readers that one of the handles of `owner`, which has this list, is about to go.
     #[inline]
-    pub(super) fn release<T>(&self, owner: &Arc<T>) {
+    pub(crate) fn release<T>(&self, owner: &Arc<T>) {
         if self.has_any.load(Relaxed) {
             self.ask(Arc::as_ptr(owner).addr(), Arc::strong_count(owner) - 1);
         }

@@ -32,7 +32,11 @@ pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
 
 /// Makes room for `len` more items.
 pub fn try_reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<()> {
-    giving_way(|| vector.try_reserve(len).map_err(|_| out_of_memory(len, size_of::<T>())))
+    giving_way(|| {
+        vector
+            .try_reserve(len)
+            .map_err(|_| out_of_memory(vector.len().saturating_add(len), size_of::<T>()))
+    })
 }
 
 /// `vec![value; len]`, or an error if the memory can't be had.

@@ -161,8 +161,7 @@ impl Array {
 
     /// Makes the array writable, by a copy if need be.
     pub fn make_writable(&mut self) -> Result<()> {
-        // An expression that would be left alone with the old numbers may store its result instead.
-        self.buffer.readers.release(&self.buffer);
+        self.buffer.readers.make_way(&self.buffer);
         if !self.is_writable() {
             *self = self.copy()?;
         }

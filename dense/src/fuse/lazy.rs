@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::node::{Expression, Input, Node, Op};
 use super::{policy, rewrite};
 use crate::array::View;
-use crate::pointwise::{self, Formula, Operand, formulas};
+use crate::pointwise::{self, Formula, MAX_OPERANDS, Operand, formulas};
 use crate::{Array, DType, Device, IndexMap, Indices, Result, shape};
 
 /// An operand that is broadcast this many times is stored: that is cheap, and saves the repeats.
@@ -228,27 +226,42 @@ impl Lazy {
         compute: DType,
         dtype: DType,
     ) -> Result<Self> {
-        let arrays = operands.iter().filter_map(|operand| operand.array());
-        let (shape, device) = pointwise::joint_shape(arrays.map(|x| (x.shape(), x.device())))?;
-        let mut stored: SmallVec<[Operand<'_>; 4]> = SmallVec::new();
-        for operand in operands {
+        let (mut stored, mut all_stored) = ([Operand::from(0.); MAX_OPERANDS], true);
+        for (stored, operand) in stored.iter_mut().zip(operands) {
             match *operand {
-                Operand::Scalar(number) => stored.push(number.into()),
-                Operand::Array(Self(Form::Stored(array))) => stored.push(array.into()),
-                Operand::Array(_) => {}
+                Operand::Scalar(number) => *stored = number.into(),
+                Operand::Array(Self(Form::Stored(array))) => *stored = array.into(),
+                Operand::Array(_) => all_stored = false,
             }
         }
-        if stored.len() == operands.len() && !policy::defers(shape::count(&shape)?) {
-            let out = Array::empty(&shape, dtype, device)?;
-            return Ok(pointwise::fill(out, formula, &stored, compute)?.into());
+        let arrays = operands.iter().filter_map(Operand::array);
+        let (shape, device) = pointwise::joint_shape(arrays.map(|x| (x.shape(), x.device())))?;
+        if all_stored && !policy::defers(shape::count(&shape)?) {
+            let mut out = Array::empty(&shape, dtype, device)?;
+            pointwise::run(&mut out, false, formula, &stored[..operands.len()], compute)?;
+            return Ok(out.into());
         }
+        Self::map_later(formula, operands, compute, dtype, &shape, device)
+    }
+
+    /// Apart from [`map`](Self::map), whose speed on tiny arrays it would spoil.
+    #[inline(never)]
+    fn map_later(
+        formula: &'static Formula,
+        operands: &[Operand<'_, Self>],
+        compute: DType,
+        dtype: DType,
+        shape: &[usize],
+        device: Device,
+    ) -> Result<Self> {
+        shape::count(shape)?;
         formula.check(compute)?;
         let input = |operand: &Operand<'_, Self>| match *operand {
             Operand::Scalar(number) => Ok(Input::Number(number)),
-            Operand::Array(array) => array.input(&shape),
+            Operand::Array(array) => array.input(shape),
         };
         let inputs = operands.iter().map(input).collect::<Result<_>>()?;
-        Self::of(Node::new(Op::Map { formula, compute, inputs }, &shape, dtype, device))
+        Self::of(Node::new(Op::Map { formula, compute, inputs }, shape, dtype, device))
     }
 
     /// Each target's slice along `dim`; zero where it has no source.

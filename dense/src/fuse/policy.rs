@@ -29,8 +29,9 @@ const READ: u32 = 6;
 const GATHER: u32 = 8;
 const STORE: u32 = 16;
 
-/// How many times its saved stores a node may lose by being computed again, if it saves memory too.
-const PATIENCE: u32 = 2;
+/// The time that a node may lose by being computed again, if it saves memory and if not. Repeats so
+/// far are taken as a sign of as many more, so the latter is half of what storing it costs.
+const PATIENCE: [u32; 2] = [2 * STORE, STORE / 2];
 
 /// The parts into which a unit of cost is cut, so that shares of it can be counted.
 const CENTS: u32 = 100;
@@ -185,7 +186,7 @@ pub(super) fn prepare_pass(root: &Arc<Node>, rows: Option<usize>, stores_root: b
         let account = &node.account;
         let loss = if account.is_seen.swap(true, Relaxed) { cost(op) * share } else { 0 };
         let lost = account.lost.fetch_add(loss, Relaxed).saturating_add(loss);
-        let credit = STORE * CENTS * if account.saves_memory() { PATIENCE } else { 1 };
+        let credit = CENTS * PATIENCE[usize::from(!account.saves_memory())];
         let from_below: i64 = visit.below.iter().map(|&at| std::mem::take(&mut balances[at])).sum();
         let balance = i64::from(credit) - i64::from(lost) + from_below;
         let is_held = Arc::strong_count(node) > holders[place];

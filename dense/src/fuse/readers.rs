@@ -42,28 +42,35 @@ impl Readers {
 
     /// Tells the readers that one of the handles of `owner`, which has this list, is about to go.
     #[inline]
-    pub(crate) fn release<T>(&self, owner: &Arc<T>) {
+    pub(super) fn release<T>(&self, owner: &Arc<T>) {
         if self.has_any.load(Relaxed) {
-            self.ask(Arc::as_ptr(owner).addr(), Arc::strong_count(owner) - 1);
+            let leaving = Arc::as_ptr(owner).addr();
+            self.store_sole(Arc::strong_count(owner) - 1, &|reader| {
+                policy::is_heavy(freed_by_storing(&Expression::of(reader), leaving), reader)
+            });
         }
     }
 
+    /// Stores a reader that alone keeps `owner` from being written in place, which spares a copy.
+    #[inline]
+    pub(crate) fn make_way<T>(&self, owner: &Arc<T>) {
+        if self.has_any.load(Relaxed) {
+            self.store_sole(Arc::strong_count(owner) - 1, &|reader| !reader.account.saves_memory());
+        }
+    }
+
+    /// Stores those readers that have all `handles` of the owner, and for which it `pays`.
     #[cold]
-    fn ask(&self, leaving: usize, others: usize) {
+    fn store_sole(&self, handles: usize, pays: &dyn Fn(&Arc<Node>) -> bool) {
         let list = self.list.lock();
-        let sole = list.iter().rev().take(ASKED).filter(|(_, count)| *count >= others);
+        let sole = list.iter().rev().take(ASKED).filter(|(_, count)| *count >= handles);
         let sole: Vec<_> = sole.map(|(reader, _)| reader.clone()).collect();
         drop(list);
         // The latest first: once it is stored, those inside it are gone.
         for reader in sole.iter().filter_map(Weak::upgrade) {
-            // The handle that goes and this one don't count.
-            let is_wanted = Arc::strong_count(&reader) > 1 && reader.result().is_none();
-            if is_wanted && !std::thread::panicking() {
-                let freed = freed_by_storing(&Expression::of(&reader), leaving);
-                if policy::is_heavy(freed, &reader) {
-                    // If this fails, whoever needs the numbers tries again and gets the error.
-                    let _ = reader.store();
-                }
+            if reader.result().is_none() && !std::thread::panicking() && pays(&reader) {
+                // If this fails, whoever needs the numbers tries again and gets the error.
+                let _ = reader.store();
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::shape::{self, Dims};
 use crate::{Array, DType, Device, Result, Scalar, ensure, with_number};
 
 /// The most operands that a formula takes.
-pub(crate) const MAX_OPERANDS: usize = 4;
+pub const MAX_OPERANDS: usize = 4;
 
 /// Fills the last slice from the others, which are as long.
 pub(crate) type Kernel<T> = fn(&[&[T]], &mut [T]);
@@ -135,7 +135,7 @@ pub(crate) fn joint_shape<'a>(
 }
 
 /// With `reads_out`, the old contents of `out` come before the other operands.
-fn run(
+pub(crate) fn run(
     out: &mut Array,
     reads_out: bool,
     formula: &Formula,

@@ -1,8 +1,7 @@
 //! What all elementwise ops share: the result's dtype, the kernel call, and sparse operands.
 
-use rushlight_dense::pointwise::{Formula, Operand};
+use rushlight_dense::pointwise::{Formula, MAX_OPERANDS, Operand};
 use rushlight_dense::{Lazy, bail, error, shape};
-use smallvec::SmallVec;
 
 use super::Parts;
 use crate::autograd::{is_grad_enabled, no_grad};
@@ -42,17 +41,16 @@ pub(crate) fn compute_as(
     inner: DType,
     dtype: DType,
 ) -> Result<Lazy> {
-    let mut data: SmallVec<[_; 4]> = SmallVec::new();
-    operands.iter().for_each(|operand| data.push(operand.data()));
-    let mut inputs: SmallVec<[Operand<'_, Lazy>; 4]> = SmallVec::new();
-    for (data, operand) in data.iter().zip(operands) {
-        inputs.push(match &**data {
+    let data: [_; MAX_OPERANDS] = std::array::from_fn(|nth| operands.get(nth).map(|it| it.data()));
+    let mut inputs = [Operand::from(0.); MAX_OPERANDS];
+    for ((input, data), operand) in inputs.iter_mut().zip(data.iter().flatten()).zip(operands) {
+        *input = match &**data {
             Data::Dense(array) => array.into(),
             Data::Number(number) => (*number).into(),
             Data::Sparse(_) => return operand.dense(),
-        });
+        };
     }
-    Lazy::map(formula, &inputs, inner, dtype)
+    Lazy::map(formula, &inputs[..operands.len()], inner, dtype)
 }
 
 /// A gradient in one pass of `formula`, or its `composite` form while the pass is being recorded.

@@ -76,9 +76,14 @@ impl Indices {
     fn least_extent(&self) -> Extent {
         #[inline(always)]
         fn limits<T: Copy + Ord + Default + Into<i64>>(list: &[T]) -> [i64; 2] {
-            let first = list.first().copied().unwrap_or_default();
-            let widen = |[low, high]: [T; 2], &next: &T| [low.min(next), high.max(next)];
-            list.iter().fold([first; 2], widen).map(Into::into)
+            // Two variables, since a fold over a pair is not vectorised.
+            let mut low = list.first().copied().unwrap_or_default();
+            let mut high = low;
+            for &next in list {
+                low = if next < low { next } else { low };
+                high = if next > high { next } else { high };
+            }
+            [low.into(), high.into()]
         }
         let ints = self.ints();
         let parts = threads::map_ranges(self.len(), 8 * GRAIN, |range| {

@@ -155,10 +155,11 @@ fn by_buckets(
         }
     });
     shortage.check()?;
-    let [bounds, members, minors] = lists.map(Indices::from_array);
+    let [bounds, members, minors] = lists;
+    let [bounds, members] = [bounds, members].map(Indices::from_array);
     Ok(Some((
         Groups { offsets: Offsets::new(bounds), members: Some(members.known_permutation()) },
-        minor.map(|_| minors),
+        minor.map(|list| list.rearranged(minors)),
     )))
 }
 

@@ -176,7 +176,7 @@ impl Indices {
     }
 
     /// The list in `array`, whose elements all come from this one.
-    fn rearranged(&self, array: Array) -> Self {
+    pub(super) fn rearranged(&self, array: Array) -> Self {
         match self.0.facts.extent.get() {
             Some(&extent) => Self::from_array(array).known_within(extent),
             None => Self::from_array(array),

@@ -13,27 +13,15 @@ const HUGE_PAGE: usize = 2 << 20;
 /// Zeroed storage of `len` elements. Large ones are untouched pages, which cost nothing until used.
 pub(super) fn allocate(dtype: DType, len: usize) -> Result<CpuStorage> {
     let storage = match dtype {
-        DType::Bool | DType::U8 => zeros(len).map(CpuStorage::U8),
-        DType::I32 => zeros(len).map(CpuStorage::I32),
-        DType::I64 => zeros(len).map(CpuStorage::I64),
-        DType::F16 => zeros(len).map(CpuStorage::F16),
-        DType::BF16 => zeros(len).map(CpuStorage::BF16),
-        DType::F32 => zeros(len).map(CpuStorage::F32),
-        DType::F64 => zeros(len).map(CpuStorage::F64),
+        DType::Bool | DType::U8 => try_zeroed_vec(len).map(CpuStorage::U8),
+        DType::I32 => try_zeroed_vec(len).map(CpuStorage::I32),
+        DType::I64 => try_zeroed_vec(len).map(CpuStorage::I64),
+        DType::F16 => try_zeroed_vec(len).map(CpuStorage::F16),
+        DType::BF16 => try_zeroed_vec(len).map(CpuStorage::BF16),
+        DType::F32 => try_zeroed_vec(len).map(CpuStorage::F32),
+        DType::F64 => try_zeroed_vec(len).map(CpuStorage::F64),
     };
     storage.map_err(|()| out_of_memory(len, dtype.size_in_bytes()))
-}
-
-fn zeros<T: bytemuck::Pod>(len: usize) -> Result<Vec<T>, ()> {
-    /// Up to here, `malloc` serves from a list of the thread's own, which glibc's `calloc` skips.
-    const TINY_BYTES: usize = 256;
-    if len > TINY_BYTES / size_of::<T>() {
-        return try_zeroed_vec(len);
-    }
-    let mut vector = Vec::new();
-    vector.try_reserve_exact(len).map_err(drop)?;
-    vector.resize(len, T::zeroed());
-    Ok(vector)
 }
 
 /// Zeroed storage, and where in it these many `bytes` start a cache line or a huge page.

@@ -125,7 +125,7 @@ impl Value for Tensor {
     }
 
     fn accumulate(mut self, mut other: Self) -> Result<Self> {
-        if self.add_rows_in_place(&other)? {
+        if other.is_sparse() && self.add_rows_in_place(&other)? {
             return Ok(self);
         }
         if self.writable_array().is_none() && other.writable_array().is_some() {

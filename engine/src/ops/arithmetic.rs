@@ -191,8 +191,10 @@ fn pow_dense(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
 
 /// A sum or difference of tensors of any layouts.
 fn sum_of(a: &Tensor, b: &Tensor, dense: Dense) -> Result<Tensor> {
+    if !a.is_sparse() && !b.is_sparse() {
+        return dense(a, b);
+    }
     let (sparse, other) = match (a.as_sparse(), b.as_sparse()) {
-        (None, None) => return dense(a, b),
         (Some(first), Some(second)) => {
             let same_list = first.pattern == second.pattern && a.shape() == b.shape();
             if !same_list || a.dtype() != b.dtype() {
@@ -202,7 +204,7 @@ fn sum_of(a: &Tensor, b: &Tensor, dense: Dense) -> Result<Tensor> {
             return a.stored_parts()?.map(|first| dense(first, &second))?.build();
         }
         (Some(_), None) => (a, b),
-        (None, Some(_)) => (b, a),
+        (None, _) => (b, a),
     };
     let shape = shape::broadcast(sparse.shape(), other.shape())?;
     if other.as_number().is_some() || other.shape() != &shape[..] {

@@ -54,6 +54,7 @@ impl Leaf {
         self.inspect(Data::clone)
     }
 
+    #[inline(never)]
     pub(super) fn inspect<R>(&self, look: impl FnOnce(&Data) -> R) -> R {
         self.read(|version| look(&version.data))
     }

@@ -98,6 +98,7 @@ impl Tensor {
     }
 
     /// The present contents.
+    #[inline]
     pub(crate) fn data(&self) -> Cow<'_, Data> {
         match &self.0.body {
             Body::Value { data, .. } => Cow::Borrowed(data),
@@ -154,6 +155,7 @@ impl Tensor {
         self.as_number().map_or(Ok(self.clone()), |number| Self::full((), number, dtype, device))
     }
 
+    #[inline]
     fn inspect<R>(&self, look: impl FnOnce(&Data) -> R) -> R {
         match &self.0.body {
             Body::Value { data, .. } => look(data),
@@ -252,8 +254,9 @@ impl Tensor {
     }
 
     /// Whether the layout is any of the five sparse ones.
+    #[inline]
     pub fn is_sparse(&self) -> bool {
-        self.layout() != Layout::Strided
+        self.inspect(|data| matches!(data, Data::Sparse(_)))
     }
 }
 

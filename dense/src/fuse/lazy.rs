@@ -123,6 +123,14 @@ impl Lazy {
         self.pending().is_some_and(|view| view.source().account.saves_memory())
     }
 
+    /// Says that it is saved for a backward pass, so a costly one is best stored when first computed.
+    #[inline]
+    pub fn expect_another_read(&self) {
+        if let Some(view) = self.pending() {
+            view.source().account.expect_another_read();
+        }
+    }
+
     /// The bytes of its elements, or of those that it is computed from. A broadcast one counts once.
     pub fn stored_bytes(&self) -> usize {
         match self.pending() {

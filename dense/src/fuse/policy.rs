@@ -103,7 +103,7 @@ pub(super) fn held_by(array: &Array) -> usize {
 pub(super) struct Account {
     /// Whether what it holds is much smaller than its result, as for rows gathered along edges.
     saves_memory: AtomicBool,
-    /// Whether a pass has computed it.
+    /// Whether a pass has computed it, or another is sure to follow the first.
     is_seen: AtomicBool,
     /// The time that computing it again has lost, in [`CENTS`].
     lost: AtomicU32,
@@ -112,6 +112,11 @@ pub(super) struct Account {
 impl Account {
     pub(super) fn saves_memory(&self) -> bool {
         self.saves_memory.load(Relaxed)
+    }
+
+    /// Makes the first pass count as a repeat, unless storing would cost memory.
+    pub(super) fn expect_another_read(&self) {
+        self.is_seen.fetch_or(!self.saves_memory(), Relaxed);
     }
 
     /// Marks a node that was rewritten from one that saves memory.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rushlight_autograd::{Edges, Gradients, Rule, is_grad_enabled};
-use rushlight_dense::Array;
+use rushlight_dense::{Array, Lazy};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Edge, Node, Slot, anomaly, scope};
@@ -30,9 +30,13 @@ impl Saved {
         }
     }
 
-    fn bytes(&self) -> usize {
+    fn data(&self) -> &Data {
         let (Self::Input(data, _) | Self::Output(data, _)) = self;
-        data.stored_bytes()
+        data
+    }
+
+    fn bytes(&self) -> usize {
+        self.data().stored_bytes()
     }
 }
 
@@ -200,7 +204,11 @@ impl Record {
     ) -> Self {
         let edge = input.into().filter(|_| self.records).and_then(Tensor::edge);
         self.rule.inputs.push(edge.is_some().then(|| {
-            let saved = saves.map(|value| value.save(&self.data)).into();
+            let saved: Vec<_> = saves.map(|value| value.save(&self.data)).into();
+            saved
+                .iter()
+                .filter_map(|saved| saved.data().stored())
+                .for_each(Lazy::expect_another_read);
             let formula: Formula = Box::new(move |gradient, saved| {
                 formula(gradient, saved.try_into().expect("as many as were saved"))
             });

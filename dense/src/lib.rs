@@ -26,7 +26,7 @@ pub mod shape;
 pub mod simd;
 pub mod threads;
 
-pub use array::{Array, Stamp};
+pub use array::{Array, Stamp, View};
 pub use device::Device;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};

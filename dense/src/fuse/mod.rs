@@ -1,6 +1,6 @@
 //! Results that stay expressions until something needs their numbers.
 //!
-//! A [`Lazy`] is a stored array, or a view of a [`Node`](node::Node): a formula of other nodes and
+//! A [`Lazy`] is a stored array, or a view of a *node*: a formula of other nodes and
 //! arrays, or rows that a list picks from a table. All nodes of one expression have equally many
 //! elements, so one row-major position names an element in each. A *pass* computes an expression
 //! block by block, and stores or folds the blocks.

@@ -79,8 +79,10 @@ impl Table {
             let leanest = side.iter().map(|turn| turn.peak_bytes).fold(f64::INFINITY, f64::min);
             (leanest + input_bytes as f64) / 1e6
         });
-        self.memory_shares
-            .extend((case.work.name == programs::WORK).then(|| memory[0] / memory[1]));
+        self.memory_shares.extend(
+            (case.work.name == programs::WORK && memory[1].is_finite())
+                .then(|| memory[0] / memory[1]),
+        );
         let [our_memory, their_memory] = memory.map(rounded);
         let [time, first, their_time] = [seconds, turns.ours[0].first_seconds, their_seconds]
             .map(|seconds| rounded(seconds * 1e3));

@@ -10,8 +10,8 @@ mod memo;
 use std::sync::OnceLock;
 
 pub use budget::{cache_limit, empty_cache, giving_way, set_cache_limit, stats};
-pub use buffer::{Buffer, requested_bytes};
 pub(crate) use buffer::count_requested;
+pub use buffer::{Buffer, requested_bytes};
 pub use cache::{Stats, reset_peak};
 pub use footprint::{Footprint, Tally};
 pub use memo::Memo;

@@ -11,6 +11,7 @@ mod report;
 mod rivals;
 mod sampling;
 mod scale;
+mod sweep;
 mod training;
 mod unfused;
 
@@ -22,10 +23,6 @@ use rushlight::{Device, Result};
 use case::{Inputs, Timing, Work};
 use peer::{Peer, Setup};
 use report::Turns;
-
-/// The turns of rushlight and of the two fastest peers. Other load on the machine comes in spells
-/// that outlast a turn, so each side keeps its best one.
-const TURNS: usize = 3;
 
 /// Times rushlight beside PyTorch, SciPy and PyG, after checking that their results agree.
 #[derive(Parser)]
@@ -41,6 +38,10 @@ struct Arguments {
     /// Times rushlight alone on a graph ten times as large, which takes 12 GB.
     #[arg(long)]
     scale: bool,
+    /// The turns of rushlight and of the two fastest peers. Other load on the machine comes in
+    /// spells that outlast a turn, so each side keeps its best one.
+    #[arg(long, default_value_t = 3)]
+    turns: usize,
     /// Where both sides run.
     #[arg(long, default_value = "cpu")]
     device: Device,
@@ -79,7 +80,8 @@ fn main() -> Result<()> {
                 training::cases,
                 sampling::cases,
             ];
-            groups.into_iter().flat_map(|cases| cases(&workloads)).chain(unfused::cases()).collect()
+            let on_workloads = groups.into_iter().flat_map(|cases| cases(&workloads));
+            on_workloads.chain(sweep::cases()).chain(unfused::cases()).collect()
         }
     };
     for case in
@@ -87,7 +89,7 @@ fn main() -> Result<()> {
     {
         rushlight::manual_seed(0);
         let inputs = (case.inputs)()?;
-        table.add(case, &inputs, &take_turns(&case.work, &inputs, &mut peers, arguments.device)?);
+        table.add(case, &inputs, &take_turns(&case.work, &inputs, &mut peers, &arguments)?);
     }
     if arguments.scale {
         is_wanted("GATv2").then(scale::print_attention).transpose()?;
@@ -98,14 +100,20 @@ fn main() -> Result<()> {
 }
 
 /// Times every peer once, and the two fastest again after each further turn of rushlight.
-fn take_turns(work: &Work, inputs: &Inputs, peers: &mut [Peer], device: Device) -> Result<Turns> {
+fn take_turns(
+    work: &Work,
+    inputs: &Inputs,
+    peers: &mut [Peer],
+    arguments: &Arguments,
+) -> Result<Turns> {
+    let device = arguments.device;
     let (ours, expected) = work.measure(inputs, device)?;
     let request = peer::Request::new(work, inputs, &expected, peers)?;
     let mut theirs = request.time_all(peers)?;
     theirs.extend(work.measure_rival(inputs, device, &expected)?);
     let mut turns = Turns::first(ours, theirs);
     let finalists = turns.finalists();
-    for _ in (1..TURNS).filter(|_| !finalists.is_empty()) {
+    for _ in (1..arguments.turns).filter(|_| !finalists.is_empty()) {
         turns.ours.push(work.measure(inputs, device)?.0);
         for Timing { process, name, .. } in &finalists {
             match process {

@@ -17,7 +17,7 @@ pub const RATE: f64 = 0.01;
 pub const DECAY: f64 = 5e-4;
 
 /// Gives the loss. Its parameters are in the store that it was built with.
-type Model = Box<dyn Fn() -> Result<Tensor>>;
+pub type Model = Box<dyn Fn() -> Result<Tensor>>;
 type Build = fn(&ParamStore, &Inputs) -> Result<Model>;
 
 pub fn gcn_work() -> Work {
@@ -63,7 +63,7 @@ pub fn cases(workloads: &[Rc<Workload>]) -> Vec<Case> {
 }
 
 /// `inputs` and the model's first weights, so that both sides start from the same ones.
-fn with_weights(mut inputs: Inputs, build: Build) -> Result<Inputs> {
+pub fn with_weights(mut inputs: Inputs, build: Build) -> Result<Inputs> {
     let store = ParamStore::new(DType::F32, CPU);
     drop(build(&store, &inputs)?);
     inputs.extend(
@@ -72,7 +72,7 @@ fn with_weights(mut inputs: Inputs, build: Build) -> Result<Inputs> {
     Ok(inputs)
 }
 
-fn train(inputs: &Inputs, build: Build) -> Result<Step> {
+pub fn train(inputs: &Inputs, build: Build) -> Result<Step> {
     let store = ParamStore::new(DType::F32, inputs["labels"].device());
     let model = build(&store, inputs)?;
     let weights = inputs.iter().filter_map(|(name, weight)| {

@@ -14,16 +14,18 @@ import kernels
 import programs
 import safetensors.torch
 import sampling
+import sweep_ops
+import sweep_steps
 import torch
 import training
 from common import Inputs, Prepare, comparable
 
-WAYS = kernels.WAYS | sampling.WAYS | training.WAYS
+WAYS = kernels.WAYS | programs.WAYS | sampling.WAYS | training.WAYS
+WAYS |= sweep_ops.WAYS | sweep_steps.WAYS
 SECONDS = 0.3
 RUNS = 3
 # A way whose first two calls each take this many times the best median is not run again.
 HOPELESS = 1.5
-WAYS = kernels.WAYS | programs.WAYS | training.WAYS
 
 
 def status_bytes(key: str) -> float:
@@ -64,9 +66,11 @@ def measure(prepare: Prepare, inputs: Inputs, mode: str, best: float) -> dict[st
         step()
         result = step()
     expected = inputs["expected"].cpu()
-    # A 16-bit result is only as exact as its last bit.
-    last_bit = torch.finfo(expected.dtype).eps
-    rtol, atol = max(1e-3, last_bit), max(1e-4, last_bit) * expected.abs().max().item()
+    rtol = atol = 0.0
+    if expected.is_floating_point():
+        # A 16-bit result is only as exact as its last bit.
+        last_bit = torch.finfo(expected.dtype).eps
+        rtol, atol = max(1e-3, last_bit), max(1e-4, last_bit) * expected.abs().max().item()
     torch.testing.assert_close(comparable(result), expected, rtol=rtol, atol=atol)
     seconds = statistics.median(times[1:])
     return {"first_seconds": times[0], "seconds": seconds, "peak_bytes": peak_bytes}

@@ -9,8 +9,11 @@ from torch import Tensor
 
 
 def weights_of(inputs: Inputs) -> Inputs:
+    """Copies of the model's tensors. All but batch norm's statistics are trained."""
     names = [name for name in inputs if name.startswith("weights.")]
-    return {name.removeprefix("weights."): inputs[name].clone().requires_grad_() for name in names}
+    copies = {name.removeprefix("weights."): inputs[name].clone() for name in names}
+    statistics = ("running_mean", "running_var", "num_batches_tracked")
+    return {name: x.requires_grad_(not name.endswith(statistics)) for name, x in copies.items()}
 
 
 def train(parameters: Iterable[Tensor], loss_of: Callable[[], Tensor]) -> Step:

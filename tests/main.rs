@@ -8,6 +8,7 @@ mod check;
 mod common;
 mod cuda;
 mod dense;
+mod derivatives;
 mod distributed;
 mod fuse;
 mod graph;

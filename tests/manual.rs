@@ -13,6 +13,7 @@ pages! {
     autograd "docs/autograd.md"
     candle "docs/candle.md"
     cuda "docs/cuda.md"
+    derivatives "docs/derivatives.md"
     distributed "docs/distributed.md"
     files "docs/files.md"
     fusion "docs/fusion.md"

@@ -11,6 +11,7 @@ mod release;
 pub use mode::{is_grad_enabled, with_flag, with_grad_enabled};
 pub use node::{Edge, Edges, Gradients, Hook, Node, Rule, Sink, live_nodes, next_sequence};
 pub use pass::{backward, grad, grad_since};
+pub use release::release;
 
 /// What flows through the graph.
 pub trait Value: Clone + Send + Sync + Sized + 'static {

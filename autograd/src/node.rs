@@ -163,6 +163,21 @@ impl<V: Value> Node<V> {
         self.shown_edges.as_deref().unwrap_or(&self.edges)
     }
 
+    /// Whether this node is the face of a composite op, and passes its gradient on as it is.
+    pub fn is_face(&self) -> bool {
+        self.shown_edges.is_some()
+    }
+
+    /// Runs the rule outside any pass, and keeps it.
+    pub fn pull_back(
+        self: &Arc<Self>,
+        gradients: Gradients<V>,
+        needed: &[bool],
+    ) -> Result<Gradients<V>, V::Error> {
+        let rule = self.state.lock().rule.clone().map_err(|reason| V::refuse(reason, self))?;
+        rule.map_or(Ok(Gradients::new()), |rule| rule.apply(self, gradients, needed))
+    }
+
     /// The descriptions of the outputs.
     pub fn slots(&self) -> &[V::Slot] {
         &self.slots

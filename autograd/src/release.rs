@@ -15,7 +15,7 @@ thread_local! {
 }
 
 /// Drops `remains` now, or before the outermost `release` on this thread returns.
-pub(crate) fn release(remains: impl Any) {
+pub fn release(remains: impl Any) {
     let depth = DEPTH.get();
     if depth == MAX_DEPTH {
         return WAITING.with_borrow_mut(|waiting| waiting.push(Box::new(remains)));

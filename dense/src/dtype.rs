@@ -30,6 +30,18 @@ pub enum DType {
 }
 
 impl DType {
+    /// The distance from 1 to the next larger float, or 0 if the numbers are exact.
+    #[doc(hidden)]
+    pub fn epsilon(self) -> f64 {
+        match self {
+            Self::F16 => f16::EPSILON.into(),
+            Self::BF16 => bf16::EPSILON.into(),
+            Self::F32 => f32::EPSILON.into(),
+            Self::F64 => f64::EPSILON,
+            Self::Bool | Self::U8 | Self::I32 | Self::I64 => 0.,
+        }
+    }
+
     /// The bytes that one element takes.
     pub const fn size_in_bytes(self) -> usize {
         match self {

@@ -11,6 +11,8 @@
 //! product sees any layout as a [`Matrix`].
 
 mod algebra;
+pub mod circuit;
+mod coloring;
 mod kernels;
 mod layout;
 mod pattern;
@@ -18,6 +20,7 @@ mod points;
 pub mod sampling;
 
 pub use algebra::{Intersection, Plan, Projection, Transfer, Union};
+pub use coloring::{Coloring, Products};
 pub use kernels::{Factor, Matrix, Product};
 pub use layout::Layout;
 pub use pattern::{Pattern, live_patterns};

@@ -3,6 +3,7 @@
 mod close;
 mod gradcheck;
 mod params;
+mod patterns;
 mod planted;
 mod programs;
 mod stored;

@@ -11,7 +11,7 @@ use crate::common::device;
 
 /// Computes a value from two earlier ones. `choice` picks dimensions, offsets and layouts.
 #[derive(Clone, Copy)]
-struct Op(&'static str, fn(&Tensor, &Tensor, usize) -> Result<Tensor>);
+pub(super) struct Op(pub &'static str, pub fn(&Tensor, &Tensor, usize) -> Result<Tensor>);
 
 impl std::fmt::Debug for Op {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -20,7 +20,7 @@ impl std::fmt::Debug for Op {
 }
 
 /// `b` cut or repeated to `shape`, in whatever layout that leaves it.
-fn fitted(b: &Tensor, shape: &[usize]) -> Result<Tensor> {
+pub(super) fn fitted(b: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let mut b = b.clone();
     for (dim, &size) in shape.iter().enumerate() {
         b = match b.shape()[dim] {
@@ -32,12 +32,12 @@ fn fitted(b: &Tensor, shape: &[usize]) -> Result<Tensor> {
     Ok(b)
 }
 
-fn indices(list: impl Iterator<Item = usize>) -> Result<Tensor> {
+pub(super) fn indices(list: impl Iterator<Item = usize>) -> Result<Tensor> {
     let list: Vec<i64> = list.map(|index| index as i64).collect();
     Tensor::from_slice(&list, [list.len()], device())
 }
 
-fn resized(a: &Tensor, dim: usize, size: usize) -> Vec<usize> {
+pub(super) fn resized(a: &Tensor, dim: usize, size: usize) -> Vec<usize> {
     let mut shape = a.shape().to_vec();
     shape[dim] = size;
     shape
@@ -60,7 +60,7 @@ fn relayout(a: &Tensor, layout: Layout, dense_dim: usize) -> Result<Tensor> {
 }
 
 /// All values have three dimensions, so that any two can be combined.
-const OPS: &[Op] = &[
+pub(super) const OPS: &[Op] = &[
     Op("add", |a, b, _| a.add(fitted(b, a.shape())?)),
     Op("sub", |a, b, _| a.sub(fitted(b, a.shape())?)),
     Op("mul", |a, b, _| a.mul(fitted(b, a.shape())?)),
@@ -127,7 +127,7 @@ const OPS: &[Op] = &[
 ];
 
 /// An op, its operands among the earlier values, and its choice.
-type Step = (Op, Index, Index, usize);
+pub(super) type Step = (Op, Index, Index, usize);
 
 /// The values of all steps, and the first and second gradients of a loss that uses them all.
 fn run(program: &[Step], inputs: &[Tensor], masks: &[Tensor]) -> Result<Vec<Tensor>> {

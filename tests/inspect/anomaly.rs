@@ -1,4 +1,7 @@
-use rushlight::autograd::{BackwardOptions, checkpoint, detect_anomaly, grad_with};
+use rushlight::autograd::{
+    AnomalyOptions, BackwardOptions, CustomOp, checkpoint, detect_anomaly, detect_anomaly_with,
+    grad_with,
+};
 use rushlight::{DType, Result, Tensor};
 
 use super::{grad, leaf, line_below};
@@ -59,5 +62,30 @@ fn second_order_and_checkpoints_point_at_the_users_line() -> Result<()> {
     let line = line_below(1);
     let root = checkpoint(|inputs| inputs[0].sqrt(), &[&x])?;
     assert_fails(detect_anomaly(|| root.backward()), &["SqrtBackward0", &line]);
+    Ok(())
+}
+
+#[test]
+fn can_stop_at_the_forward_op_that_makes_a_nan() -> Result<()> {
+    let watched = |body: &dyn Fn() -> Result<Tensor>| {
+        detect_anomaly_with(body, AnomalyOptions::new().forward(true))
+    };
+    for layout in LAYOUTS.into_iter().chain([rushlight::Layout::Strided]) {
+        let (a, line) = (tensor([[5f64, 5.], [-1., 5.]]).to_layout(layout)?, line_below(1));
+        let f = || a.mul(2)?.sqrt()?.sum_all();
+        assert_fails(watched(&f), &["sqrt: made NaN at [1, 0] of a result of shape [2, 2]", &line]);
+        assert!(detect_anomaly(f)?.item::<f64>()?.is_nan());
+    }
+
+    // Neither an infinity nor a NaN that came with the data is made by an op.
+    let data = tensor([f64::NAN, 0.]);
+    watched(&|| data.log()?.masked_fill(&data.isnan()?, 0))?;
+    assert_fails(watched(&|| data.i(1)?.log()?.mul(0)), &["mul: made NaN"]);
+
+    let broken = CustomOp::new("Broken", |_| Ok(tensor(f64::NAN)), |_| Ok([None::<Tensor>]));
+    assert_fails(watched(&|| broken.apply(&[tensor(1f64)])), &["Broken: made NaN"]);
+    let x = leaf([0f64]);
+    let backward = || x.sqrt()?.mul(0)?.backward().map(|()| x.clone());
+    assert_fails(watched(&backward), &["SqrtBackward0: computed NaN"]);
     Ok(())
 }

@@ -80,6 +80,7 @@ fn check_dense(op: &Op, form: Form) -> Result<()> {
             assert_eq!(got.dtype(), if exact.dtype().is_float() { dtype } else { exact.dtype() });
             assert_same(&got, &exact, dtype)?;
         }
+        check_sparse_derivatives(op.run, &operands, &result)?;
     }
     check_by_differences(op.run, &operands, &result)
 }
@@ -113,7 +114,33 @@ fn check_sparse(op: &Op, form: Form, layout: Layout) -> Result<()> {
         assert_eq!(got.pattern()?, input.pattern()?.coalesce()?);
         assert_same(got, &expected.sparse_mask(input)?, DType::F64)?;
     }
+    if (form, layout) == (Form::Matrix, Layout::Csr) || (form, layout) == (Form::Mixed, Layout::Coo)
+    {
+        check_sparse_derivatives(op.run, &sparse, &result)?;
+    }
     check_by_differences(op.run, &sparse, &result)
+}
+
+/// For each operand, the sparse Jacobian and Hessian give the products of `jvp` and `hvp`.
+fn check_sparse_derivatives(run: Function, operands: &Operands, result: &Tensor) -> Result<()> {
+    let stored = |x: &Tensor| if x.is_sparse() { x.values()? } else { x.clone() }.flatten_all();
+    for varied in (0..3).filter(|_| result.dtype().is_float()) {
+        let inputs = operands.tensors().map(Tensor::detach);
+        let f = |x: &Tensor| {
+            let mut inputs = inputs.clone();
+            inputs[varied] = x.clone();
+            run(&operands.with(&inputs))
+        };
+        let loss = |x: &Tensor| f(x)?.square()?.sum_all();
+        let (x, v) = (&inputs[varied], inputs[varied].mul(7)?.sin()?);
+        let slope = autograd::jvp(|x| f(&x[0]), &[x], &[&v])?.1;
+        let product = autograd::sparse_jacobian(f, x)?.matmul(&stored(&v)?)?;
+        assert_same(&product, &stored(&slope)?, DType::F64)?;
+        let curvature = autograd::hvp(|x| loss(&x[0]), &[x], &[&v])?.1.remove(0);
+        let product = autograd::sparse_hessian(loss, x)?.matmul(&stored(&v)?)?;
+        assert_same(&product, &stored(&curvature)?, DType::F64)?;
+    }
+    Ok(())
 }
 
 /// The gradients of a weighted sum of `result`.
@@ -138,13 +165,13 @@ fn check_by_differences(run: Function, operands: &Operands, result: &Tensor) -> 
         return check_against_cpu(run, operands);
     }
     let function = |inputs: &[Tensor]| run(&operands.with(inputs));
-    let options = GradcheckOptions::new().fast(true);
+    let options = GradcheckOptions::new().fast(true).forward(true);
     check::gradcheck_with(function, &operands.tensors(), options)?;
     check::gradgradcheck_with(function, &operands.tensors(), options)?;
     Ok(())
 }
 
-/// The value and the gradients of first and second order agree with those on the CPU.
+/// The value, a tangent and the gradients of first and second order agree with those on the CPU.
 fn check_against_cpu(run: Function, operands: &Operands) -> Result<()> {
     let derivatives = |device: Device| {
         let operands = operands.on(device)?.map(|x| x.detach().requires_grad_(true))?;
@@ -159,7 +186,9 @@ fn check_against_cpu(run: Function, operands: &Operands) -> Result<()> {
         let losses =
             first.iter().filter(|x| x.requires_grad()).map(loss).collect::<Result<Vec<_>>>()?;
         let second = autograd::grad_with(&losses, &operands.tensors(), options)?;
-        Ok::<_, rushlight::Error>([vec![result], first, second].concat())
+        let tangents = operands.tensors().map(Tensor::detach);
+        let (_, slope) = autograd::jvp(|inputs| run(&operands.with(inputs)), &tangents, &tangents)?;
+        Ok::<_, rushlight::Error>([vec![result, slope], first, second].concat())
     };
     let mut pairs = derivatives(device())?.into_iter().zip(derivatives(Device::Cpu)?);
     pairs.try_for_each(|(got, expected)| assert_same(&got, &expected, DType::F64))

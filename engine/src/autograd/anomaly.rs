@@ -1,4 +1,4 @@
-//! Anomaly mode: stopping a backward pass at the first gradient that is not finite.
+//! Anomaly mode: stopping at the first gradient that is not finite, or the first op that makes a NaN.
 
 use std::cell::Cell;
 
@@ -6,12 +6,13 @@ use rushlight_autograd::with_flag;
 use rushlight_dense::bail;
 
 use super::walk::{name_and_place, place};
-use super::{Edge, Node, call};
+use super::{Edge, Node, call, scope};
 use crate::tasks::shielded;
 use crate::{Result, Tensor};
 
 thread_local! {
     static DETECTING: Cell<bool> = const { Cell::new(false) };
+    static WATCHES_FORWARD: Cell<bool> = const { Cell::new(false) };
     /// When the op whose rule ran last began. The nodes inside a composite op run in a row.
     static RUNNING: Cell<Option<u64>> = const { Cell::new(None) };
 }
@@ -31,12 +32,76 @@ thread_local! {
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 pub fn detect_anomaly<R>(body: impl FnOnce() -> R) -> R {
-    shielded(|| with_detection(true, body))
+    detect_anomaly_with(body, AnomalyOptions::new())
+}
+
+/// The options of [`detect_anomaly_with`].
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct AnomalyOptions {
+    forward: bool,
+}
+
+impl AnomalyOptions {
+    /// The default: only backward passes are checked.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether an op that makes a NaN from operands without one is an error too.
+    pub fn forward(self, forward: bool) -> Self {
+        Self { forward }
+    }
+}
+
+/// [`detect_anomaly`] with options.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, autograd::{self, AnomalyOptions}};
+/// let x = Tensor::new([4f32, -1.], Device::Cpu)?;
+/// let options = AnomalyOptions::new().forward(true);
+/// let error = autograd::detect_anomaly_with(|| x.sqrt()?.sum_all(), options).unwrap_err();
+/// assert!(error.to_string().starts_with("sqrt: made NaN at [1]"));
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+pub fn detect_anomaly_with<R>(body: impl FnOnce() -> R, options: AnomalyOptions) -> R {
+    shielded(|| with_detection(Some(options), body))
 }
 
 /// Runs `body` with anomaly mode switched on or off for this thread.
-pub(crate) fn with_detection<R>(detects: bool, body: impl FnOnce() -> R) -> R {
-    with_flag(&DETECTING, detects, body)
+pub(crate) fn with_detection<R>(mode: Option<AnomalyOptions>, body: impl FnOnce() -> R) -> R {
+    let forward = mode.is_some_and(|options| options.forward);
+    with_flag(&DETECTING, mode.is_some(), || with_flag(&WATCHES_FORWARD, forward, body))
+}
+
+/// This thread's anomaly mode, if it is on.
+pub(crate) fn detection() -> Option<AnomalyOptions> {
+    DETECTING.get().then(|| AnomalyOptions { forward: WATCHES_FORWARD.get() })
+}
+
+/// Runs a backward pass, whose ops are checked as gradients and not as a user's calls.
+pub(super) fn as_backward<R>(pass: impl FnOnce() -> R) -> R {
+    with_flag(&WATCHES_FORWARD, false, pass)
+}
+
+/// If forward ops are checked, fails if one has made a NaN in its `results` from `inputs` without.
+#[inline]
+pub(super) fn check_made(results: &[Tensor], inputs: &[&Tensor]) -> Result<()> {
+    if WATCHES_FORWARD.get() { refuse_new_nan(results, inputs) } else { Ok(()) }
+}
+
+#[cold]
+fn refuse_new_nan(results: &[Tensor], inputs: &[&Tensor]) -> Result<()> {
+    with_flag(&WATCHES_FORWARD, false, || {
+        let Some(made) = first_where(results.iter(), "result", f64::is_nan)? else { return Ok(()) };
+        if first_where(inputs.iter().copied(), "operand", f64::is_nan)?.is_some() {
+            return Ok(());
+        }
+        let origin = scope::note()
+            .location
+            .map(|it| format!("; the call is at {}:{}", it.file(), it.line()));
+        bail!(Numerical, "made {made}{}", origin.unwrap_or_default())
+    })
 }
 
 /// In anomaly mode, fails unless the `gradients` that the rule of `node` gave are finite.
@@ -79,19 +144,28 @@ pub(super) fn check_arriving(gradients: &[Option<Tensor>], node: &Node) -> Resul
 }
 
 /// Whether each rule's own gradients are to be checked.
-pub(crate) fn is_detecting() -> bool {
+pub(super) fn is_detecting() -> bool {
     DETECTING.get()
 }
 
 #[cold]
 fn first_anomaly<'a>(gradients: impl Iterator<Item = &'a Tensor>) -> Result<Option<String>> {
+    first_where(gradients, "gradient", |number| !number.is_finite())
+}
+
+/// Describes the first number of the `tensors`, each a `role`, that `is_bad`.
+fn first_where<'a>(
+    tensors: impl Iterator<Item = &'a Tensor>,
+    role: &str,
+    is_bad: fn(f64) -> bool,
+) -> Result<Option<String>> {
     call("detect_anomaly", || {
-        for gradient in gradients {
-            let numbers = gradient.stored_numbers::<f64>()?;
-            if let Some(index) = numbers.iter().position(|number| !number.is_finite()) {
-                let (at, shape) = (gradient.coordinates_of(index)?, gradient.shape());
+        for tensor in tensors.filter(|tensor| tensor.dtype().is_float()) {
+            let numbers = tensor.stored_numbers::<f64>()?;
+            if let Some(index) = numbers.iter().position(|&number| is_bad(number)) {
+                let (at, shape) = (tensor.coordinates_of(index)?, tensor.shape());
                 let number = numbers[index];
-                return Ok(Some(format!("{number} at {at:?} of a gradient of shape {shape:?}")));
+                return Ok(Some(format!("{number} at {at:?} of a {role} of shape {shape:?}")));
             }
         }
         Ok(None)

@@ -3,7 +3,7 @@
 use rushlight_autograd::{is_grad_enabled, with_grad_enabled};
 use rushlight_dense::{ensure, error};
 
-use super::{Edge, call};
+use super::{Edge, anomaly, call};
 use crate::args::tensors;
 use crate::{Result, Tensor};
 
@@ -63,7 +63,7 @@ impl BackwardOptions {
             roots.iter_mut().for_each(|(_, seed)| *seed = seed.detach());
         }
         with_grad_enabled(self.create_graph, || {
-            pass(roots, self.retain_graph.unwrap_or(self.create_graph))
+            anomaly::as_backward(|| pass(roots, self.retain_graph.unwrap_or(self.create_graph)))
         })
     }
 }

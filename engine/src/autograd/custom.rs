@@ -7,12 +7,12 @@ use rushlight_dense::{bail, ensure};
 
 use super::record::Joint;
 use super::scope::user_code;
-use super::{Outputs, Slot, call, is_grad_enabled, record_joint};
+use super::{Derivative, Edge, Outputs, Slot, anomaly, call, is_grad_enabled, record_joint};
 use crate::args::tensors;
 use crate::{Result, Tensor};
 
 type Forward<O> = dyn Fn(&[Tensor]) -> Result<O> + Send + Sync;
-type Backward = dyn Fn(&Context<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync;
+type Rule = dyn Fn(&Context<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync;
 
 /// An op with a forward and a backward of your own, over any number of dense or sparse tensors.
 ///
@@ -36,7 +36,8 @@ type Backward = dyn Fn(&Context<'_>) -> Result<Vec<Option<Tensor>>> + Send + Syn
 pub struct CustomOp<O = Tensor> {
     name: &'static str,
     forward: Arc<Forward<O>>,
-    backward: Arc<Backward>,
+    backward: Arc<Rule>,
+    jvp: Option<Arc<Rule>>,
     saves_inputs: bool,
     saves_outputs: bool,
     is_once_differentiable: bool,
@@ -56,13 +57,31 @@ impl<O: Outputs> CustomOp<O> {
         Self {
             name,
             forward: Arc::new(forward),
-            backward: Arc::new(move |context| {
-                Ok(backward(context)?.into_iter().map(Into::into).collect())
-            }),
+            backward: shared(backward),
+            jvp: None,
             saves_inputs: true,
             saves_outputs: true,
             is_once_differentiable: false,
         }
+    }
+
+    /// Gives the op a rule for forward mode, which returns a tangent in the shape of each output
+    /// from the inputs' [`Context::tangent`]s. Without one, its backward is transposed, and must be
+    /// written with tensor ops.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor, autograd::CustomOp, check::{self, GradcheckOptions}};
+    /// let exp = CustomOp::new("Exp", |x| x[0].exp(), |on| Ok([on.grad(0)?.mul(on.output(0)?)?]))
+    ///     .jvp(|on| Ok([on.tangent(0)?.mul(on.output(0)?)?]));
+    /// let x = Tensor::new([1f64, -2.], Device::Cpu)?;
+    /// check::gradcheck_with(|x| exp.apply(x), &[&x], GradcheckOptions::new().forward(true))?;
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    pub fn jvp<G: IntoIterator<Item: Into<Option<Tensor>>>>(
+        self,
+        rule: impl Fn(&Context<'_>) -> Result<G> + Send + Sync + 'static,
+    ) -> Self {
+        Self { jvp: Some(shared(rule)), ..self }
     }
 
     /// Whether the graph keeps the inputs for [`Context::input`], as it does by default.
@@ -99,54 +118,75 @@ impl<O: Outputs> CustomOp<O> {
             let data = outputs.iter().map(|output| output.data().into_owned()).collect();
             let saves = (if self.saves_inputs { &inputs[..] } else { &[] }, self.saves_outputs);
             let rule = self.rule(detached.iter().map(Tensor::slot).collect());
-            Ok(O::from_tensors(record_joint(self.name, &inputs, data, saves, rule)))
+            anomaly::check_made(&outputs, &inputs)?;
+            let results = record_joint(self.name, &inputs, data, saves, rule);
+            if let (Some(jvp), Some(result)) =
+                (&self.jvp, results.iter().find(|it| it.requires_grad()))
+            {
+                result.annotate(|| self.derivative(jvp.clone(), &inputs, outputs));
+            }
+            Ok(O::from_tensors(results))
         })
+    }
+
+    fn derivative(&self, jvp: Arc<Rule>, inputs: &[&Tensor], outputs: Vec<Tensor>) -> Derivative {
+        let inputs: Vec<_> = inputs.iter().map(|input| input.snapshot()).collect();
+        let is_once_differentiable = self.is_once_differentiable;
+        Derivative::Custom(Box::new(move |node, tangents| {
+            check_recordable(is_once_differentiable)?;
+            let given = |(tangent, input): (&Option<Tensor>, &Tensor)| {
+                tracked(&tangent.clone().map_or_else(|| input.slot().filled(0.), Ok)?)
+            };
+            let needed = &tangents.iter().map(Option::is_some).collect::<Vec<_>>();
+            let tangents = tangents.iter().zip(&inputs).map(given).collect::<Result<Vec<_>>>()?;
+            let recorded = |(output, value): (usize, &Tensor)| {
+                let edge = value.dtype().is_float().then(|| Edge { node: node.clone(), output });
+                Tensor::with_edge(value.data().into_owned(), edge)
+            };
+            let outputs: Vec<_> = outputs.iter().enumerate().map(recorded).collect();
+            let wanted: Vec<_> = outputs.iter().map(Tensor::requires_grad).collect();
+            let (inputs, outputs) = (Some(&inputs[..]), Some(&outputs[..]));
+            let context = Context { inputs, outputs, gradients: &[], tangents: &tangents, needed };
+            context.run(&*jvp, ["jvp", "tangent", "output"], node.slots(), &wanted)
+        }))
     }
 
     fn rule(&self, slots: Vec<Slot>) -> impl Fn(Joint<'_>) -> Result<Vec<Option<Tensor>>> + use<O> {
         let Self { saves_inputs, saves_outputs, is_once_differentiable, .. } = *self;
         let backward = self.backward.clone();
         move |Joint { gradients, saved, needed, .. }| {
-            ensure!(
-                !is_once_differentiable || !is_grad_enabled(),
-                Autograd,
-                "the op is `once_differentiable`, so `create_graph` can't go through it"
-            );
+            check_recordable(is_once_differentiable)?;
             let (inputs, outputs) = saved.split_at(if saves_inputs { slots.len() } else { 0 });
             let (inputs, outputs) =
                 (saves_inputs.then_some(inputs), saves_outputs.then_some(outputs));
-            // In a recorded pass, a result that isn't tracked then was not computed from them.
-            let tracked = |gradient: &Tensor| match is_grad_enabled() && gradient.dtype().is_float()
-            {
-                true => gradient.clone().requires_grad_(true),
-                false => Ok(gradient.clone()),
-            };
             let gradients = &gradients.iter().map(tracked).collect::<Result<Vec<_>>>()?;
-            let context = Context { inputs, outputs, gradients, needed };
-            let results = user_code(|| "its backward".into(), || backward(&context))?;
-            ensure!(
-                results.len() == slots.len(),
-                Autograd,
-                "its backward returned {} gradients for {} inputs; use `None` for an input without one",
-                results.len(),
-                slots.len()
-            );
-            let accept = |(index, gradient): (usize, Option<Tensor>)| {
-                let what = format!("the gradient of input {index}");
-                let gradient = gradient.filter(|_| needed[index]);
-                if let Some(gradient) = gradient.as_ref().filter(|_| is_grad_enabled()) {
-                    ensure!(
-                        gradient.requires_grad() || !gradient.ne(0)?.any_all()?.item::<bool>()?,
-                        Autograd,
-                        "its backward computed {what} outside tensor ops, so `create_graph` can't \
-                         go through it"
-                    );
-                }
-                gradient.map(|gradient| slots[index].accept(&what, gradient)).transpose()
-            };
-            results.into_iter().enumerate().map(accept).collect()
+            let context = Context { inputs, outputs, gradients, tangents: &[], needed };
+            context.run(&*backward, ["backward", "gradient", "input"], &slots, needed)
         }
     }
+}
+
+fn shared<G: IntoIterator<Item: Into<Option<Tensor>>>>(
+    rule: impl Fn(&Context<'_>) -> Result<G> + Send + Sync + 'static,
+) -> Arc<Rule> {
+    Arc::new(move |context| Ok(rule(context)?.into_iter().map(Into::into).collect()))
+}
+
+fn check_recordable(is_once_differentiable: bool) -> Result<()> {
+    ensure!(
+        !is_once_differentiable || !is_grad_enabled(),
+        Autograd,
+        "the op is `once_differentiable`, so `create_graph` can't go through it, nor can forward \
+         mode without a `jvp` rule"
+    );
+    Ok(())
+}
+
+/// What a rule gets for `given`. While that is recorded, a result that isn't tracked then was not
+/// computed from it.
+fn tracked(given: &Tensor) -> Result<Tensor> {
+    let is_tracked = is_grad_enabled() && given.dtype().is_float();
+    if is_tracked { given.clone().requires_grad_(true) } else { Ok(given.clone()) }
 }
 
 impl<O> fmt::Debug for CustomOp<O> {
@@ -155,19 +195,27 @@ impl<O> fmt::Debug for CustomOp<O> {
     }
 }
 
-/// What the backward of a [`CustomOp`] works from.
+/// What the backward and the forward-mode rule of a [`CustomOp`] work from.
 #[derive(Debug)]
 pub struct Context<'a> {
     inputs: Option<&'a [Tensor]>,
     outputs: Option<&'a [Tensor]>,
     gradients: &'a [Tensor],
+    tangents: &'a [Tensor],
     needed: &'a [bool],
 }
 
 impl Context<'_> {
     /// The gradient of an output, in its layout; zeros if nothing used it.
     pub fn grad(&self, output: usize) -> Result<&Tensor> {
+        ensure!(self.tangents.is_empty(), Autograd, "a `jvp` rule gets no gradient; use `tangent`");
         pick("output", Some(self.gradients), output)
+    }
+
+    /// In a [`jvp`](CustomOp::jvp) rule, the tangent of an input, in its layout; zeros if it has none.
+    pub fn tangent(&self, input: usize) -> Result<&Tensor> {
+        ensure!(self.gradients.is_empty(), Autograd, "a backward gets no tangent; use `grad`");
+        pick("input", Some(self.tangents), input)
     }
 
     /// An input, with the values that forward saw.
@@ -183,6 +231,38 @@ impl Context<'_> {
     /// Whether this pass will use the gradient of an input.
     pub fn needs_grad(&self, input: usize) -> bool {
         self.needed.get(input) == Some(&true)
+    }
+
+    /// Runs a user's rule, which gives a `result` for each `role`, and keeps those that are `wanted`.
+    fn run(
+        &self,
+        rule: &Rule,
+        [name, result, role]: [&str; 3],
+        slots: &[Slot],
+        wanted: &[bool],
+    ) -> Result<Vec<Option<Tensor>>> {
+        let results = user_code(|| format!("its {name}"), || rule(self))?;
+        ensure!(
+            results.len() == slots.len(),
+            Autograd,
+            "its {name} returned {} {result}s for {} {role}s; use `None` for an {role} without one",
+            results.len(),
+            slots.len()
+        );
+        let accept = |(index, given): (usize, Option<Tensor>)| {
+            let what = format!("the {result} of {role} {index}");
+            let given = given.filter(|_| wanted[index]);
+            if let Some(given) = given.as_ref().filter(|_| is_grad_enabled()) {
+                ensure!(
+                    given.requires_grad() || !given.ne(0)?.any_all()?.item::<bool>()?,
+                    Autograd,
+                    "its {name} computed {what} outside tensor ops, so `create_graph` can't go \
+                     through it, nor can forward mode without a `jvp` rule"
+                );
+            }
+            given.map(|given| slots[index].accept(&what, given)).transpose()
+        };
+        results.into_iter().enumerate().map(accept).collect()
     }
 }
 

@@ -13,6 +13,7 @@ use rushlight_dense::{Array, Dims, Lazy, ensure, error, shape};
 use rushlight_sparse::Pattern;
 use smallvec::smallvec;
 
+use super::forward::Annotation;
 use super::{anomaly, scope};
 use crate::ops::Parts;
 use crate::tensor::{Data, Sparse};
@@ -39,6 +40,7 @@ pub struct Note {
     /// The sequence at which the op began. The nodes of a composite op share it.
     pub(crate) began: u64,
     pub(crate) epoch: Epoch,
+    pub(crate) derivative: Annotation,
 }
 
 /// The edge to a new `AccumulateGrad` node for `data`.

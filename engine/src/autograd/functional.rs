@@ -2,26 +2,28 @@
 //!
 //! The results can be differentiated if an input or a captured tensor requires a gradient.
 
-use rushlight_autograd::next_sequence;
+use rushlight_autograd::{next_sequence, with_grad_enabled};
 use rushlight_dense::{ensure, shape};
 
 use super::scope::user_code;
 use super::walk::exits;
-use super::{Outputs, call, enable_grad, is_grad_enabled, op, pull_back};
+use super::{
+    Outputs, Tape, call, enable_grad, is_grad_enabled, leaf_edge, op, pull_back, with_tracing,
+};
 use crate::args::tensors;
 use crate::{Result, Tensor};
 
 /// One recorded run of a closure.
-struct Traced {
+pub(super) struct Traced {
     /// The inputs, each with a node of its own, so that derivatives for them are partial ones.
-    variables: Vec<Tensor>,
-    outputs: Vec<Tensor>,
+    pub(super) variables: Vec<Tensor>,
+    pub(super) outputs: Vec<Tensor>,
     /// Whether a graph outside wants gradients from the results.
-    is_recorded: bool,
+    pub(super) is_recorded: bool,
 }
 
 impl Traced {
-    fn new<O: Outputs>(
+    pub(super) fn new<O: Outputs>(
         f: impl FnOnce(&[Tensor]) -> Result<O>,
         inputs: &[&Tensor],
         vectors: &[&Tensor],
@@ -30,7 +32,7 @@ impl Traced {
         enable_grad(|| {
             let variable = |input: &&Tensor| match input.requires_grad() {
                 true => op("alias", "AliasBackward0", &[input], || Ok(input.snapshot())),
-                false => input.detach().requires_grad_(true),
+                false => input.stand_in(),
             };
             let variables = inputs.iter().map(variable).collect::<Result<Vec<_>>>()?;
             let outputs = user_code(|| "its closure".into(), || f(&variables))?.into_tensors();
@@ -40,10 +42,33 @@ impl Traced {
         })
     }
 
-    fn outputs<O: Outputs>(&self) -> O {
+    fn results<O: Outputs>(&self, tensors: &[Tensor]) -> O {
         let kept = if self.is_recorded { Tensor::clone } else { Tensor::detach };
-        O::from_tensors(self.outputs.iter().map(kept).collect())
+        O::from_tensors(tensors.iter().map(kept).collect())
     }
+}
+
+impl Tensor {
+    /// These numbers as a variable: a graph ends at it, and no gradient collects there.
+    pub(crate) fn stand_in(&self) -> Result<Self> {
+        let dtype = self.dtype();
+        ensure!(
+            dtype.is_float(),
+            DType,
+            "only floating-point tensors have gradients, got {dtype}; use `to_dtype`"
+        );
+        let data = self.data().into_owned().computed()?;
+        let edge = leaf_edge(&data, None);
+        Ok(Self::with_edge(data, Some(edge)))
+    }
+}
+
+/// Fails unless the `output` of a user's closure has one element.
+pub(super) fn check_single(output: &Tensor) -> Result<()> {
+    let shape = output.shape();
+    let is_single = shape.iter().all(|&size| size == 1);
+    ensure!(is_single, Shape, "the closure must return one element, got shape {shape:?}");
+    Ok(())
 }
 
 fn check_vectors(inputs: &[&Tensor], vectors: &[&Tensor]) -> Result<()> {
@@ -51,6 +76,7 @@ fn check_vectors(inputs: &[&Tensor], vectors: &[&Tensor]) -> Result<()> {
     ensure!(given == count, Argument, "got {given} vectors for {count} inputs");
     for (index, (input, vector)) in inputs.iter().zip(vectors).enumerate() {
         input.slot().check_shape(&format!("vector {index}"), vector)?;
+        input.device().expect_same(vector.device())?;
     }
     Ok(())
 }
@@ -101,7 +127,16 @@ pub fn jacobian(
 
 /// `f(inputs)`, and its derivative in the direction of `vectors`, one for each input.
 ///
-/// It differentiates a backward pass, so every op in `f` needs a second derivative.
+/// This is forward mode: one sweep over the graph that `f` records. A derivative has the layout of
+/// its output, and the vector of a sparse input is read at that one's stored entries.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, autograd};
+/// let (x, v) = (Tensor::new([1f64, 2.], Device::Cpu)?, Tensor::new([1f64, 10.], Device::Cpu)?);
+/// let (_, slope) = autograd::jvp(|inputs| inputs[0].pow(3), &[&x], &[&v])?;
+/// assert_eq!(slope.to_vec::<f64>()?, [3., 120.]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
 #[track_caller]
 pub fn jvp<O: Outputs>(
     f: impl FnOnce(&[Tensor]) -> Result<O>,
@@ -111,18 +146,15 @@ pub fn jvp<O: Outputs>(
     call("jvp", || {
         let (inputs, vectors) = (tensors(inputs), tensors(vectors));
         check_vectors(&inputs, &vectors)?;
-        let traced = Traced::new(f, &inputs, &vectors)?;
-        // Backward is linear in its seeds, so its derivative by them is the transposed map.
-        let mut seeds = Vec::new();
+        let traced = with_tracing(true, || Traced::new(f, &inputs, &vectors))?;
         for (index, output) in traced.outputs.iter().enumerate() {
             let dtype = output.dtype();
             ensure!(dtype.is_float(), DType, "output {index} is {dtype}, which has no derivative");
-            seeds.push(output.slot().filled(1.)?.requires_grad_(true)?);
         }
-        let gradients =
-            enable_grad(|| pull_back(traced.outputs.iter().zip(&seeds), &traced.variables, true))?;
-        let products = pull_back(gradients.iter().zip(vectors), &seeds, traced.is_recorded)?;
-        Ok((traced.outputs(), O::from_tensors(products)))
+        let tape = Tape::new(&traced.variables, &traced.outputs);
+        let tangents: Vec<_> = vectors.into_iter().map(Some).collect();
+        let products = with_grad_enabled(traced.is_recorded, || tape.push_forward(&tangents))?;
+        Ok((traced.results(&traced.outputs), traced.results(&products)))
     })
 }
 
@@ -146,15 +178,10 @@ pub fn hvp(
         check_vectors(&inputs, &vectors)?;
         let traced = Traced::new(f, &inputs, &vectors)?;
         let (output, variables) = (&traced.outputs[0], &traced.variables);
-        ensure!(
-            output.shape().iter().all(|&size| size == 1),
-            Shape,
-            "the closure must return one element, got shape {:?}",
-            output.shape()
-        );
+        check_single(output)?;
         let one = output.slot().filled(1.)?;
         let gradients = enable_grad(|| pull_back([(output, &one)], variables, true))?;
         let products = pull_back(gradients.iter().zip(vectors), variables, traced.is_recorded)?;
-        Ok((traced.outputs(), products))
+        Ok((traced.results(&traced.outputs), products))
     })
 }

@@ -102,7 +102,9 @@ pub(crate) fn op(
             return body();
         }
         let _entered = Entered::new(Scope { node: Some((node, next_sequence())), ..scope });
-        body().map(|result| show_as_one_node(result, inputs))
+        let result = body()?;
+        anomaly::check_made(std::slice::from_ref(&result), inputs)?;
+        Ok(show_as_one_node(result, inputs))
     })
 }
 
@@ -153,5 +155,5 @@ pub(super) fn node_name() -> Option<&'static str> {
 pub(super) fn note() -> Note {
     let Scope { location, node } = CURRENT.get();
     let began = node.map_or_else(next_sequence, |(_, began)| began);
-    Note { location, parameter: None, began, epoch: Epoch::now() }
+    Note { location, parameter: None, began, epoch: Epoch::now(), derivative: Default::default() }
 }

@@ -12,7 +12,7 @@ use rushlight_dense::{bail, ensure};
 
 use super::slopes::{REFINEMENT, Slopes, Verdict};
 use super::{GradcheckOptions, Kink, Report};
-use crate::autograd::{Node, name_and_place, nodes_below, pull_back};
+use crate::autograd::{Node, Tape, name_and_place, no_grad, nodes_below, pull_back, with_tracing};
 use crate::{DType, Device, Generator, Result, Tensor};
 
 /// The largest Jacobian of the full mode, in numbers: 512 MiB.
@@ -39,6 +39,9 @@ pub(super) fn check(
         for start in (0..count).step_by(width) {
             checker.check_range(index, start..start + width, &mut report)?;
         }
+    }
+    if options.forward {
+        checker.check_forward_mode()?;
     }
     ensure!(
         report.kinks.is_empty() || report.checked >= options.min_checked,
@@ -281,6 +284,35 @@ impl<'a> Checker<'a> {
         self.check_range(index, middle..range.end, report)
     }
 
+    /// Fails unless forward mode gives each probe the slope that its gradients give.
+    fn check_forward_mode(&self) -> Result<()> {
+        let run = with_tracing(true, || Evaluation::new(self.function))?;
+        for (index, Variable { name, leaf, direction, .. }) in self.variables.iter().enumerate() {
+            let tape = Tape::new(&[leaf], &run.tensors().collect::<Vec<_>>());
+            let (tangent, mut slopes) = (leaf.with_stored_numbers(direction)?, Vec::<f64>::new());
+            for output in no_grad(|| tape.push_forward(&[Some(&tangent)]))? {
+                slopes.extend(output.stored_numbers::<f64>()?);
+            }
+            for probe in &self.probes {
+                let rows = probe.span.clone().filter(|&row| self.weights[row] != 0.);
+                let forward = rows.map(|row| slopes[row] * self.weights[row]).sum::<f64>();
+                let backward = probe.gradients[index].iter().zip(direction).map(|(a, b)| a * b);
+                let [forward, backward] = [forward, backward.sum()].map(|it| it / probe.scale + 0.);
+                if backward.is_finite() && !self.options.tolerance.accepts(forward, backward) {
+                    let (what, roots) = self.subject(probe)?;
+                    bail!(
+                        Check,
+                        "wrong forward derivative along a random direction of {name}\n  \
+                         derivative of:      {what}\n  forward mode gives: {forward:.6e}\n  \
+                         backward gives:     {backward:.6e}\n  nodes on the path:  {}",
+                        path(roots, leaf)
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn has_only_non_finite_outputs(&self) -> bool {
         self.probes.is_empty() && !self.base.numbers.is_empty()
     }
@@ -331,14 +363,8 @@ impl<'a> Checker<'a> {
             || self.moved(index, range, -eps)?.inner_patterns() != base)
     }
 
-    fn describe(
-        &self,
-        index: usize,
-        entry: usize,
-        probe: &Probe,
-        [computed, measured]: [f64; 2],
-    ) -> Result<String> {
-        let Variable { name, leaf, numbers, .. } = &self.variables[index];
+    /// What messages call `probe`, and the outputs that it sees.
+    fn subject(&self, probe: &Probe) -> Result<(String, Vec<&Tensor>)> {
         let (mut what, mut roots) =
             ("a random sum of the outputs".to_owned(), self.base.tensors().collect());
         for ((name, output), span) in self.base.outputs.iter().zip(&self.base.spans) {
@@ -347,6 +373,18 @@ impl<'a> Checker<'a> {
                 (what, roots) = (format!("{name} at {coordinates:?}"), vec![output]);
             }
         }
+        Ok((what, roots))
+    }
+
+    fn describe(
+        &self,
+        index: usize,
+        entry: usize,
+        probe: &Probe,
+        [computed, measured]: [f64; 2],
+    ) -> Result<String> {
+        let Variable { name, leaf, numbers, .. } = &self.variables[index];
+        let (what, roots) = self.subject(probe)?;
         Ok(format!(
             "wrong gradient for {name} at {:?}, whose value is {:?}\n  derivative of:      {what}\n  \
              backward gives:     {computed:.6e}\n  finite differences: {measured:.6e}\n  \

@@ -15,6 +15,7 @@ pub struct GradcheckOptions {
     pub(super) eps: f64,
     pub(super) tolerance: Tolerance,
     pub(super) fast: bool,
+    pub(super) forward: bool,
     pub(super) min_checked: usize,
     pub(super) seed: u64,
 }
@@ -22,7 +23,7 @@ pub struct GradcheckOptions {
 impl Default for GradcheckOptions {
     fn default() -> Self {
         let tolerance = Tolerance::new(1e-3, 1e-5);
-        Self { eps: 1e-6, tolerance, fast: false, min_checked: 1, seed: 0 }
+        Self { eps: 1e-6, tolerance, fast: false, forward: false, min_checked: 1, seed: 0 }
     }
 }
 
@@ -46,6 +47,12 @@ impl GradcheckOptions {
     /// If that fails, it halves the input until it finds the entry at fault.
     pub fn fast(self, fast: bool) -> Self {
         Self { fast, ..self }
+    }
+
+    /// Checks forward mode too: along a random direction for each input, it must agree with the
+    /// gradients that the finite differences confirm.
+    pub fn forward(self, forward: bool) -> Self {
+        Self { forward, ..self }
     }
 
     /// Fails if kinks leave fewer entries than this to be checked. The default is 1.

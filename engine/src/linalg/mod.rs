@@ -29,8 +29,10 @@ mod direct;
 mod host;
 mod iterative;
 mod krylov;
+mod nonlinear;
 mod triangular;
 
 pub use direct::{Factorization, SolveOptions, cholesky_factor, lu_factor, solve, solve_with};
 pub use iterative::{IterativeOptions, bicgstab, bicgstab_with, cg, cg_with};
+pub use nonlinear::{NewtonOptions, newton, newton_with};
 pub use triangular::{TriangularOptions, solve_triangular, solve_triangular_with};

@@ -8,7 +8,7 @@ use rushlight_dense::{Array, Lazy};
 use super::elementwise::{compute, fused, on_any_layout};
 use super::unary::Slope::{OfInput, OfOutput};
 use super::unary::unary_ops;
-use crate::autograd::{Record, is_grad_enabled, op};
+use crate::autograd::{Derivative, Record, is_grad_enabled, op};
 use crate::{Result, Tensor};
 
 unary_ops! {
@@ -69,7 +69,7 @@ impl Tensor {
                 grad.behind(grad.array()?.gated(&gate.array()?)?, gate)
             })
         };
-        Record::new(result).input_in_place(self, [gate], rule).finish()
+        Record::new(result).input_in_place(self, [gate], rule).finish_as(|| Derivative::Choice)
     }
 
     /// `log(sigmoid(x))`, without underflow. Dense only.
@@ -90,7 +90,7 @@ impl Tensor {
             on_any_layout(self, |x| {
                 Record::new(compute(&formulas::LEAKY_RELU, &[x, &slope()])?)
                     .input(x, [x], rule)
-                    .finish()
+                    .finish_pointwise()
             })
         })
     }
@@ -106,7 +106,9 @@ impl Tensor {
         };
         op("elu", "EluBackward0", &[self], || {
             on_any_layout(self, |x| {
-                Record::new(compute(&formulas::ELU, &[x, &scale()])?).input(x, [x], rule).finish()
+                Record::new(compute(&formulas::ELU, &[x, &scale()])?)
+                    .input(x, [x], rule)
+                    .finish_pointwise()
             })
         })
     }

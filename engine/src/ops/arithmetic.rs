@@ -105,7 +105,7 @@ fn add_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::ADD, &[a, b])?)
         .input_in_place(a, [], |grad, []| Ok(grad))
         .input_in_place(b, [], |grad, []| Ok(grad))
-        .finish()
+        .finish_pointwise()
 }
 
 fn sub_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -114,7 +114,7 @@ fn sub_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::SUB, &[a, b])?)
         .input(a, [], |grad, []| Ok(grad.clone()))
         .input(b, [], |grad, []| grad.neg())
-        .finish()
+        .finish_pointwise()
 }
 
 fn mul_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -122,7 +122,7 @@ fn mul_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::MUL, &[a, b])?)
         .input(a, [b], move |grad, [b]| at_least(of_a, grad)?.mul(b))
         .input(b, [a], move |grad, [a]| at_least(of_b, grad)?.mul(a))
-        .finish()
+        .finish_pointwise()
 }
 
 /// `grad`, in `F32` if its input of `dtype` is wider, as a scalar factor may be.
@@ -135,7 +135,7 @@ fn div_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::DIV, &[a, b])?)
         .input(a, [b], move |grad, [b]| at_least(of_a, grad)?.div(b))
         .input(b, [b, &Output], |grad, [b, quotient]| grad.mul(quotient.widen()?.div(b)?)?.neg())
-        .finish()
+        .finish_pointwise()
 }
 
 fn remainder_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -147,7 +147,7 @@ fn remainder_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         .input(b, [a, b], |grad, [a, b]| {
             grad.mul(a.widen()?.div(b.widen()?)?.detach().floor()?)?.neg()
         })
-        .finish()
+        .finish_pointwise()
 }
 
 fn pow_number(x: &Tensor, exponent: &Tensor, power: f64) -> Result<Tensor> {
@@ -170,7 +170,7 @@ fn pow_number(x: &Tensor, exponent: &Tensor, power: f64) -> Result<Tensor> {
         0. => grad.zeros_like(),
         _ => grad.mul(x.widen()?.pow(power - 1.)?.mul(power)?),
     };
-    Record::new(result).input(x, [x], rule).finish()
+    Record::new(result).input(x, [x], rule).finish_pointwise()
 }
 
 fn pow_dense(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
@@ -186,7 +186,7 @@ fn pow_dense(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
             let base = base.to_dtype(power.dtype())?;
             grad.mul(power)?.mul(base.eq(0)?.where_cond(1, &base)?.log()?)
         })
-        .finish()
+        .finish_pointwise()
 }
 
 /// A sum or difference of tensors of any layouts.

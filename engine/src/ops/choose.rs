@@ -6,7 +6,7 @@ use rushlight_dense::{bail, ensure, shape};
 use super::Parts;
 use super::compare::stored_as;
 use super::elementwise::{compute_as, result_dtype};
-use crate::autograd::{Record, op};
+use crate::autograd::{Derivative, Record, op};
 use crate::{DType, Operand, Result, Tensor};
 
 impl Tensor {
@@ -42,7 +42,7 @@ impl Tensor {
             Record::new(compute_as(&formulas::WHERE, &operands, dtype, dtype)?)
                 .input(a, [self], |grad, [condition]| condition.where_cond(grad, 0))
                 .input(b, [self], |grad, [condition]| condition.where_cond(0, grad))
-                .finish()
+                .finish_as(|| Derivative::Choice)
         })
     }
 }

@@ -3,7 +3,7 @@
 use rushlight_dense::pointwise::{Formula, formulas};
 
 use super::elementwise::{compute, compute_as, on_any_layout, on_any_layouts, result_dtype};
-use crate::autograd::{Record, call, no_grad, op};
+use crate::autograd::{Derivative, Record, call, no_grad, op};
 use crate::{DType, Operand, Result, Scalar, Tensor};
 
 macro_rules! comparisons {
@@ -115,7 +115,7 @@ impl Tensor {
             let operands = [x, &Self::number(low), &Self::number(high)];
             Record::new(compute_as(&formulas::CLAMP, &operands, dtype, dtype)?)
                 .input(x, [x], move |grad, [x]| x.ge(low)?.mul(x.le(high)?)?.where_cond(grad, 0))
-                .finish()
+                .finish_as(|| Derivative::Choice)
         })
     }
 }
@@ -129,6 +129,6 @@ fn extreme(formula: &'static Formula, a: &Tensor, b: &Tensor, largest: bool) -> 
         Record::new(compute(formula, &[a, b])?)
             .input(a, [a, b], share)
             .input(b, [b, a], share)
-            .finish()
+            .finish_as(|| Derivative::Choice)
     })
 }

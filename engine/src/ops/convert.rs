@@ -4,7 +4,7 @@ use rushlight_dense::{Lazy, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use super::Parts;
-use crate::autograd::{Record, call, op};
+use crate::autograd::{Derivative, Record, call, op};
 use crate::{DType, Device, Layout, Result, Tensor};
 
 /// The options of [`Tensor::to_layout_with`].
@@ -83,7 +83,9 @@ impl Tensor {
     }
 
     fn copied_as(&self, copy: Lazy) -> Result<Self> {
-        Record::new(copy).input(self, [], |grad, []| Ok(grad.clone())).finish()
+        Record::new(copy)
+            .input(self, [], |grad, []| Ok(grad.clone()))
+            .finish_as(|| Derivative::moves([]))
     }
 
     /// The tensor with every element stored.

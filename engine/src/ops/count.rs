@@ -61,7 +61,7 @@ impl Tensor {
             let firsts = order.masked_select(0, &starts)?;
             Ok(Unique {
                 values: op("unique", "Unique2Backward0", &[self], || {
-                    flat.index_select(0, &firsts)
+                    flat.index_select(0, &firsts)?.picked_among(|| flat.sum_all())
                 })?,
                 inverse: ranks.zeros_like()?.index_add(0, &order, &ranks)?.view_as(self.shape())?,
                 counts: ranks.bincount(0)?,

@@ -47,7 +47,7 @@ impl Tensor {
                     true => grad.dropped(p, stream),
                     false => stream.dropout(grad.into_array()?, p).map(Self::constant),
                 })
-                .finish()
+                .finish_pointwise()
         })
     }
 }

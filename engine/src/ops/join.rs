@@ -5,7 +5,7 @@ use rushlight_sparse::Pattern;
 
 use super::Parts;
 use crate::args::{dim_of, tensors};
-use crate::autograd::{Record, op};
+use crate::autograd::{Derivative, Record, op};
 use crate::{DType, Int, Result, Tensor};
 
 impl Tensor {
@@ -46,7 +46,9 @@ impl Tensor {
                 record = record.input(tensor, [], move |grad, []| grad.narrow(dim, start, len));
                 start += len;
             }
-            record.finish()
+            record.finish_as(|| {
+                Derivative::Join(dim, list.iter().map(|it| it.shape()[dim]).collect())
+            })
         })
     }
 

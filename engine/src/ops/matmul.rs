@@ -1,9 +1,10 @@
 //! Matrix products.
 
 use rushlight_dense::{ensure, shape};
+use rushlight_sparse::circuit::Step;
 
 use super::sparse_matmul::{sparse_times_sparse, spmm, times_dense};
-use crate::autograd::{Record, op};
+use crate::autograd::{Derivative, Partial, Record, op};
 use crate::{Result, Tensor};
 
 impl Tensor {
@@ -158,5 +159,22 @@ fn dense_product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor
     record
         .input(a, [b], move |grad, [b]| times(grad, &b.transpose(-1, -2)?, a_flipped))
         .input(b, [a], move |grad, [a]| times(&a.transpose(-1, -2)?, grad, b_flipped))
-        .finish()
+        .finish_as(|| derivative(a, b, bias, &shape::join(&[&batch, &[left.1[0], right.1[1]]])))
+}
+
+/// That of a dense product of this `shape`.
+fn derivative(a: &Tensor, b: &Tensor, bias: Option<&Tensor>, shape: &[usize]) -> Derivative {
+    // An element reaches its whole row or column of the product.
+    let steps = |x: &Tensor, inner: usize| {
+        let lines = shape::resized(x.shape(), x.dim() - inner, 1);
+        let steps = [Step::sum_to(x.shape(), &lines), Step::expand(&lines, shape)];
+        move || Ok(steps.to_vec())
+    };
+    let (left, right) = (a.snapshot(), b.snapshot());
+    let factors = [
+        Partial::linear(move |tangent| tangent.matmul(&right), steps(a, 1)),
+        Partial::linear(move |tangent| left.matmul(tangent), steps(b, 2)),
+    ];
+    let bias = bias.map(|bias| Partial::Moves(vec![Step::expand(bias.shape(), shape)]));
+    Derivative::Partials(bias.into_iter().chain(factors).collect())
 }

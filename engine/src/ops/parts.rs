@@ -4,9 +4,10 @@
 //! gradient from them: it is sparse, on the coalesced pattern, and never dense on the way.
 
 use rushlight_dense::{Dims, IndexMap, Indices, shape};
+use rushlight_sparse::circuit::Step;
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
-use crate::autograd::{Record, op};
+use crate::autograd::{Derivative, Record, op};
 use crate::tensor::Sparse;
 use crate::{Device, Layout, Result, Tensor};
 
@@ -30,12 +31,16 @@ impl Parts {
     pub(crate) fn build(self) -> Result<Tensor> {
         let Self { pattern, values } = self;
         op("with_values", building_node(pattern.layout()), &[&values], || {
-            Record::new(Sparse::new(pattern.clone(), values.dense()?))
-                .input(&values, [], move |grad, []| match pattern.coalescing()? {
+            let is_coalesced = pattern.is_coalesced();
+            let record = Record::new(Sparse::new(pattern.clone(), values.dense()?)).input(
+                &values,
+                [],
+                move |grad, []| match pattern.coalescing()? {
                     Some(coalescing) => grad.parts()?.values.gather_by(&coalescing.map, 0),
                     None => Ok(grad.parts()?.values),
-                })
-                .finish()
+                },
+            );
+            if is_coalesced { record.finish_as(|| Derivative::moves([])) } else { record.finish() }
         })
     }
 
@@ -124,7 +129,7 @@ impl Tensor {
             let rule = move |grad: &Self, _: &[Self; 0]| {
                 Parts { pattern: coalesced.clone(), values: grad.clone() }.build()
             };
-            Record::new(values).input(self, [], rule).finish()
+            Record::new(values).input(self, [], rule).finish_as(|| Derivative::moves([]))
         })?;
         Ok(Parts { pattern, values })
     }
@@ -197,6 +202,7 @@ impl Tensor {
     /// The slice along `dim` that `map` names for each target.
     pub(crate) fn gather_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
         op("index_select", "IndexSelectBackward0", &[self], || {
+            let derivative = || Derivative::moves([Step::select(self.shape(), dim, map)]);
             let (mut record, map) = (Record::new(self.dense()?.gather(map, dim)?), map.clone());
             // The gradient of a few rows, such as a batch of a table, need not touch the others.
             if map.lists_few(dim) && self.device() == Device::Cpu {
@@ -204,15 +210,18 @@ impl Tensor {
                 record =
                     record.adding_in_place(move |grad, total| map.add_sum_to(grad, dim, total));
             }
-            record.input(self, [], move |grad, []| grad.sum_by(&map, dim)).finish()
+            record.input(self, [], move |grad, []| grad.sum_by(&map, dim)).finish_as(derivative)
         })
     }
 
     /// For each source of `map`, the sum of its targets' slices along `dim`.
     pub(crate) fn sum_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
         op("index_add", "IndexAddBackward0", &[self], || {
+            let derivative = || Derivative::moves([Step::select(self.shape(), dim, map).t()]);
             let (result, map) = (self.dense()?.sum_by(map, dim)?, map.clone());
-            Record::new(result).input(self, [], move |grad, []| grad.gather_by(&map, dim)).finish()
+            Record::new(result)
+                .input(self, [], move |grad, []| grad.gather_by(&map, dim))
+                .finish_as(derivative)
         })
     }
 }

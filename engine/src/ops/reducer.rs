@@ -5,10 +5,11 @@
 
 use rushlight_dense::{Dims, Fold, IndexMap, Lazy, ensure, shape};
 use rushlight_sparse::Pattern;
+use rushlight_sparse::circuit::Step;
 
 use super::Parts;
 use crate::args::dims_of;
-use crate::autograd::{Record, op};
+use crate::autograd::{Derivative, Record, op};
 use crate::{DType, Device, IntList, Result, Tensor};
 
 /// The dtype of a sum: integers and bools add up as `I64`.
@@ -78,8 +79,15 @@ impl Reducer {
             let (reducer, shape) = (self.clone(), Dims::from_slice(x.shape()));
             Record::new(self.fold(x, Fold::Sum)?.to_dtype(sum_dtype(x.dtype()))?)
                 .input(x, [], move |grad, []| reducer.spread(grad)?.expand_to(&shape))
-                .finish()
+                .finish_as(|| Derivative::moves(self.steps(x.shape())))
         })
+    }
+
+    /// The steps that sum elements of this `shape`.
+    fn steps(&self, shape: &[usize]) -> impl Iterator<Item = Step> {
+        let rows = kept_shape(shape, &self.dims, true);
+        let grouped = self.groups.as_ref().map(|groups| Step::select(&rows, 0, groups).t());
+        [Step::sum_to(shape, &rows)].into_iter().chain(grouped)
     }
 
     /// Gives each element its result, in a shape that broadcasts to the elements'.

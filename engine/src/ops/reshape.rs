@@ -1,9 +1,10 @@
 //! The same elements in another shape or order of dimensions. Dense results are views.
 
 use rushlight_dense::{Dims, bail, ensure, shape};
+use rushlight_sparse::circuit::Step;
 
 use crate::args::{dim_of, dims_of, shape_of};
-use crate::autograd::{Record, call, op};
+use crate::autograd::{Derivative, Record, call, op};
 use crate::{Int, IntList, Result, Tensor};
 
 /// The number of positions in `shape`, which for a sparse tensor may not fit in 64 bits.
@@ -105,7 +106,7 @@ impl Tensor {
             let old = Dims::from_slice(self.shape());
             Record::new(self.dense()?.reshape(shape)?)
                 .input(self, [], move |grad, []| grad.view_as(&old))
-                .finish()
+                .finish_as(|| Derivative::moves([]))
         })
     }
 
@@ -172,7 +173,9 @@ impl Tensor {
             if !self.is_sparse() {
                 let inverse = shape::inverse(&order);
                 let record = Record::new(self.dense()?.permute(&order));
-                return record.input(self, [], move |grad, []| grad.permute(&inverse)).finish();
+                return record
+                    .input(self, [], move |grad, []| grad.permute(&inverse))
+                    .finish_as(|| Derivative::moves([Step::permute(self.shape(), &order)]));
             }
             let split = rank - self.dense_dim();
             let mixes = order[..split].iter().any(|&dim| dim >= split);
@@ -242,7 +245,7 @@ impl Tensor {
             if !self.is_sparse() {
                 return Record::new(self.dense()?.expand(shape)?)
                     .input(self, [], |grad, []| Ok(grad.clone()))
-                    .finish();
+                    .finish_as(|| Derivative::moves([Step::expand(self.shape(), shape)]));
             }
             let parts = self.parts()?.broadcast_pattern(shape)?;
             let sizes = shape::join(&[&[parts.pattern.entries()], &shape[parts.pattern.rank()..]]);

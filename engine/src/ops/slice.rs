@@ -1,11 +1,12 @@
 //! Runs of positions along a dimension. Dense results are views.
 
 use rushlight_dense::{Array, IndexMap, ensure, shape};
+use rushlight_sparse::circuit::Step;
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use super::Parts;
 use crate::args::{dim_of, position_of};
-use crate::autograd::{Record, call, op, record_joint};
+use crate::autograd::{Derivative, Record, call, op, record_joint};
 use crate::tensor::Sparse;
 use crate::{Device, Int, Result, Tensor};
 
@@ -47,7 +48,9 @@ impl Tensor {
                 record =
                     record.adding_in_place(move |grad, total| total.add_along(dim, start, grad));
             }
-            return record.input(self, [], move |grad, []| grad.padded(dim, start, size)).finish();
+            return record
+                .input(self, [], move |grad, []| grad.padded(dim, start, size))
+                .finish_as(|| Derivative::moves([Step::narrow(self.shape(), dim, start, len)]));
         }
         self.selected_along(
             dim,
@@ -110,7 +113,7 @@ impl Tensor {
         Record::new(flat(&self.detach())?.array()?)
             .adding_in_place(add)
             .input(self, [], move |grad, []| grad.sum_by(&spread, 0)?.view_as(&shape))
-            .finish()
+            .finish_as(|| Derivative::moves([Step::select(&[map.bound()], 0, map)]))
     }
 
     /// The tensor amid zeros: at `start` of a dimension `dim` that has grown to `size`.
@@ -126,7 +129,10 @@ impl Tensor {
             let len = self.shape()[dim];
             Record::new(self.dense()?.padded(dim, start, size)?)
                 .input(self, [], move |grad, []| grad.narrow(dim, start, len))
-                .finish()
+                .finish_as(|| {
+                    let whole = shape::resized(self.shape(), dim, size);
+                    Derivative::moves([Step::narrow(&whole, dim, start, len).t()])
+                })
         })
     }
 

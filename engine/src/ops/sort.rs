@@ -2,10 +2,11 @@
 //!
 //! NaN counts as the largest value, and ties go to the lowest index.
 
-use rushlight_dense::ensure;
+use rushlight_dense::{IndexMap, Indices, ensure, shape};
+use rushlight_sparse::circuit::Step;
 
 use crate::args::dim_of;
-use crate::autograd::{Record, call, op};
+use crate::autograd::{Derivative, Partial, Record, call, op};
 use crate::{Int, Result, Tensor};
 
 impl Tensor {
@@ -51,7 +52,11 @@ impl Tensor {
         descending: bool,
     ) -> Result<(Self, Self)> {
         let positions = self.top_positions(k, dim_of(dim, self.dim())?, descending)?;
-        Ok((op("sort", node, &[self], || self.gather(dim, &positions))?, positions))
+        let pick = || {
+            self.gather(dim, &positions)?
+                .picked_among(|| self.sum_keepdim(dim_of(dim, self.dim())?))
+        };
+        Ok((op("sort", node, &[self], pick)?, positions))
     }
 
     fn top_positions(&self, k: Option<usize>, dim: usize, descending: bool) -> Result<Self> {
@@ -78,7 +83,27 @@ impl Tensor {
                 .to_dtype(super::reducer::sum_dtype(self.dtype()))?;
             Record::new(sums)
                 .input(self, [], move |grad, []| grad.running_sum(dim, !reverse))
-                .finish()
+                .finish_as(|| {
+                    let shape = shape::copy(self.shape());
+                    let rule = move |tangent: &Self| tangent.running_sum(dim, reverse);
+                    let steps = move || running_steps(&shape, dim, reverse);
+                    Derivative::Partials(vec![Partial::linear(rule, steps)])
+                })
         })
     }
+}
+
+/// Steps that bring each element to all that follow it along `dim`, by doubling its reach.
+fn running_steps(shape: &[usize], dim: usize, reverse: bool) -> Result<Vec<Step>> {
+    let (size, mut steps) = (shape[dim], Vec::new());
+    let stays = IndexMap::new(Indices::from_fn(2 * size, size, |at| at / 2)?, size);
+    for reach in (0..usize::BITS).map(|power| 1 << power).take_while(|&reach| reach < size) {
+        let goes = Indices::from_fn(2 * size, size, |at| match reverse {
+            true => (at / 2).saturating_sub(at % 2 * reach),
+            false => (at / 2 + at % 2 * reach).min(size - 1),
+        })?;
+        steps.push(Step::select(shape, dim, &stays));
+        steps.push(Step::select(shape, dim, &IndexMap::new(goes, size)).t());
+    }
+    Ok(steps)
 }

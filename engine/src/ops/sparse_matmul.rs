@@ -4,10 +4,11 @@
 //! others, so they have every order.
 
 use rushlight_dense::{Dims, shape};
+use rushlight_sparse::circuit::Step;
 use rushlight_sparse::{Factor, Matrix, Product};
 
 use super::Parts;
-use crate::autograd::{Record, op};
+use crate::autograd::{Derivative, Partial, Record, op};
 use crate::{Result, Tensor};
 
 /// `[entries, heads]` on `matrix` times `[columns, heads, width]`, plus `[heads * width]`.
@@ -35,10 +36,69 @@ pub(crate) fn spmm(
             .both_at_once(both)
             .input(values, [x], move |grad, [x]| sddmm(&forward, grad, x))
             .input(x, [values], move |grad, [values]| spmm(&transposed, values, grad, None));
-        let Some(bias) = bias else { return record.finish() };
+        let derivative = || {
+            let shape = [matrix.height(), x.shape()[1] * x.shape()[2]];
+            let bias = bias.map(|bias| Partial::Moves(vec![Step::expand(bias.shape(), &shape)]));
+            let factors = [by_values(matrix, x), by_rows(matrix, values, x.shape())];
+            Derivative::Partials(factors.into_iter().chain(bias).collect())
+        };
+        let Some(bias) = bias else { return record.finish_as(derivative) };
         let shape = Dims::from_slice(bias.shape());
-        record.input(bias, [], move |grad, []| grad.sum(0)?.view_as(&shape)).finish()
+        record.input(bias, [], move |grad, []| grad.sum(0)?.view_as(&shape)).finish_as(derivative)
     })
+}
+
+/// A part of a product's derivative that has a term for each entry of `matrix` and each element of
+/// a row of `x`. The `sides` pick for each term the operand's element and the result's.
+fn by_terms(
+    matrix: &Matrix,
+    x: &[usize],
+    sides: [Side; 2],
+    rule: impl Fn(&Matrix, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    factors: impl Fn(&Matrix) -> Result<Tensor> + Send + Sync + 'static,
+) -> Partial {
+    let (terms, [first, second, third]) =
+        (shape::resized(x, 0, matrix.entries()), [(); 3].map(|()| matrix.clone()));
+    let steps = move || {
+        let [operand, result] = sides.map(|side| match side {
+            Side::Entries => Ok(Step::expand(&shape::resized(&terms, 2, 1), &terms)),
+            Side::Rows => second.row_map().map(|rows| Step::select(&terms, 0, &rows)),
+            Side::Columns => second.t().row_map().map(|columns| Step::select(&terms, 0, &columns)),
+        });
+        Ok(vec![operand?, Step::Scale(terms.clone()), result?.t()])
+    };
+    Partial::weighted(move |tangent| rule(&first, tangent), steps, move || factors(&third))
+}
+
+/// What a tensor in a sparse product has a row for.
+#[derive(Clone, Copy)]
+enum Side {
+    Entries,
+    Rows,
+    Columns,
+}
+
+/// How [`spmm`] follows its values.
+fn by_values(matrix: &Matrix, x: &Tensor) -> Partial {
+    let [whole, picked] = [x.snapshot(), x.snapshot()];
+    let rule = move |matrix: &Matrix, tangent: &Tensor| spmm(matrix, tangent, &whole, None);
+    let factors = move |matrix: &Matrix| picked.gather_by(&matrix.t().row_map()?, 0);
+    by_terms(matrix, x.shape(), [Side::Entries, Side::Rows], rule, factors)
+}
+
+/// How [`spmm`] follows its dense operand of this `shape`.
+fn by_rows(matrix: &Matrix, values: &Tensor, shape: &[usize]) -> Partial {
+    let [whole, spread] = [values.snapshot(), values.snapshot()];
+    let rule = move |matrix: &Matrix, tangent: &Tensor| spmm(matrix, &whole, tangent, None);
+    by_terms(matrix, shape, [Side::Columns, Side::Rows], rule, move |_| spread.unsqueeze(2))
+}
+
+/// How [`sddmm`] follows its first operand, if `other` is the second.
+fn by_first(matrix: &Matrix, other: &Tensor) -> Partial {
+    let [whole, picked] = [other.snapshot(), other.snapshot()];
+    let rule = move |matrix: &Matrix, tangent: &Tensor| sddmm(matrix, tangent, &whole);
+    let factors = move |matrix: &Matrix| picked.gather_by(&matrix.t().row_map()?, 0);
+    by_terms(matrix, other.shape(), [Side::Rows, Side::Entries], rule, factors)
 }
 
 /// For each entry and head, the dot product of its row of `a` and its column's row of `b`.
@@ -48,7 +108,7 @@ pub(crate) fn sddmm(matrix: &Matrix, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         Record::new(matrix.sddmm(&a.array()?, &b.array()?)?)
             .input(a, [b], move |grad, [b]| spmm(&forward, grad, b, None))
             .input(b, [a], move |grad, [a]| spmm(&transposed, grad, a, None))
-            .finish()
+            .finish_as(|| Derivative::Partials(vec![by_first(matrix, b), by_first(&matrix.t(), a)]))
     })
 }
 
@@ -71,10 +131,31 @@ fn contract(product: &Product, wanted: Factor, [first, second]: [&Tensor; 2]) ->
                 contract(&product, varied, operands)
             }
         };
+        let partial = |varied: usize| {
+            let [mine, listing, scaling] = [(); 3].map(|()| product.clone());
+            let [other, picked] = [(); 2].map(|()| [second, first][varied].snapshot());
+            let rule = move |tangent: &Tensor| {
+                contract(
+                    &mine,
+                    wanted,
+                    if varied == 0 { [tangent, &other] } else { [&other, tangent] },
+                )
+            };
+            let steps = move || {
+                let [operand, result] = [given[varied], wanted].map(|factor| listing.terms(factor));
+                let (operand, result) = (operand?, result?);
+                let terms = shape::copy(&[operand.targets()]);
+                let [gather, sum] = [operand, result].map(|map| Step::select(&terms, 0, &map));
+                Ok(vec![gather, Step::Scale(terms), sum.t()])
+            };
+            Partial::weighted(rule, steps, move || {
+                picked.gather_by(&scaling.terms(given[1 - varied])?, 0)
+            })
+        };
         Record::new(result)
             .input(first, [second], rule(given[0], given[1]))
             .input(second, [first], rule(given[1], given[0]))
-            .finish()
+            .finish_as(|| Derivative::Partials(vec![partial(0), partial(1)]))
     })
 }
 

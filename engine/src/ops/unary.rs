@@ -8,7 +8,7 @@ use rushlight_dense::ensure;
 use rushlight_dense::pointwise::{Formula, formulas};
 
 use super::elementwise::{compute, fused, on_any_layout};
-use crate::autograd::{Output, Record, op};
+use crate::autograd::{Derivative, Output, Record, op};
 use crate::{DType, Result, Tensor};
 
 /// The gradient of the input, from that of the output and one saved tensor.
@@ -47,7 +47,11 @@ impl Tensor {
                     }
                     Slope::Zero => record.input(x, [], |grad, []| grad.zeros_like()),
                 }
-                .finish()
+                .finish_as(|| match slope {
+                    Slope::Zero => Derivative::Zero,
+                    _ if std::ptr::eq(formula, &formulas::RELU) => Derivative::Choice,
+                    _ => Derivative::Pointwise,
+                })
             })
         })
     }
@@ -62,7 +66,7 @@ impl Tensor {
             }
             Record::new(compute(&formulas::NEG, &[self])?)
                 .input(self, [], |grad, []| grad.neg())
-                .finish()
+                .finish_pointwise()
         })
     }
 }

@@ -55,7 +55,9 @@ fn combine(matrix: &Matrix, values: &Tensor, x: &Tensor, how: Reduce) -> Result<
                 matrix.extreme_terms(&values.array()?, &x.array()?, how.fold())?;
             let weights = values.view_as(&[weights.bound()])?.gather_by(&weights, 0)?;
             let features = x.view_as(&[features.bound()])?.gather_by(&features, 0)?;
-            weights.mul(features)?.view_as(&shape::resized(x.shape(), 0, matrix.height()))
+            let winners =
+                weights.mul(features)?.view_as(&shape::resized(x.shape(), 0, matrix.height()))?;
+            winners.picked_among(|| spmm(matrix, values, x, None))
         }
     }
 }

@@ -60,7 +60,9 @@ pub fn reduce(a: &Tensor, dim: impl Int, how: Reduce) -> Result<Tensor> {
                     None => count.to_dtype(x.dtype())?,
                 })
             }),
-            Reduce::Max | Reduce::Min => first_extreme(x, over, how.fold()),
+            Reduce::Max | Reduce::Min => {
+                first_extreme(x, over, how.fold())?.picked_among(|| over.sum(x))
+            }
         })
     })
 }

@@ -9,7 +9,9 @@ use rushlight_autograd::{is_grad_enabled, with_grad_enabled};
 pub(crate) use shield::shielded;
 
 use crate::Generator;
-use crate::autograd::{is_detecting, outside_ops, with_detection};
+use crate::autograd::{
+    AnomalyOptions, detection, is_tracing, outside_ops, with_detection, with_tracing,
+};
 use crate::random::with_own_generator;
 use crate::tensor::Journal;
 
@@ -43,7 +45,8 @@ impl Tasks {
     pub fn new() -> Self {
         let modes = Modes {
             records: is_grad_enabled(),
-            detects: is_detecting(),
+            detects: detection(),
+            traces: is_tracing(),
             journal: Journal::current(),
         };
         Self { modes, generator: Generator::branch() }
@@ -64,20 +67,21 @@ impl fmt::Debug for Tasks {
 #[derive(Clone)]
 struct Modes {
     records: bool,
-    detects: bool,
+    detects: Option<AnomalyOptions>,
+    traces: bool,
     journal: Option<Arc<Journal>>,
 }
 
 impl Modes {
     fn scope<R>(self, body: impl FnOnce() -> R) -> R {
-        let Self { records, detects, journal } = self;
+        let Self { records, detects, traces, journal } = self;
         let body = || Journal::scope(journal, || outside_ops(body));
-        with_grad_enabled(records, || with_detection(detects, body))
+        with_grad_enabled(records, || with_detection(detects, || with_tracing(traces, body)))
     }
 }
 
 /// Runs `body` as a new thread would, and leaves this one's modes and generator as they are.
 fn afresh<R>(body: impl FnOnce() -> R) -> R {
-    let modes = Modes { records: true, detects: false, journal: None };
+    let modes = Modes { records: true, detects: None, traces: false, journal: None };
     modes.scope(|| with_own_generator(&mut None, body))
 }

@@ -134,6 +134,14 @@ impl Matrix {
         self.rows()?.offsets.lengths(device)
     }
 
+    /// Gives each entry its row.
+    pub fn row_map(&self) -> Result<IndexMap> {
+        match &self.sides[self.front].positions {
+            Positions::Listed(map) => Ok(map.clone()),
+            Positions::Compressed(_) => Ok(IndexMap::new(self.row_list()?.clone(), self.height())),
+        }
+    }
+
     /// Each entry's row. The list is kept, and with it its copy on a GPU.
     pub(super) fn row_list(&self) -> Result<&Indices> {
         let Side { positions, listed, .. } = &self.sides[self.front];

@@ -1,6 +1,6 @@
 //! The symbolic half of sparse times sparse: which entries the result has.
 
-use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, Result, shape};
+use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, Offsets, Result, shape};
 
 use super::Matrix;
 use super::Positions::{Compressed, Listed};
@@ -37,6 +37,38 @@ rushlight_dense::footprint!(Product: left, right, result, plan);
 impl AsRef<Pattern> for Product {
     fn as_ref(&self) -> &Pattern {
         &self.plan.pattern
+    }
+}
+
+impl Product {
+    /// For each multiplication, the entry of `factor` that takes part in it.
+    pub fn terms(&self, factor: Factor) -> Result<IndexMap> {
+        let terms = self.plan.pattern.view("terms", &[], || self.list_terms())?;
+        Ok(terms[factor as usize].clone())
+    }
+
+    fn list_terms(&self) -> Result<[IndexMap; 3]> {
+        let (right, result) = (self.right.rows()?, self.result.rows()?);
+        let (left_rows, inner) = (self.left.row_map()?, self.left.t().row_map()?);
+        let (left_rows, inner) = (left_rows.sources().ints(), inner.sources().ints());
+        let met = |entry: usize| right.offsets.span(inner.at(entry));
+        let terms = Offsets::from_lengths((0..self.left.entries()).map(|it| met(it).len()))?;
+        let places = terms.build_list(|entry, out| {
+            out.iter_mut().zip(met(entry)).for_each(|(out, place)| *out = place as i32);
+        })?;
+        let sums = terms.build_list(|entry, out| {
+            let row = result.offsets.span(left_rows.at(entry));
+            let columns = &result.columns.narrow()[row.clone()];
+            for (out, column) in out.iter_mut().zip(&right.columns.narrow()[met(entry)]) {
+                *out = (row.start + columns.partition_point(|other| other < column)) as i32;
+            }
+        })?;
+        let of_right = right.order.as_ref().map_or(Ok(places.clone()), |it| it.pick(&places))?;
+        Ok([
+            IndexMap::new(terms.segment_of_each_entry()?, self.left.entries()),
+            IndexMap::new(of_right, self.right.entries()),
+            IndexMap::new(sums, self.result.entries()),
+        ])
     }
 }
 

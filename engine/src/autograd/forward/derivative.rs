@@ -1,0 +1,147 @@
+//! What an op says about its derivative, beyond its backward rule.
+//!
+//! Ops are asked only while a closure is traced, so ordinary recording pays nothing for it. All of
+//! this is about a tensor's *stored numbers*: its elements, or the coalesced values of a sparse one.
+
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
+
+use rushlight_autograd::{is_grad_enabled, release, with_flag};
+use rushlight_sparse::circuit::Step;
+
+use crate::autograd::{Node, Record};
+use crate::{DType, Result, Tensor};
+
+thread_local! {
+    static TRACING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the nodes that this thread records are to know their [`Derivative`].
+#[inline]
+pub(crate) fn is_tracing() -> bool {
+    TRACING.get()
+}
+
+/// Runs `body` with tracing switched on or off for this thread.
+pub(crate) fn with_tracing<R>(traces: bool, body: impl FnOnce() -> R) -> R {
+    with_flag(&TRACING, traces, body)
+}
+
+/// The tangents of a node's outputs from those of its inputs, each in its tensor's layout.
+type JointRule = dyn Fn(&Arc<Node>, &[Option<Tensor>]) -> Result<Vec<Option<Tensor>>> + Send + Sync;
+
+type LinearMap = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
+
+/// How a node's outputs follow its inputs.
+pub(crate) enum Derivative {
+    /// They don't, but for jumps.
+    Zero,
+    /// Each element follows those that broadcast to it. The backward formulas multiply by a slope,
+    /// so they serve forward too.
+    Pointwise,
+    /// Pointwise, and where the slope is zero the input is not read, so a NaN there is dropped.
+    Choice,
+    /// The inputs, of these lengths, are put one after another along a dimension.
+    Join(usize, Vec<usize>),
+    /// The sum of a part for each input.
+    Partials(Vec<Partial>),
+    /// A user's rule. The pattern comes from the backward rule.
+    Custom(Box<JointRule>),
+}
+
+/// How the only output follows one input.
+pub(crate) enum Partial {
+    /// By these gathers and sums alone.
+    Moves(Vec<Step>),
+    /// By a rule, whose entries some steps cover.
+    Linear {
+        rule: Box<LinearMap>,
+        steps: Box<dyn Fn() -> Result<Vec<Step>> + Send + Sync>,
+        /// The factors of the one [`Step::Scale`], which make the steps the rule itself.
+        factors: Option<Box<dyn Fn() -> Result<Tensor> + Send + Sync>>,
+    },
+}
+
+impl Derivative {
+    /// That of an op that only moves the numbers of its one input.
+    pub(crate) fn moves(steps: impl IntoIterator<Item = Step>) -> Self {
+        Self::Partials(vec![Partial::Moves(steps.into_iter().collect())])
+    }
+}
+
+impl Partial {
+    /// A `rule` from the input's tangent to the output's, and `steps` that reach all of its entries
+    /// at any point. The closures may hold snapshots of the op's inputs.
+    pub(crate) fn linear(
+        rule: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+        steps: impl Fn() -> Result<Vec<Step>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Linear { rule: Box::new(rule), steps: Box::new(steps), factors: None }
+    }
+
+    /// [`linear`](Self::linear) with steps that are the rule itself, given their `factors`.
+    pub(crate) fn weighted(
+        rule: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+        steps: impl Fn() -> Result<Vec<Step>> + Send + Sync + 'static,
+        factors: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Self {
+        let factors: Box<dyn Fn() -> _ + Send + Sync> = Box::new(factors);
+        Self::Linear { rule: Box::new(rule), steps: Box::new(steps), factors: Some(factors) }
+    }
+}
+
+/// A node's place for its [`Derivative`].
+#[derive(Default)]
+pub(crate) struct Annotation(OnceLock<Box<Derivative>>);
+
+impl Annotation {
+    pub(super) fn get(&self) -> Option<&Derivative> {
+        self.0.get().map(Box::as_ref)
+    }
+}
+
+impl Drop for Annotation {
+    #[inline]
+    fn drop(&mut self) {
+        // Its snapshots lead on down the graph.
+        if let Some(derivative) = self.0.take() {
+            release(derivative);
+        }
+    }
+}
+
+impl Record {
+    /// [`finish`](Self::finish) for an op that knows its derivative.
+    #[inline]
+    pub(crate) fn finish_as(self, derivative: impl FnOnce() -> Derivative) -> Result<Tensor> {
+        self.finish().inspect(|result| result.annotate(derivative))
+    }
+
+    /// [`finish`](Self::finish) for an op that is [pointwise](Derivative::Pointwise).
+    #[inline]
+    pub(crate) fn finish_pointwise(self) -> Result<Tensor> {
+        self.finish_as(|| Derivative::Pointwise)
+    }
+}
+
+impl Tensor {
+    /// Tells the node that was just recorded for this tensor its derivative, if that is wanted.
+    #[inline]
+    pub(crate) fn annotate(&self, derivative: impl FnOnce() -> Derivative) {
+        if is_tracing()
+            && let Some(edge) = self.edge()
+        {
+            edge.node.note().derivative.0.get_or_init(|| Box::new(derivative()));
+        }
+    }
+
+    /// This result, which was picked by its values. In a trace it also counts as depending on the
+    /// `candidates`, a sum of all that might have been picked, so that its pattern holds anywhere.
+    pub(crate) fn picked_among(self, candidates: impl FnOnce() -> Result<Self>) -> Result<Self> {
+        if !(is_tracing() && is_grad_enabled() && self.requires_grad()) {
+            return Ok(self);
+        }
+        let never = Self::zeros((), DType::Bool, self.device())?;
+        never.where_cond(candidates()?.to_dtype(self.dtype())?, &self)
+    }
+}

@@ -1,5 +1,6 @@
 //! Times rushlight beside its peers, and prints the table of `docs/performance.md`.
 
+mod allocator;
 mod case;
 mod inputs;
 mod kernels;

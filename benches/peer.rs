@@ -11,13 +11,6 @@ use tempfile::{NamedTempFile, TempPath};
 use crate::case::{Inputs, Timing, Work};
 use crate::machine::resident_bytes;
 
-/// These halve some of the peers' times, by keeping freed memory and asking for huge pages.
-const TUNED_ALLOCATOR: [(&str, &str); 3] = [
-    ("MALLOC_MMAP_MAX_", "0"),
-    ("MALLOC_TRIM_THRESHOLD_", "17179869184"),
-    ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
-];
-
 /// A peer keeps some memory from case to case, and four of them would fill the machine.
 const MAX_KEPT_BYTES: f64 = 1e9;
 
@@ -43,7 +36,7 @@ impl Peer {
         let mut command = Command::new(&setup.python);
         command.arg(setup.scripts.join("serve.py")).arg(setup.device.to_string());
         if setup.tuned_allocator {
-            command.envs(TUNED_ALLOCATOR);
+            command.envs(crate::allocator::TUNED);
         }
         // These hold some BLAS builds to an older kernel.
         command.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");

@@ -16,6 +16,7 @@ mod inspect;
 mod io;
 mod kernels;
 mod linalg;
+mod lines;
 mod memory;
 mod metrics;
 mod nn;

@@ -90,7 +90,7 @@ OPS: dict[str, Op] = {
     "softmax of columns": lambda x: x.softmax(0),
     "log_softmax, 10 classes": lambda x: x.log_softmax(1),
     "layer norm": lambda x, weight, bias: F.layer_norm(x, [512], weight, bias),
-    "RMS norm": lambda x: F.rms_norm(x, [512], x.new_ones(512)),
+    "RMS norm": lambda x, weight: F.rms_norm(x, [512], weight),
     "batch norm of rows": batch_norm,
     "batch norm of images": batch_norm,
     "cross-entropy": F.cross_entropy,

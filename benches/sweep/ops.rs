@@ -1,7 +1,7 @@
 //! One op at a time, with its backward if it has one.
 
 use rushlight::autograd::{self, BackwardOptions};
-use rushlight::nn::{self, AttentionOptions, ConvOptions, Module, ParamStore, PoolOptions};
+use rushlight::nn::{self, AttentionOptions, ConvOptions, PoolOptions};
 use rushlight::optim::{self, Adam, Optimizer, Sgd};
 use rushlight::sparse::Reduce;
 use rushlight::{DType, Device, Result, Tensor};
@@ -188,7 +188,7 @@ pub fn cases() -> Vec<Case> {
         "softmax of columns": [MATRIX], |x| x[0].softmax(0);
         "log_softmax, 10 classes": [Normal(&[200_000, 10])], |x| x[0].log_softmax(1);
         "layer norm": [MATRIX, ROW, ROW], |x| nn::layer_norm(&x[0], 512, Some(&x[1]), Some(&x[2]));
-        "RMS norm": [MATRIX], |x| nn::RmsNorm::new(&ParamStore::new(DType::F32, x[0].device()), 512)?.forward(&x[0]);
+        "RMS norm": [MATRIX, ROW], |x| nn::rms_norm(&x[0], 512, Some(&x[1]));
         "batch norm of rows": [MATRIX, ROW, ROW], |x| nn::batch_norm(&x[0], None, Some(&x[1]), Some(&x[2]), true);
         "batch norm of images": [IMAGES, CHANNELS, CHANNELS], |x| nn::batch_norm(&x[0], None, Some(&x[1]), Some(&x[2]), true);
         "cross-entropy": [MATRIX, Below(512, &[4096])], |x| nn::cross_entropy(&x[0], &x[1]);

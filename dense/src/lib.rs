@@ -14,6 +14,7 @@ mod error;
 pub mod fuse;
 mod gate;
 mod index;
+pub mod lines;
 mod matmul;
 pub mod memory;
 mod number;

@@ -103,7 +103,7 @@ fn bad_input_is_refused() -> Result<()> {
     assert_fails(gru.forward(&tensor([1i64, 2, 3]), None), &["to_dtype"]);
     let lstm = LstmCell::new(&new_store(), 3, 2)?;
     assert_fails(lstm.forward(&x, Some((&random([4, 2]), &x))), &["cell state", "[4, 3]"]);
-    assert_fails(RmsNorm::new(&new_store(), 2)?.forward(&x), &["RmsNorm", "end in [2]"]);
+    assert_fails(RmsNorm::new(&new_store(), 2)?.forward(&x), &["rms_norm", "end in [2]"]);
     let norm = GraphNorm::new(&new_store(), 3)?;
     assert_fails(norm.forward(&random([3]), None), &["[nodes, 3]"]);
     assert_fails(norm.forward(&x, Some(&tensor([0i64, 1]))), &["GraphNorm", "`batch`"]);

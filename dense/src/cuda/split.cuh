@@ -147,3 +147,17 @@ template <class T> DEVICE Candidate<T> better(Candidate<T> a, Candidate<T> b, bo
     auto beats = [=](T x, T y) { return (largest ? x > y : x < y) || (x != x && y == y); };
     return beats(b.value, a.value) || (!beats(a.value, b.value) && b.entry < a.entry) ? b : a;
 }
+
+// The sum of `exp(x - peak)`, so that one pass finds both.
+template <class T> struct Powers {
+    T peak, sum;
+
+    // Infinity makes the whole sum NaN.
+    DEVICE static Powers of(T x) { return {x, x == highest<T>() ? x - x : 1}; }
+
+    DEVICE static Powers merge(Powers a, Powers b) {
+        Powers high = b.peak > a.peak ? b : a, low = b.peak > a.peak ? a : b;
+        T scale = low.peak == high.peak ? 1 : exp(low.peak - high.peak);
+        return {high.peak, high.sum + low.sum * scale};
+    }
+};

@@ -168,20 +168,26 @@ impl IndexMap {
         Ok(Self::new(Indices::from_fn(index.numel(), bound, source)?, bound))
     }
 
-    /// For `[batch, inner]` labels on a GPU: each one's element among `[batch, classes, inner]`
-    /// scores, and its class. The label `ignored` has neither, and a stray one fails the next read.
-    pub fn from_gpu_labels(labels: &Array, scores: [usize; 3], ignored: i64) -> Result<[Self; 2]> {
+    /// For labels on a GPU, each one's class. The label `ignored` has none, and a stray one fails
+    /// the next read.
+    pub fn classes_of_gpu_labels(labels: &Array, classes: usize, ignored: i64) -> Result<Self> {
+        check_index_type(labels)?;
+        let sources = cuda::checked_sources(labels, classes, &[(1, 0)], 1, classes, Some(ignored))?;
+        Ok(Self::partial(sources, classes))
+    }
+
+    /// Likewise for `[batch, inner]` labels, each one's element among `[batch, classes, inner]` scores.
+    pub fn elements_of_gpu_labels(
+        labels: &Array,
+        scores: [usize; 3],
+        ignored: i64,
+    ) -> Result<Self> {
         check_index_type(labels)?;
         let ([batch, classes, inner], count) = (scores, shape::count(&scores)?);
         assert_eq!(labels.numel(), batch * inner);
-        let sources = |starts: &[(usize, usize)], step: usize, bound: usize| {
-            cuda::checked_sources(labels, classes, starts, step, bound, Some(ignored))
-        };
-        let elements = sources(&[(batch, classes * inner), (inner, 1)], inner, count)?;
-        Ok([
-            Self::injective(elements.known_distinct(), count),
-            Self::partial(sources(&[(1, 0)], 1, classes)?, classes),
-        ])
+        let starts = [(batch, classes * inner), (inner, 1)];
+        let sources = cuda::checked_sources(labels, classes, &starts, inner, count, Some(ignored))?;
+        Ok(Self::injective(sources.known_distinct(), count))
     }
 
     /// The source of each target.

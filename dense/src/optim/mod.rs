@@ -1,7 +1,10 @@
-//! Optimizer steps, each one pass over the parameter and its moments.
+//! Optimizer steps, each one pass over the parameter and its moments, and clipping.
 
+mod clip;
 mod cpu;
 mod cuda;
+
+pub use clip::{clip_to_norm, joint_norm};
 
 use crate::{Array, Device, Dims, Extent, Indices, Result};
 

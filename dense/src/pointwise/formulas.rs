@@ -3,8 +3,8 @@
 
 use super::Formula;
 use super::math::choose;
-use crate::Number;
 use crate::simd::{vectorized, with_math};
+use crate::{Number, Real};
 
 macro_rules! kernel {
     ($type:ty, $math:pat, ($($operand:ident),+) $body:expr) => {
@@ -80,6 +80,18 @@ fn has_nan<T: Number>(values: &[T]) -> bool {
 fn with_sign_of<T: Number>(remainder: T, divisor: T) -> T {
     let differs = remainder != T::ZERO && (remainder < T::ZERO) != (divisor < T::ZERO);
     choose(differs, remainder.plus(divisor), remainder)
+}
+
+#[inline(always)]
+fn huber<T: Real>(distance: T, delta: T) -> T {
+    let slope = choose(distance < delta, distance, delta);
+    slope * (distance - slope * T::of(0.5))
+}
+
+/// `sigmoid(x) - target` from the smaller of `sigmoid(x)` and its complement, which has all digits.
+#[inline(always)]
+fn less_target<T: Real>(tail: T, x: T, target: T) -> T {
+    choose(x < T::ZERO, tail - target, T::of(1.) - target - tail)
 }
 
 fn integer_power(base: i64, exponent: i64) -> i64 {
@@ -177,4 +189,17 @@ formulas! {
     [2] SIGMOID_GRAD(grad, y) = grad * y * (1. - y) => "grad * y * (1 - y)";
     [18] SILU_GRAD(grad, x) = grad * math.sigmoid(x) * (1. + x * (1. - math.sigmoid(x)))
         => "grad * sigmoid(x) * (1 + x * (1 - sigmoid(x)))";
+    [22] GELU_GRAD(grad, x) = grad * math.gelu_slope(x)
+        => "grad * (erfc(x * T(-0.7071067811865476)) / 2 + x * exp(x * x / -2) * T(0.3989422804014327))";
+
+    [3] HUBER(error, delta) = huber(error.abs(), delta)
+        => "abs(error) < delta ? error * error / 2 : delta * (abs(error) - delta / 2)";
+    [30] BCE_OF_LOGITS(x, target) = math.softplus(-x.abs()) + (choose(x < 0., 0., x) - x * target)
+        => "log1p(exp(-abs(x))) + (larger(x, T(0)) - x * target)";
+    [16] BCE_OF_LOGITS_GRAD(grad, x, target) = grad * less_target(math.sigmoid(-x.abs()), x, target)
+        => "grad * (x < 0 ? sigmoid(x) - target : 1 - target - sigmoid(-x))";
+    [44] BCE(p, target) = (target - 1.) * math.log1p(-p).larger(-100.) - target * math.log(p).larger(-100.)
+        => "(target - 1) * larger(log1p(-p), T(-100)) - target * larger(log(p), T(-100))";
+    [6] BCE_GRAD(grad, p, target) = grad * (p - target) / (p * (1. - p)).larger(1e-12)
+        => "grad * (p - target) / larger(p * (1 - p), T(1e-12))";
 }

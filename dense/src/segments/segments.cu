@@ -16,25 +16,14 @@ template <class T> KERNEL find_extremes(i64* out, const T* x, bool largest, Spli
         });
 }
 
-// The sum of `exp(x - peak)`, so that one pass finds both.
-template <class T> struct Powers { T peak, sum; };
-
 template <bool LOG, class T> KERNEL softmax(T* out, const T* x, Split split) {
     using W = Wide<T>;
     Share share = split.share();
     auto place = [&](i64 entry) { return entry * split.columns + share.column; };
     split.spread(
         share, Powers<W>{lowest<W>(), 0},
-        [&](i64 entry) {
-            // Infinity makes the whole segment NaN.
-            W value = widen(x[place(entry)]);
-            return Powers<W>{value, value == highest<W>() ? value - value : 1};
-        },
-        [](Powers<W> a, Powers<W> b) {
-            Powers<W> high = b.peak > a.peak ? b : a, low = b.peak > a.peak ? a : b;
-            W scale = low.peak == high.peak ? 1 : exp(low.peak - high.peak);
-            return Powers<W>{high.peak, high.sum + low.sum * scale};
-        },
+        [&](i64 entry) { return Powers<W>::of(widen(x[place(entry)])); },
+        [](Powers<W> a, Powers<W> b) { return Powers<W>::merge(a, b); },
         [&](i64 entry, Powers<W> all) {
             W shifted = widen(x[place(entry)]) - all.peak;
             store(out[place(entry)], LOG ? shifted - log(all.sum) : exp(shifted) / all.sum);

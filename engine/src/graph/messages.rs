@@ -1,6 +1,6 @@
 //! Moving rows from nodes to edges, and back.
 
-use rushlight_dense::{Groups, IndexMap, Segments, Softmax, shape};
+use rushlight_dense::{Groups, IndexMap, Softmax, shape};
 
 use super::Graph;
 use crate::autograd::{call, op};
@@ -46,8 +46,7 @@ impl Graph {
         op("softmax", "SoftmaxBackward0", &[scores], || {
             self.check_rows("the scores", scores, self.num_edges(), "edges")?;
             let Groups { offsets, members } = self.targets().groups()?;
-            let segments = Segments::Ragged(offsets.clone());
-            let softmax = |sorted: &Tensor| softmax_segments(sorted, &segments, Softmax::Plain);
+            let softmax = |sorted: &Tensor| softmax_segments(sorted, offsets, Softmax::Plain);
             match members.clone().map(IndexMap::permutation) {
                 Some(order) => softmax(&scores.gather_by(&order, 0)?)?.sum_by(&order, 0),
                 None => softmax(scores),

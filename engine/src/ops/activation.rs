@@ -27,9 +27,11 @@ unary_ops! {
     });
     /// `x` times the standard normal distribution function of `x`, in its exact form.
     gelu: "GeluBackward0", GELU, OfInput(|grad, x| {
-        let scaled = (x * FRAC_1_SQRT_2)?;
-        let bell = scaled.square()?.neg()?.exp()?.mul(FRAC_2_SQRT_PI)?;
-        grad * ((scaled.erf()? + 1)? + (scaled * bell))?.mul(0.5)
+        fused(&formulas::GELU_GRAD, &[grad, x], || {
+            let scaled = (x * FRAC_1_SQRT_2)?;
+            let bell = scaled.square()?.neg()?.exp()?.mul(FRAC_2_SQRT_PI)?;
+            grad * ((scaled.erf()? + 1)? + (scaled * bell))?.mul(0.5)
+        })
     });
 }
 

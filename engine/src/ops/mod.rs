@@ -38,11 +38,11 @@ mod write;
 
 pub use convert::LayoutOptions;
 pub use count::Unique;
-pub(crate) use elementwise::result_dtype;
+pub(crate) use elementwise::{compute, fused, on_any_layout, result_dtype};
 pub(crate) use join::{cat_sparse, joint_dtype};
 pub(crate) use matmul::check_alike;
 pub(crate) use parts::{Parts, building_node};
-pub(crate) use reduce::widened;
+pub(crate) use reduce::{check_float, widened};
 pub(crate) use reducer::Reducer;
 pub(crate) use softmax::softmax_segments;
 pub(crate) use sparse_matmul::{sddmm, spmm, times_dense};

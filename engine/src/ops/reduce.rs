@@ -73,9 +73,14 @@ reductions! {
 
 /// Runs `body` on floats of at least 32 bits, and rounds only its result.
 pub(crate) fn widened(x: &Tensor, body: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    check_float(x)?;
+    body(&x.widen()?)?.to_dtype(x.dtype())
+}
+
+pub(crate) fn check_float(x: &Tensor) -> Result<()> {
     let dtype = x.dtype();
     ensure!(dtype.is_float(), DType, "needs floating-point numbers, got {dtype}; use `to_dtype`");
-    body(&x.to_dtype(dtype.widened())?)?.to_dtype(dtype)
+    Ok(())
 }
 
 fn mean(x: &Tensor, over: &Reducer) -> Result<Tensor> {

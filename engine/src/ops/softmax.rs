@@ -1,9 +1,10 @@
 //! Softmax along a dimension of a dense tensor.
 
-use rushlight_dense::{IndexMap, Indices, Segments, Softmax, ensure, shape};
+use rushlight_dense::lines::Lines;
+use rushlight_dense::{Array, IndexMap, Offsets, Segments, Softmax};
 
 use super::elementwise::would_densify;
-use super::reduce::widened;
+use super::reduce::{check_float, widened};
 use crate::args::dim_of;
 use crate::autograd::{Output, Record, is_grad_enabled, op};
 use crate::{Int, Result, Tensor};
@@ -38,44 +39,64 @@ impl Tensor {
             }));
         }
         let dim = dim_of(dim, self.dim().max(1))?;
-        let [count, len, width] =
-            if self.dim() == 0 { [1; 3] } else { shape::around(self.shape(), dim) };
-        let rows = self.view_as(&[count * len, width])?;
-        softmax_segments(&rows, &Segments::Even { count, len }, kind)?.view_as(self.shape())
+        let lines = Lines::along(self.shape(), dim..self.dim().min(dim + 1));
+        softmax(self, Groups::Along(dim, lines), kind)
     }
 }
 
 /// The softmax of each column of `x` within each of the `segments` of its rows.
-pub(crate) fn softmax_segments(x: &Tensor, segments: &Segments, kind: Softmax) -> Result<Tensor> {
-    ensure!(
-        x.dtype().is_float(),
-        DType,
-        "needs floating-point numbers, got {}; use `to_dtype`",
-        x.dtype()
-    );
+pub(crate) fn softmax_segments(x: &Tensor, segments: &Offsets, kind: Softmax) -> Result<Tensor> {
+    softmax(x, Groups::Ragged(segments.clone()), kind)
+}
+
+/// The elements whose shares add up to one.
+enum Groups {
+    Along(usize, Lines),
+    Ragged(Offsets),
+}
+
+impl Groups {
+    fn softmax(&self, x: &Array, kind: Softmax) -> Result<Array> {
+        match self {
+            Self::Along(_, lines) => lines.softmax(x, kind),
+            Self::Ragged(offsets) => Segments::Ragged(offsets.clone()).softmax(x, kind),
+        }
+    }
+
+    fn gradient(&self, grad: &Array, y: &Array, kind: Softmax) -> Result<Array> {
+        match self {
+            Self::Along(_, lines) => lines.softmax_gradient(grad, y, kind),
+            Self::Ragged(offsets) => {
+                Segments::Ragged(offsets.clone()).softmax_gradient(grad, y, kind)
+            }
+        }
+    }
+
+    /// The sum of each element's group, in a shape that broadcasts to `x`.
+    fn totals(&self, x: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Along(dim, _) => x.sum_keepdim(*dim),
+            Self::Ragged(offsets) => {
+                let owners = IndexMap::new(offsets.segment_of_each_entry()?, offsets.count());
+                x.sum_by(&owners, 0)?.gather_by(&owners, 0)
+            }
+        }
+    }
+}
+
+fn softmax(x: &Tensor, groups: Groups, kind: Softmax) -> Result<Tensor> {
+    check_float(x)?;
     if x.is_half() && x.requires_grad() && is_grad_enabled() {
         // The gradient cancels most digits of the result, so it needs that unrounded.
-        return widened(x, |x| softmax_segments(x, segments, kind));
+        return widened(x, |x| softmax(x, groups, kind));
     }
-    let (result, segments) = (segments.softmax(&x.array()?, kind)?, segments.clone());
-    let rule = move |grad: &Tensor, [y]: &[Tensor; 1]| {
-        if !is_grad_enabled() {
-            return segments
-                .softmax_gradient(&grad.array()?, &y.array()?, kind)
-                .map(Tensor::constant);
+    let result = groups.softmax(&x.array()?, kind)?;
+    let rule = move |grad: &Tensor, [y]: &[Tensor; 1]| match kind {
+        _ if !is_grad_enabled() => {
+            groups.gradient(&grad.array()?, &y.array()?, kind).map(Tensor::constant)
         }
-        let owners = match &segments {
-            Segments::Even { count, len } => {
-                Indices::from_fn(count * len, *count, |row| row / len)?
-            }
-            Segments::Ragged(offsets) => offsets.segment_of_each_entry()?,
-        };
-        let owners = IndexMap::new(owners, segments.count());
-        let totals = |x: &Tensor| x.sum_by(&owners, 0)?.gather_by(&owners, 0);
-        match kind {
-            Softmax::Plain => y * (grad - totals(&(grad * y)?)),
-            Softmax::Log => grad - (y.exp()? * totals(grad)),
-        }
+        Softmax::Plain => y * (grad - groups.totals(&(grad * y)?)),
+        Softmax::Log => grad - (y.exp()? * groups.totals(grad)),
     };
     Record::new(result).input(x, [&Output], rule).finish()
 }

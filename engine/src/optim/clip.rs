@@ -1,13 +1,12 @@
 //! Limiting gradients before a step.
 
-use rushlight_dense::ensure;
+use rushlight_dense::optim::{clip_to_norm, joint_norm};
+use rushlight_dense::pointwise::formulas;
+use rushlight_dense::{Array, ensure};
 
 use crate::autograd::call;
 use crate::nn::options::options;
-use crate::{DType, Device, Result, Tensor, sparse};
-
-/// Keeps the factor finite when all gradients are zero. PyTorch adds the same.
-const NORM_EPS: f64 = 1e-6;
+use crate::{DType, Device, Result, Tensor};
 
 options! {
     /// The options of [`clip_grad_norm_with`].
@@ -51,30 +50,61 @@ pub fn clip_grad_norm_with(
         let ClipOptions { norm_type, error_if_nonfinite } = options;
         ensure!(max_norm >= 0., Argument, "max_norm must be at least 0, got {max_norm}");
         ensure!(norm_type > 0., Argument, "norm_type must be above 0, got {norm_type}");
-        let pairs = with_gradients(parameters)?;
-        let Some((first, _)) = pairs.first() else {
-            return Tensor::zeros([0; 0], DType::F32, Device::Cpu);
-        };
-        let dtype = pairs.iter().fold(DType::F32, |dtype, (_, grad)| dtype.promote(grad.dtype()));
-        let norms = pairs.iter().map(|(_, grad)| {
-            // In f64, squares of exploding f32 gradients stay finite.
-            let stored = grad.parts()?.values.to_dtype(DType::F64)?;
-            stored.norm_all(norm_type)?.to_device(first.device())
-        });
-        let total = Tensor::stack(&norms.collect::<Result<Vec<_>>>()?, 0)?.norm_all(norm_type)?;
-        if error_if_nonfinite {
-            let norm = total.item::<f64>()?;
-            ensure!(norm.is_finite(), Argument, "the gradients' norm is {norm}; skip this step");
-        }
-        let factor = (max_norm / total.add(NORM_EPS)?)?.clamp_max(1.)?;
-        let total = total.to_dtype(dtype)?;
-        replace_gradients(&pairs, |grad| {
-            let wide = grad.dtype().widened();
-            let factor = factor.to_dtype(wide)?.to_device(grad.device())?;
-            grad.to_dtype(wide)?.mul(factor)?.to_dtype(grad.dtype())
-        })?;
-        Ok(total)
+        Tensor::change_gradients(&handles(parameters), |mut gradients| {
+            gradients.retain(|grad| grad.numel() > 0);
+            let Some(home) = gradients.first().map(|grad| grad.device()) else {
+                return Tensor::zeros([0; 0], DType::F32, Device::Cpu);
+            };
+            let dtype =
+                gradients.iter().fold(DType::F32, |dtype, grad| dtype.promote(grad.dtype()));
+            let groups = by_device(gradients);
+            let total = total_norm(&groups, norm_type, home)?;
+            if error_if_nonfinite {
+                let norm = total.item::<f64>()?;
+                ensure!(
+                    norm.is_finite(),
+                    Argument,
+                    "the gradients' norm is {norm}; skip this step"
+                );
+            }
+            let result = total.to_dtype(dtype)?.compute()?;
+            for group in groups {
+                let norm = total.to_device(group[0].device())?.array()?;
+                clip_to_norm(group, &norm, max_norm)?;
+            }
+            Ok(result)
+        })
     })
+}
+
+fn by_device(gradients: Vec<&mut Array>) -> Vec<Vec<&mut Array>> {
+    let mut groups: Vec<Vec<&mut Array>> = vec![];
+    for grad in gradients {
+        match groups.iter_mut().find(|group| group[0].device() == grad.device()) {
+            Some(group) => group.push(grad),
+            None => groups.push(vec![grad]),
+        }
+    }
+    groups
+}
+
+/// The `p`-norm of all gradients, as `F64` on `home`.
+fn total_norm(groups: &[Vec<&mut Array>], p: f64, home: Device) -> Result<Tensor> {
+    let mut norms = vec![];
+    for group in groups {
+        let (device, arrays) = (group[0].device(), group.iter().map(|grad| Array::clone(grad)));
+        if p == 2. {
+            norms.push(
+                Tensor::constant(joint_norm(&Vec::from_iter(arrays), device)?).to_device(home)?,
+            );
+            continue;
+        }
+        for grad in arrays {
+            // In f64, powers of exploding f32 gradients stay finite.
+            norms.push(Tensor::constant(grad).to_dtype(DType::F64)?.norm_all(p)?.to_device(home)?);
+        }
+    }
+    if norms.len() == 1 { Ok(norms.remove(0)) } else { Tensor::stack(&norms, 0)?.norm_all(p) }
 }
 
 /// Limits each element of the gradients to the range from `-clip_value` to `clip_value`.
@@ -85,33 +115,15 @@ pub fn clip_grad_value(
 ) -> Result<()> {
     call("clip_grad_value", || {
         ensure!(clip_value >= 0., Argument, "clip_value must be at least 0, got {clip_value}");
-        let clamp = |values: &Tensor| values.clamp(-clip_value, clip_value);
-        replace_gradients(&with_gradients(parameters)?, |grad| {
-            if grad.is_sparse() { sparse::map_values(grad, clamp) } else { clamp(grad) }
+        Tensor::change_gradients(&handles(parameters), |mut gradients| {
+            // All memory first, so that a lack of it changes none.
+            gradients.iter_mut().try_for_each(|grad| grad.make_writable())?;
+            let limits = [(-clip_value).into(), clip_value.into()];
+            gradients.into_iter().try_for_each(|grad| grad.update(&formulas::CLAMP, &limits))
         })
     })
 }
 
-/// Sets all gradients to what `clip` makes of them, or none if that fails.
-fn replace_gradients(
-    pairs: &[(Tensor, Tensor)],
-    clip: impl Fn(&Tensor) -> Result<Tensor>,
-) -> Result<()> {
-    let clipped = pairs.iter().map(|(_, grad)| clip(grad)).collect::<Result<Vec<_>>>()?;
-    pairs.iter().zip(clipped).try_for_each(|((parameter, _), grad)| parameter.set_grad(&grad))
-}
-
-/// The parameters that have a gradient, with it. Those whose gradient is empty are left out.
-fn with_gradients(
-    parameters: impl IntoIterator<Item = impl AsRef<Tensor>>,
-) -> Result<Vec<(Tensor, Tensor)>> {
-    let mut pairs = vec![];
-    for parameter in parameters {
-        let parameter = parameter.as_ref();
-        parameter.leaf()?;
-        if let Some(grad) = parameter.grad().filter(|grad| grad.data().stored_bytes() > 0) {
-            pairs.push((parameter.clone(), grad.detach()));
-        }
-    }
-    Ok(pairs)
+fn handles(parameters: impl IntoIterator<Item = impl AsRef<Tensor>>) -> Vec<Tensor> {
+    parameters.into_iter().map(|parameter| parameter.as_ref().clone()).collect()
 }

@@ -122,8 +122,8 @@ fn normalize(a: &Tensor, dim: impl Int, kind: Softmax) -> Result<Tensor> {
         return parts.map(|values| values.softmax_along(dim, kind))?.build();
     }
     let groups = parts.pattern.project(&shape::others(parts.pattern.rank(), &[dim]))?.map;
-    let (sorted, segments) = in_group_order(&parts.values, &groups)?;
-    let weights = softmax_segments(&sorted, &segments, kind)?;
+    let (sorted, _) = in_group_order(&parts.values, &groups)?;
+    let weights = softmax_segments(&sorted, &groups.groups()?.offsets, kind)?;
     parts
         .map(|_| sorting(&groups)?.map_or(Ok(weights.clone()), |order| weights.sum_by(&order, 0)))?
         .build()

@@ -5,9 +5,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rushlight_autograd::{Sink, Value};
 use rushlight_dense::cuda::fault::Epoch;
-use rushlight_dense::ensure;
+use rushlight_dense::{Array, ensure};
 
-use super::{Body, Tensor};
+use super::{Body, Data, Tensor};
 use crate::autograd::{Edge, call};
 use crate::{Device, Result};
 
@@ -104,6 +104,33 @@ impl Tensor {
             edge.slot().check_shape("the gradient", gradient)?;
             leaf.grad.update(as_value(gradient.clone()).conform(edge)?, |gradient, _| Ok(gradient))
         })
+    }
+
+    /// Lets `change` write into the stored numbers of the gradients of `leaves`, each of which counts
+    /// once. They leave any graph. No pass adds to them meanwhile.
+    pub(crate) fn change_gradients<R>(
+        leaves: &[Self],
+        change: impl FnOnce(Vec<&mut Array>) -> Result<R>,
+    ) -> Result<R> {
+        let mut leaves = leaves.iter().map(Self::leaf).collect::<Result<Vec<_>>>()?;
+        leaves.sort_by_key(|leaf| leaf.id());
+        leaves.dedup_by_key(|leaf| leaf.id());
+        let mut cells: Vec<_> = leaves.iter().map(|leaf| leaf.grad.0.lock()).collect();
+        let gradients = cells.iter_mut().filter_map(|cell| cell.as_mut());
+        change(gradients.map(|(gradient, _)| gradient.stored_mut()).collect::<Result<_>>()?)
+    }
+
+    /// Turns this handle into the only one of a constant, and gives its coalesced numbers.
+    fn stored_mut(&mut self) -> Result<&mut Array> {
+        *self = match self.as_sparse() {
+            Some(sparse) => Self::constant(sparse.coalesced()?),
+            None => self.detach(),
+        };
+        match Arc::get_mut(&mut self.0).map(|inner| &mut inner.body) {
+            Some(Body::Value { data: Data::Dense(values), .. }) => values.array_mut(),
+            Some(Body::Value { data: Data::Sparse(sparse), .. }) => sparse.values.array_mut(),
+            _ => unreachable!("a gradient is a tensor, and this one is new"),
+        }
     }
 
     /// Makes [`grad`](Self::grad) work for this result too.

@@ -1,12 +1,14 @@
 //! Losses that choose among classes.
 
-use rushlight_dense::{IndexMap, Indices, bail, ensure, shape};
+use rushlight_dense::lines::{CrossEntropy, Lines};
+use rushlight_dense::{ensure, shape};
 
 use super::Reduction;
-use crate::autograd::{call, op};
+use super::labels::{Elements, Labels, class_dim};
+use crate::autograd::{Record, call, is_grad_enabled, op};
 use crate::nn::options::{kept, options};
-use crate::ops::widened;
-use crate::{DType, Device, Result, Tensor};
+use crate::ops::{check_float, widened};
+use crate::{DType, Result, Tensor};
 
 options! {
     /// The options of [`cross_entropy_with`].
@@ -64,13 +66,26 @@ pub fn cross_entropy_with(
             Argument,
             "label_smoothing must be between 0 and 1, got {label_smoothing}"
         );
-        let log_probs = logits.widen()?.log_softmax(class_dim(logits)?)?;
+        check_float(logits)?;
         let options = NllOptions { weight, ignore_index, reduction };
-        let log_probs = (&log_probs, logits.dtype());
-        match target.dtype().is_float() && target.shape() == logits.shape() {
-            true => loss_of_probabilities(log_probs, target, &options, label_smoothing),
-            false => loss_of_labels(log_probs, target, &options, label_smoothing),
+        let log_probs = || logits.widen()?.log_softmax(class_dim(logits)?);
+        if target.dtype().is_float() && target.shape() == logits.shape() {
+            let log_probs = (&log_probs()?, logits.dtype());
+            return loss_of_probabilities(log_probs, target, &options, label_smoothing);
         }
+        let labels = Labels::new(target, logits, ignore_index)?;
+        let learns_weights = options.weight.as_ref().is_some_and(Tensor::requires_grad);
+        if learns_weights || logits.numel()? == 0 {
+            return loss_of_labels(
+                (&log_probs()?, logits.dtype()),
+                &labels,
+                &options,
+                label_smoothing,
+            );
+        }
+        op("cross_entropy", node_of(logits, reduction, label_smoothing), &[logits], || {
+            loss_of_logits(logits, labels, &options, label_smoothing)
+        })
     })
 }
 
@@ -83,121 +98,108 @@ pub fn nll_loss(log_probs: &Tensor, labels: &Tensor) -> Result<Tensor> {
 /// [`nll_loss`] with options.
 #[track_caller]
 pub fn nll_loss_with(log_probs: &Tensor, labels: &Tensor, options: NllOptions) -> Result<Tensor> {
-    call("nll_loss", || loss_of_labels((log_probs, log_probs.dtype()), labels, &options, 0.))
+    call("nll_loss", || {
+        let labels = Labels::new(labels, log_probs, options.ignore_index)?;
+        loss_of_labels((log_probs, log_probs.dtype()), &labels, &options, 0.)
+    })
 }
 
-fn class_dim(scores: &Tensor) -> Result<usize> {
-    let rank = scores.dense()?.rank();
-    ensure!(rank > 0, Shape, "the input must be [classes] or [batch, classes, ...], got a scalar");
-    Ok(usize::from(rank > 1))
-}
-
-/// The classes' weights in the dtype of `scores`, shaped to broadcast with them.
+/// The classes' weights in the widened dtype of `scores`, shaped to broadcast with them.
 fn class_weights(scores: &Tensor, options: &NllOptions) -> Result<Option<Tensor>> {
     let Some(weight) = &options.weight else { return Ok(None) };
     let dim = class_dim(scores)?;
     let (classes, given) = (scores.shape()[dim], weight.shape());
     ensure!(given == [classes], Shape, "the weight must have shape [{classes}], got {given:?}");
     let along_classes = shape::resized(&vec![1; scores.dim()], dim, classes);
-    weight.to_dense()?.to_dtype(scores.dtype())?.view_as(&along_classes).map(Some)
+    weight.to_dense()?.to_dtype(scores.dtype().widened())?.view_as(&along_classes).map(Some)
 }
 
-/// Checked labels. An ignored one has no source in either map.
-#[derive(Clone)]
-struct Labels {
-    /// Each label's element among the scores.
-    elements: IndexMap,
-    /// Each label's class.
-    classes: IndexMap,
-    counted: Tensor,
-}
-
-rushlight_dense::footprint!(Labels: elements, classes);
-
-impl Labels {
-    fn new(labels: &Tensor, [batch, classes, inner]: [usize; 3], ignored: i64) -> Result<Self> {
-        if labels.device() != Device::Cpu {
-            let scores = [batch, classes, inner];
-            let [elements, classes] = IndexMap::from_gpu_labels(&labels.array()?, scores, ignored)?;
-            let counted = labels.to_dtype(DType::I64)?.ne(ignored)?.sum_all()?;
-            return Ok(Self { elements, classes, counted });
-        }
-        let list = labels.to_vec::<i64>()?;
-        let is_stray = |&label: &i64| label != ignored && label as usize >= classes;
-        if let Some(position) = list.iter().position(is_stray) {
-            let (label, place) = (list[position], shape::unravel(position, labels.shape()));
-            bail!(Index, "label {label} (at {place:?}) is out of range for {classes} classes");
-        }
-        let sources = |bound, source: &(dyn Fn(usize, usize) -> usize + Sync)| {
-            Indices::from_fn(list.len(), bound, |at| match list[at] {
-                label if label == ignored => Indices::NONE,
-                label => source(at, label as usize),
-            })
-        };
-        let element = |at, class| (at / inner * classes + class) * inner + at % inner;
-        let count = batch * classes * inner;
-        Ok(Self {
-            elements: IndexMap::injective(sources(count, &element)?, count),
-            classes: IndexMap::partial(sources(classes, &|_, class| class)?, classes),
-            counted: Tensor::number(list.iter().filter(|&&label| label != ignored).count().into()),
-        })
+/// The name of PyTorch's last node in a loss of labels.
+fn node_of(scores: &Tensor, reduction: Reduction, smoothing: f64) -> &'static str {
+    match scores.dim() {
+        _ if smoothing > 0. => "AddBackward0",
+        1 | 2 => "NllLossBackward0",
+        4 => "NllLoss2DBackward0",
+        _ if reduction == Reduction::None => "ViewBackward0",
+        _ => "NllLoss2DBackward0",
     }
+}
+
+/// [`loss_of_labels`] of the log-softmax of `logits`, in one kernel each way.
+fn loss_of_logits(
+    logits: &Tensor,
+    labels: Labels,
+    options: &NllOptions,
+    smoothing: f64,
+) -> Result<Tensor> {
+    let weights = class_weights(logits, options)?.map(|weights| weights.detach());
+    let kernel = CrossEntropy {
+        lines: Lines::along(logits.shape(), labels.dim..labels.dim + 1),
+        labels: labels.classes.sources().clone(),
+        weights: weights.as_ref().map(Tensor::array).transpose()?,
+        smoothing,
+    };
+    let losses = kernel.forward(&logits.array()?)?;
+    let (result, divisor) = match options.reduction {
+        Reduction::None => (losses.each.reshape(labels.given.shape())?, None),
+        Reduction::Sum => losses.totals().map(|[sum, ..]| (sum, None))?,
+        Reduction::Mean => losses.totals().map(|[_, weight, mean]| (mean, Some(weight)))?,
+    };
+    let softmax = losses.softmax;
+    let rule = move |grad: &Tensor, [logits]: &[Tensor; 1]| {
+        if !is_grad_enabled() {
+            let arrays = [&grad.array()?, &logits.array()?];
+            return kernel.backward(arrays, divisor.as_ref(), &softmax).map(Tensor::constant);
+        }
+        let (logits, dim) = (logits.widen()?, labels.dim);
+        let grad = divisor
+            .clone()
+            .map_or(Ok(grad.widen()?), |by| grad.widen()?.div(Tensor::constant(by)))?;
+        let targets = times(smoothed(&labels, &logits, smoothing)?, weights.as_ref())?;
+        let slopes = logits.softmax(dim)?.mul(targets.sum_keepdim(dim)?)?.sub(targets)?;
+        slopes.mul(labels.counts()?.where_cond(grad, 0)?.unsqueeze(dim)?)
+    };
+    Record::new(result.to_dtype(logits.dtype())?).input(logits, [logits], rule).finish()
+}
+
+/// The probabilities that `labels` stand for, in the shape and the dtype of `scores`.
+fn smoothed(labels: &Labels, scores: &Tensor, smoothing: f64) -> Result<Tensor> {
+    let (dim, classes) = (labels.dim, labels.classes.bound());
+    let all = Tensor::arange(0, classes, DType::I64, scores.device())?;
+    let all = all.view_as(&shape::resized(&vec![1; scores.dim()], dim, classes))?;
+    let one_hot = labels.given.unsqueeze(dim)?.eq(all)?.to_dtype(scores.dtype())?;
+    one_hot.mul(1. - smoothing)?.add(smoothing / classes as f64)
 }
 
 /// The loss, rounded to `dtype`.
 fn loss_of_labels(
     (log_probs, dtype): (&Tensor, DType),
-    labels: &Tensor,
+    labels: &Labels,
     options: &NllOptions,
     smoothing: f64,
 ) -> Result<Tensor> {
-    let (dim, sizes) = (class_dim(log_probs)?, log_probs.shape());
-    let (expected, given) =
-        (shape::pick(sizes, &shape::others(sizes.len(), &[dim])), labels.shape());
-    ensure!(
-        given == &expected[..],
-        Shape,
-        "an input of shape {sizes:?} needs labels of shape {expected:?}, got {given:?}"
-    );
-    ensure!(
-        matches!(labels.dense()?.dtype(), DType::I32 | DType::I64),
-        DType,
-        "labels must be i32 or i64, got {}; use `to_dtype`",
-        labels.dtype()
-    );
-    log_probs.device().expect_same(labels.device())?;
-    let (around, classes) = (shape::around(sizes, dim), sizes[dim]);
-    let key = shape::join(&[&around, &[options.ignore_index as usize]]);
-    let check = || Labels::new(labels, around, options.ignore_index);
-    let labels = Tensor::remembered(Some(labels), &key, check)?;
-
+    let (dim, given, classes) = (labels.dim, labels.given.shape(), labels.classes.bound());
+    let Elements { map: elements, counted } = labels.elements(log_probs)?;
     let loss = |log_probs: &Tensor| {
         let weights = class_weights(log_probs, options)?;
         let of_label = |per_class: &Tensor| {
             per_class.view_as(&[classes])?.gather_by(&labels.classes, 0)?.view_as(given)
         };
         let label_weights = weights.as_ref().map(of_label).transpose()?;
-        let all = log_probs.view_as(&[labels.elements.bound()])?;
-        let picked = all.gather_by(&labels.elements, 0)?.view_as(given)?;
+        let all = log_probs.view_as(&[elements.bound()])?;
+        let picked = all.gather_by(&elements, 0)?.view_as(given)?;
         let mut gains = times(picked, label_weights.as_ref())?;
         if smoothing > 0. {
-            let counts = of_label(&Tensor::ones(classes, DType::Bool, log_probs.device())?)?;
-            let spread =
-                counts.where_cond(times(log_probs.clone(), weights.as_ref())?.sum(dim)?, 0)?;
+            let spread = times(log_probs.clone(), weights.as_ref())?.sum(dim)?;
+            let spread = labels.counts()?.where_cond(spread, 0)?;
             gains = gains.mul(1. - smoothing)?.add(spread.mul(smoothing / classes as f64)?)?;
         }
         options.reduction.apply(gains.neg()?, || match &label_weights {
             Some(weights) => weights.sum_all(),
-            None => Ok(labels.counted.clone()),
+            None => Ok(counted),
         })
     };
-    let node = match sizes.len() {
-        _ if smoothing > 0. => "AddBackward0",
-        1 | 2 => "NllLossBackward0",
-        4 => "NllLoss2DBackward0",
-        _ if options.reduction == Reduction::None => "ViewBackward0",
-        _ => "NllLoss2DBackward0",
-    };
+    let node = node_of(log_probs, options.reduction, smoothing);
     op("nll_loss", node, &[log_probs], || widened(log_probs, loss)?.to_dtype(dtype))
 }
 

@@ -1,12 +1,13 @@
 //! Losses that compare a prediction with its target element by element.
 
+use rushlight_dense::pointwise::formulas;
 use rushlight_dense::{ensure, shape};
 
 use super::Reduction;
-use crate::autograd::op;
+use crate::autograd::{Record, op};
 use crate::nn::options::{kept, options};
-use crate::ops::widened;
-use crate::{Result, Tensor};
+use crate::ops::{compute, fused, on_any_layout, widened};
+use crate::{Device, Result, Tensor};
 
 options! {
     /// The options of [`mse_loss_with`] and [`l1_loss_with`].
@@ -27,11 +28,11 @@ options! {
 }
 
 options! {
-    /// The options of [`binary_cross_entropy_with_logits_with`].
+    /// The options of [`binary_cross_entropy_with`] and [`binary_cross_entropy_with_logits_with`].
     BceOptions {
         /// A factor on each loss, which broadcasts to the input.
         weight(&Tensor => kept): Option<Tensor> = None;
-        /// A factor on the positive part of each loss, which broadcasts to the input.
+        /// A factor on the positive part of each loss of logits, which broadcasts to the input.
         pos_weight(&Tensor => kept): Option<Tensor> = None;
         /// Default: the mean.
         reduction: Reduction = Reduction::Mean;
@@ -114,9 +115,13 @@ pub fn huber_loss_with(input: &Tensor, target: &Tensor, options: HuberOptions) -
         let HuberOptions { delta, reduction } = options;
         ensure!(delta > 0., Argument, "delta must be above 0, got {delta}");
         compare(input, target, reduction, |input, target| {
-            let error = input.sub(target)?;
-            let slope = error.clamp(-delta, delta)?;
-            slope.mul(error.sub(slope.mul(0.5)?)?)
+            on_any_layout(&input.sub(target)?, |error| {
+                Record::new(compute(&formulas::HUBER, &[error, &Tensor::number(delta.into())])?)
+                    .input(error, [error], move |grad, [error]| {
+                        grad.mul(error.clamp(-delta, delta)?)
+                    })
+                    .finish_pointwise()
+            })
         })
     })
 }
@@ -137,18 +142,78 @@ pub fn binary_cross_entropy_with_logits_with(
 ) -> Result<Tensor> {
     let node = "BinaryCrossEntropyWithLogitsBackward0";
     op("binary_cross_entropy_with_logits", node, &[logits, target], || {
-        logits.dense()?;
-        compare(logits, &target.to_dense()?, options.reduction, |logits, target| {
-            let factor = |weight: &Tensor| {
-                shape::check_expands(weight.shape(), logits.shape())?;
-                weight.to_dense()?.to_dtype(logits.dtype())
-            };
-            let mut log_prob = logits.logsigmoid()?;
+        options.compare(logits, target, |logits, target| {
             if let Some(weight) = &options.pos_weight {
-                log_prob = log_prob.mul(factor(weight)?.sub(1)?.mul(target)?.add(1)?)?;
+                let factor = factor_on(logits, weight)?.sub(1)?.mul(target)?.add(1)?;
+                return logits.mul((1. - target)?)?.sub(logits.logsigmoid()?.mul(factor)?);
             }
-            let losses = logits.mul((1. - target)?)?.sub(log_prob)?;
-            options.weight.as_ref().map_or(Ok(losses.clone()), |weight| losses.mul(factor(weight)?))
+            Record::new(compute(&formulas::BCE_OF_LOGITS, &[logits, target])?)
+                .input(logits, [logits, target], |grad, [x, target]| {
+                    let composite = || grad.mul(x.sigmoid()?.sub(target)?);
+                    fused(&formulas::BCE_OF_LOGITS_GRAD, &[grad, x, target], composite)
+                })
+                .input(target, [logits], |grad, [x]| grad.mul(x)?.neg())
+                .finish_pointwise()
         })
     })
+}
+
+/// The mean binary cross-entropy of the dense `probabilities`. As in PyTorch, no logarithm counts as
+/// below -100. [`binary_cross_entropy_with_logits`] keeps more digits.
+///
+/// A probability outside 0 to 1 is an error. On a GPU, which is not waited for, it gives NaN.
+#[track_caller]
+pub fn binary_cross_entropy(probabilities: &Tensor, target: &Tensor) -> Result<Tensor> {
+    binary_cross_entropy_with(probabilities, target, BceOptions::new())
+}
+
+/// [`binary_cross_entropy`] with options.
+#[track_caller]
+pub fn binary_cross_entropy_with(
+    probabilities: &Tensor,
+    target: &Tensor,
+    options: BceOptions,
+) -> Result<Tensor> {
+    op("binary_cross_entropy", "BinaryCrossEntropyBackward0", &[probabilities, target], || {
+        ensure!(options.pos_weight.is_none(), Argument, "pos_weight needs logits; use `weight`");
+        options.compare(probabilities, target, |p, target| {
+            ensure!(
+                p.device() != Device::Cpu || p.is_surely_within(0., 1.)?,
+                Argument,
+                "probabilities must lie between 0 and 1; for logits, use `binary_cross_entropy_with_logits`"
+            );
+            Record::new(compute(&formulas::BCE, &[p, target])?)
+                .input(p, [p, target], |grad, [p, target]| {
+                    let composite = || grad.mul(p.sub(target)?)?.div(p.mul((1. - p)?)?.clamp_min(1e-12)?);
+                    fused(&formulas::BCE_GRAD, &[grad, p, target], composite)
+                })
+                .input(target, [p], |grad, [p]| {
+                    grad.mul(p.neg()?.log1p()?.clamp_min(-100)?.sub(p.log()?.clamp_min(-100)?)?)
+                })
+                .finish_pointwise()
+        })
+    })
+}
+
+impl BceOptions {
+    /// [`compare`] for a dense `input`, with the weight on each loss.
+    fn compare(
+        &self,
+        input: &Tensor,
+        target: &Tensor,
+        losses: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        input.dense()?;
+        compare(input, &target.to_dense()?, self.reduction, |input, target| {
+            let losses = losses(input, target)?;
+            let weighted = |weight| losses.mul(factor_on(input, weight)?);
+            self.weight.as_ref().map_or(Ok(losses.clone()), weighted)
+        })
+    }
+}
+
+/// A user's `weight`, which must broadcast to `input`, dense and in its dtype.
+fn factor_on(input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    shape::check_expands(weight.shape(), input.shape())?;
+    weight.to_dense()?.to_dtype(input.dtype())
 }

@@ -2,14 +2,15 @@
 
 mod classes;
 mod elementwise;
+mod labels;
 
 pub use classes::{
     CrossEntropyOptions, NllOptions, cross_entropy, cross_entropy_with, nll_loss, nll_loss_with,
 };
 pub use elementwise::{
-    BceOptions, HuberOptions, LossOptions, binary_cross_entropy_with_logits,
-    binary_cross_entropy_with_logits_with, huber_loss, huber_loss_with, l1_loss, l1_loss_with,
-    mse_loss, mse_loss_with,
+    BceOptions, HuberOptions, LossOptions, binary_cross_entropy, binary_cross_entropy_with,
+    binary_cross_entropy_with_logits, binary_cross_entropy_with_logits_with, huber_loss,
+    huber_loss_with, l1_loss, l1_loss_with, mse_loss, mse_loss_with,
 };
 
 use crate::{Result, Tensor};

@@ -1,12 +1,13 @@
 //! Batch normalisation (Ioffe and Szegedy, 2015).
 
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::lines::{Centre, Lines, Norm};
+use rushlight_dense::{Array, ensure, shape};
 
-use super::{Moments, affine, fitted, standardize};
-use crate::autograd::{call, no_grad, op};
+use super::{Plan, affine, fitted};
+use crate::autograd::{call, is_grad_enabled, no_grad, op};
 use crate::nn::options::{check_amount, check_share, options};
 use crate::nn::{Init, Module, ParamStore};
-use crate::ops::widened;
+use crate::ops::{check_float, widened};
 use crate::{DType, Result, Tensor};
 
 options! {
@@ -61,49 +62,55 @@ pub fn batch_norm_with(
         options.check()?;
         let (sizes, rank) = (x.shape(), x.dense()?.rank());
         ensure!(rank >= 2, Shape, "the input must be [batch, channels, ...], got {sizes:?}");
-        let (channels, view) = (&sizes[1..2], &shape::resized(&vec![1; rank], 1, sizes[1]));
-        widened(x, |x| {
-            let read = |[mean, variance]: [&Tensor; 2]| -> Result<_> {
-                let mean = fitted("the running mean", mean, channels, view, x)?;
-                let variance = fitted("the running variance", variance, channels, view, x)?;
-                Ok(Moments { mean, variance })
-            };
-            let known = running.map(read).transpose()?;
-            if let Some(Moments { mean, variance }) = known.as_ref().filter(|_| !training) {
-                let result = x.sub(mean)?.mul(variance.add(options.eps)?.rsqrt()?)?;
-                return affine(result, [weight, bias], channels, view);
+        check_float(x)?;
+        let (expected, view) =
+            (shape::copy(&sizes[1..2]), shape::resized(&vec![1; rank], 1, sizes[1]));
+        let read = |[mean, variance]: [&Tensor; 2]| -> Result<_> {
+            let fit = |name, given| fitted(name, given, &expected, &view, x);
+            Ok([fit("the running mean", mean)?, fit("the running variance", variance)?])
+        };
+        let lines = Lines::of_channels(sizes);
+        let centre = match running.map(read).transpose()?.filter(|_| !training) {
+            // The kernel takes them as constants.
+            Some([mean, variance])
+                if is_grad_enabled() && (mean.requires_grad() || variance.requires_grad()) =>
+            {
+                let scale = variance.add(options.eps)?.rsqrt()?;
+                return widened(x, |x| {
+                    affine(x.sub(mean)?.mul(scale)?, [weight, bias], &expected, &view)
+                });
             }
-            let dims = shape::others(rank, &[1]);
-            let count = shape::count(&shape::pick(sizes, &dims))?;
-            ensure!(
-                count != 1,
-                Shape,
-                "a batch's statistics need more than one value in each channel, got shape {sizes:?}"
-            );
-            let (result, seen) = standardize(x, dims, options.eps)?;
-            let result = affine(result, [weight, bias], channels, view)?;
-            if let Some(running) = running.filter(|_| count > 0) {
-                no_grad(|| track(running, &seen, count as f64, options.momentum))?;
-            }
-            Ok(result)
-        })
+            Some([mean, variance]) => Centre::Given([mean.array()?, variance.array()?]),
+            None => Centre::Own,
+        };
+        let is_own = matches!(centre, Centre::Own);
+        ensure!(
+            !is_own || lines.size() != 1,
+            Shape,
+            "a batch's statistics need more than one value in each channel, got shape {sizes:?}"
+        );
+        let kernel = Norm { lines, centre, eps: options.eps, is_per_line: true };
+        let plan = Plan { kernel, dims: shape::others(rank, &[1]), expected, view };
+        let (result, seen) = plan.run(x, [weight, bias])?;
+        if let (Some(running), Some(seen), true) = (running, seen, is_own) {
+            no_grad(|| track(running, seen, lines.size() as f64, options.momentum))?;
+        }
+        Ok(result)
     })
 }
 
 /// Moves the `running` mean and unbiased variance toward those `seen` in `count` values.
-fn track(running: [&Tensor; 2], seen: &Moments, count: f64, momentum: f64) -> Result<()> {
+fn track(running: [&Tensor; 2], seen: [Array; 3], count: f64, momentum: f64) -> Result<()> {
+    let [mean, variance, _] = seen.map(Tensor::constant);
     let update = |running: &Tensor, new: &Tensor, share: f64| {
         running.update_data(|old| {
-            widened(old, |old| {
-                old.mul(1. - momentum)?
-                    .add(new.reshape(old.shape())?.to_dtype(old.dtype())?.mul(share)?)
-            })
+            widened(old, |old| old.mul(1. - momentum)?.add(new.to_dtype(old.dtype())?.mul(share)?))
         })
     };
     // Neither moves unless both can.
     running[1].leaf()?;
-    update(running[0], &seen.mean, momentum)?;
-    update(running[1], &seen.variance, momentum * count / (count - 1.))
+    update(running[0], &mean, momentum)?;
+    update(running[1], &variance, momentum * count / (count - 1.))
 }
 
 /// [`batch_norm`] with the parameters `weight` and `bias`, and the buffers `running_mean`,

@@ -1,13 +1,12 @@
 //! Layer normalisation (Ba et al., 2016).
 
-use rushlight_dense::{Dims, ensure};
+use rushlight_dense::Dims;
+use rushlight_dense::lines::Centre;
 
-use super::{affine, standardize};
-use crate::args::shape_of;
+use super::{Plan, last_sizes};
 use crate::autograd::{call, op};
 use crate::nn::options::{check_amount, options};
 use crate::nn::{Init, Module, ParamStore};
-use crate::ops::widened;
 use crate::{IntList, Result, Tensor};
 
 options! {
@@ -26,9 +25,7 @@ impl LayerNormOptions {
     /// The sizes in `normalized_shape`, if they and the options are valid.
     fn checked(&self, normalized_shape: impl IntList) -> Result<Dims> {
         check_amount("eps", self.eps)?;
-        let sizes = shape_of(normalized_shape)?;
-        ensure!(!sizes.is_empty(), Shape, "normalized_shape needs at least one size");
-        Ok(sizes)
+        last_sizes(normalized_shape)
     }
 }
 
@@ -55,15 +52,9 @@ pub fn layer_norm_with(
 ) -> Result<Tensor> {
     let inputs: Vec<_> = [x].into_iter().chain(weight).chain(bias).collect();
     op("layer_norm", "NativeLayerNormBackward0", &inputs, || {
-        let (last, given) = (options.checked(normalized_shape)?, x.array()?);
-        ensure!(
-            given.shape().ends_with(&last),
-            Shape,
-            "the input's shape must end in {last:?}, got {:?}",
-            given.shape()
-        );
-        let dims = (x.dim() - last.len()..x.dim()).collect();
-        widened(x, |x| affine(standardize(x, dims, options.eps)?.0, [weight, bias], &last, &last))
+        let plan =
+            Plan::over_last(x, options.checked(normalized_shape)?, Centre::Own, options.eps)?;
+        Ok(plan.run(x, [weight, bias])?.0)
     })
 }
 

@@ -1,28 +1,61 @@
 //! Root mean square normalisation (Zhang and Sennrich, 2019).
 
-use rushlight_dense::{Dims, ensure};
+use rushlight_dense::Dims;
+use rushlight_dense::lines::Centre;
 
-use super::{affine, inverse_root};
-use crate::args::shape_of;
+use super::{Plan, last_sizes};
 use crate::autograd::{call, op};
 use crate::nn::options::{check_amount, options};
 use crate::nn::{Init, Module, ParamStore};
-use crate::ops::widened;
 use crate::{DType, IntList, Result, Tensor};
 
 options! {
-    /// The options of [`RmsNorm::new_with`].
+    /// The options of [`rms_norm_with`] and [`RmsNorm::new_with`].
     RmsNormOptions {
         /// What is added to the mean square. Default: the machine epsilon of `F64` for such an
         /// input, and of `F32` for any other.
         eps(f64 => Some): Option<f64> = None;
-        /// Whether the layer has a weight. Default: true.
+        /// Whether a new layer has a weight. Default: true.
         elementwise_affine: bool = true;
     }
 }
 
-/// Divides a dense input by its root mean square over the last dimensions, and multiplies it by the
-/// parameter `weight`.
+impl RmsNormOptions {
+    /// The sizes in `normalized_shape`, if they and the options are valid.
+    fn checked(&self, normalized_shape: impl IntList) -> Result<Dims> {
+        check_amount("eps", self.eps.unwrap_or(0.))?;
+        last_sizes(normalized_shape)
+    }
+}
+
+/// The dense `x` over its root mean square in its last dimensions, which have the sizes
+/// `normalized_shape`, times `weight`.
+#[track_caller]
+pub fn rms_norm(
+    x: &Tensor,
+    normalized_shape: impl IntList,
+    weight: Option<&Tensor>,
+) -> Result<Tensor> {
+    rms_norm_with(x, normalized_shape, weight, RmsNormOptions::new())
+}
+
+/// [`rms_norm`] with options.
+#[track_caller]
+pub fn rms_norm_with(
+    x: &Tensor,
+    normalized_shape: impl IntList,
+    weight: Option<&Tensor>,
+    options: RmsNormOptions,
+) -> Result<Tensor> {
+    let inputs: Vec<_> = [x].into_iter().chain(weight).collect();
+    op("rms_norm", "RmsNormBackward0", &inputs, || {
+        let least = if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let (last, eps) = (options.checked(normalized_shape)?, options.eps.unwrap_or(least));
+        Ok(Plan::over_last(x, last, Centre::Zero, eps)?.run(x, [weight, None])?.0)
+    })
+}
+
+/// [`rms_norm`] with the parameter `weight`.
 ///
 /// ```
 /// # use rushlight::{DType, Device, Tensor, nn::{Module, ParamStore, RmsNorm}};
@@ -35,7 +68,7 @@ options! {
 pub struct RmsNorm {
     shape: Dims,
     weight: Option<Tensor>,
-    eps: Option<f64>,
+    options: RmsNormOptions,
 }
 
 impl RmsNorm {
@@ -50,14 +83,13 @@ impl RmsNorm {
     pub fn new_with(
         store: &ParamStore,
         normalized_shape: impl IntList,
-        RmsNormOptions { eps, elementwise_affine }: RmsNormOptions,
+        options: RmsNormOptions,
     ) -> Result<Self> {
         call("RmsNorm::new", || {
-            check_amount("eps", eps.unwrap_or(0.))?;
-            let shape = shape_of(normalized_shape)?;
-            ensure!(!shape.is_empty(), Shape, "normalized_shape needs at least one size");
-            let weight = store.parameter_if(elementwise_affine, "weight", &shape, Init::Ones)?;
-            Ok(Self { shape, weight, eps })
+            let shape = options.checked(normalized_shape)?;
+            let weight =
+                store.parameter_if(options.elementwise_affine, "weight", &shape, Init::Ones)?;
+            Ok(Self { shape, weight, options })
         })
     }
 
@@ -69,18 +101,6 @@ impl RmsNorm {
 
 impl Module for RmsNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let inputs: Vec<_> = [x].into_iter().chain(self.weight()).collect();
-        op("RmsNorm", "RmsNormBackward0", &inputs, || {
-            let (last, given) = (&self.shape, x.shape());
-            ensure!(!x.is_sparse(), Layout, "needs a dense input; use `to_dense`");
-            ensure!(given.ends_with(last), Shape, "the shape must end in {last:?}, got {given:?}");
-            let dims: Dims = (x.dim() - last.len()..x.dim()).collect();
-            let least = if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-            widened(x, |x| {
-                let mean_square = x.square()?.mean_keepdim(&dims)?;
-                let scale = inverse_root(x, &mean_square, &dims, self.eps.unwrap_or(least))?;
-                affine(x.mul(scale)?, [self.weight(), None], last, last)
-            })
-        })
+        rms_norm_with(x, &self.shape, self.weight(), self.options.clone())
     }
 }

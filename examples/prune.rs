@@ -1,10 +1,10 @@
 //! Trains a dense network, prunes it to sparse weights, and fine-tunes it while weak weights make
-//! way for new ones at random places (Mocanu et al. 2018).
+//! way for new ones where the gradient is largest (Evci et al. 2020).
 
 use clap::Parser;
 use rushlight::nn::{self, Dropout, Linear, Module, ParamStore};
 use rushlight::optim::{Adam, Optimizer};
-use rushlight::{DType, Layout, Result, Tensor, sample, sparse};
+use rushlight::{DType, Result, Tensor};
 use rushlight_examples::{Dataset, Flags, Plan, fit, mean_over_seeds};
 
 const HIDDEN: usize = 64;
@@ -24,24 +24,6 @@ struct Args {
     sparsity: u8,
 }
 
-/// The `count` largest entries of `weight`, as CSR.
-fn strongest(weight: &Tensor, count: usize) -> Result<Tensor> {
-    let weight = weight.detach().to_layout(Layout::Csr)?;
-    let ranks = weight.values()?.abs()?.argsort(0, true)?.argsort(0, false)?;
-    sparse::select_entries(&weight, &ranks.lt(count as i64)?)
-}
-
-/// `weight` with stored zeros at new random places, up to `count` entries.
-fn regrown(mut weight: Tensor, count: usize) -> Result<Tensor> {
-    // A place may be drawn twice, which leaves some for another round.
-    while weight.nnz()? < count {
-        let places = sample::negative_entries(&weight, count - weight.nnz()?)?;
-        let zeros = Tensor::zeros([places.size(1)?], weight.dtype(), weight.device())?;
-        weight = weight.add(Tensor::sparse_coo(&places, &zeros, weight.shape())?)?;
-    }
-    Ok(weight)
-}
-
 fn train(data: &Dataset, inputs: &Tensor, args: &Args) -> Result<f64> {
     let store = ParamStore::new(DType::F32, inputs.device());
     let first = Linear::new(&store.scope("first"), inputs.size(1)?, HIDDEN)?;
@@ -56,14 +38,12 @@ fn train(data: &Dataset, inputs: &Tensor, args: &Args) -> Result<f64> {
     let accuracy = fit(data, &store, plan, model, |_| step())?;
     println!("dense, with {} weights: {accuracy:.3}", weight.numel()?);
 
-    let count = (weight.numel()? * usize::from(100 - args.sparsity)).div_ceil(100);
-    weight.set_data(&strongest(weight, count)?)?;
+    nn::prune(weight, f64::from(args.sparsity) / 100.)?;
     println!("pruned to {} weights: {:.3}", weight.nnz()?, data.test.accuracy(&model()?)?);
 
     let accuracy = fit(data, &store, plan, model, |epoch| {
         if epoch % REGROWTH.0 == 0 && epoch < args.epochs {
-            let moved = (count as f64 * REGROWTH.1) as usize;
-            weight.set_data(&regrown(strongest(weight, count - moved)?, count)?)?;
+            store.regrow(REGROWTH.1, || data.train.loss(&model()?))?;
         }
         step()
     })?;
@@ -86,13 +66,4 @@ fn main() -> Result<()> {
 #[test]
 fn splits_the_karate_club() {
     assert!(run(Args::parse_from(["prune"])).unwrap() > 0.85);
-}
-
-#[test]
-fn regrowth_keeps_the_strongest_and_restores_the_count() -> Result<()> {
-    let weight = Tensor::new([[1f32, -5., 2.], [4., 0.5, -3.]], rushlight::Device::Cpu)?;
-    let weight = regrown(strongest(&weight, 2)?, 5)?;
-    assert_eq!((weight.nnz()?, weight.layout()), (5, Layout::Csr));
-    assert_eq!(weight.to_dense()?.to_vec::<f32>()?, [0., -5., 0., 4., 0., 0.]);
-    Ok(())
 }

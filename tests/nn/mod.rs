@@ -10,6 +10,7 @@ mod functions;
 mod graph;
 mod hostile;
 mod losses;
+mod prune;
 mod store;
 
 use rushlight::nn::ParamStore;

@@ -33,6 +33,8 @@ mod multihead;
 mod norm;
 pub(crate) mod options;
 mod pool;
+mod prune;
+mod regrow;
 mod state;
 mod store;
 mod table;
@@ -59,5 +61,7 @@ pub use multihead::{
 };
 pub use norm::*;
 pub use pool::*;
+pub use prune::{PruneOptions, prune, prune_with};
+pub use regrow::regrow;
 pub use state::{LoadOptions, LoadReport};
 pub use store::ParamStore;

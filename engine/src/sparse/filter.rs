@@ -37,11 +37,20 @@ pub fn prune(a: &Tensor, threshold: f64) -> Result<Tensor> {
 
 /// The entries at which `mask` holds. It has a bool for each, in the order of [`Tensor::values`].
 /// A COO tensor must be coalesced.
+///
+/// A mask with one bool for each block of a BSR or BSC tensor selects whole blocks, and the result
+/// keeps the layout.
 #[track_caller]
 pub fn select_entries(a: &Tensor, mask: &Tensor) -> Result<Tensor> {
     op("sparse::select_entries", "SparseMaskBackward0", &[a], || {
         check_one_order(a)?;
         let parts = a.sparse_parts()?;
+        let shown = parts.pattern.values_shape();
+        if a.layout().block().is_some() && mask.shape() == &shown[..shown.len() - 2] {
+            let blocks = mask.numel()?;
+            let kept = a.checked_mask(&mask.view_as(&[blocks])?, blocks)?.nonzero_positions()?;
+            return parts.apply(|pattern| pattern.keep_blocks(&kept))?.build();
+        }
         let sizes = sizes_per_entry(&parts.pattern, mask)?;
         ensure!(
             sizes.is_empty(),

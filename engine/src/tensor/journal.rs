@@ -10,7 +10,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::leaf::Version;
+use super::leaf::{Leaf, Version};
 
 pub(crate) struct Journal {
     is_replay: bool,
@@ -34,7 +34,14 @@ impl Journal {
         Arc::new(Self { is_replay: true, versions, outer: Self::current() })
     }
 
+    /// One under which each leaf reads as the leaf beside it, and nothing that is set lasts.
+    pub(crate) fn standing_in<'a>(pairs: impl Iterator<Item = (&'a Leaf, &'a Leaf)>) -> Arc<Self> {
+        let versions = Mutex::new(pairs.map(|(leaf, other)| (leaf.id(), other.latest())).collect());
+        Arc::new(Self { is_replay: true, versions, outer: Self::current() })
+    }
+
     /// The one that this thread writes to.
+    #[inline]
     pub(crate) fn current() -> Option<Arc<Self>> {
         OPEN.try_with(|open| open.borrow().clone()).unwrap_or_default()
     }

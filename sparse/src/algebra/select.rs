@@ -133,6 +133,15 @@ impl Pattern {
         Entries::of(self)?.pick(entries)?.arrange(self.layout().unblocked())
     }
 
+    /// The blocks with these numbers, which rise.
+    pub fn keep_blocks(&self, blocks: &Indices) -> Result<Plan> {
+        let area: usize = self.layout().cell().iter().product();
+        let (len, blocks) = (blocks.len(), blocks.ints());
+        let entry = |nth: usize| blocks.at(nth / area) * area + nth % area;
+        let entries = Indices::from_fn(len * area, self.entries(), entry)?;
+        Entries::of(self)?.pick(&entries)?.arrange(self.layout())
+    }
+
     /// The entries whose column minus row, in the last two dimensions, lies within `low..=high`,
     /// or those outside.
     pub fn band(&self, low: i64, high: i64, inside: bool) -> Result<Plan> {

@@ -174,6 +174,58 @@ fn both_gradients_of_a_product_are_exact_in_panels() -> Result<()> {
 }
 
 #[test]
+fn a_pruned_layer_is_exact_for_any_batch_and_block() -> Result<()> {
+    rushlight::manual_seed(0);
+    let cases =
+        [(1, 300, DType::F32), (1, 1, DType::F64), (4, 264, DType::F32), (6, 150, DType::F64)];
+    for (side, batch, dtype) in
+        cases.into_iter().chain([(3, 128, DType::F32), (12, 40, DType::F32)])
+    {
+        let kept = Tensor::randint(0, 4, [132 / side, 1, 156 / side, 1], CPU)?.eq(0)?;
+        let kept = kept.expand([132 / side, side, 156 / side, side])?.reshape([132, 156])?;
+        let dense = integers(&[132, 156], dtype)?.mul(kept)?;
+        let layout = if side == 1 { Layout::Csr } else { Layout::Bsr([side; 2]) };
+        let (weight, seed) = (dense.to_layout(layout)?, integers(&[batch, 132], dtype)?);
+        let (x, bias) = (integers(&[batch, 156], dtype)?, integers(&[132], dtype)?);
+        let run = |matrix: &Tensor, tracks_x: bool| -> Result<[Tensor; 4]> {
+            let [matrix, bias] = [matrix, &bias].map(|it| it.clone().requires_grad_(true).unwrap());
+            let x = x.clone().requires_grad_(tracks_x)?;
+            let y = rushlight::nn::linear(&x, &matrix, Some(&bias))?;
+            y.mul(&seed)?.sum_all()?.backward()?;
+            let of_weight = matrix.grad().unwrap().sparse_mask(&weight)?;
+            Ok([y, of_weight, bias.grad().unwrap(), x.grad().unwrap_or(x)])
+        };
+        for (level, tracks_x) in
+            Level::available().into_iter().flat_map(|it| [(it, true), (it, false)])
+        {
+            let got = level.scope(|| run(&weight, tracks_x))?;
+            assert!(got[0].is_contiguous()?);
+            got.iter().zip(&run(&dense, tracks_x)?).try_for_each(|(a, b)| assert_equal(a, b))?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn half_precision_rows_are_read_as_they_are() -> Result<()> {
+    rushlight::manual_seed(0);
+    let pattern = pattern()?;
+    let a = Tensor::from_pattern(&pattern, &integers(&[pattern.nnz()], DType::F32)?)?.coalesce()?;
+    for (dtype, width) in [DType::F16, DType::BF16]
+        .into_iter()
+        .flat_map(|it| [1, 5, 8, 40, 77].map(|width| (it, width)))
+    {
+        let x = integers(&[COLUMNS, width], DType::F32)?.div(8)?;
+        let (expected, [a, x]) =
+            (a.matmul(&x)?.to_dtype(dtype)?, [&a, &x].map(|it| it.to_dtype(dtype).unwrap()));
+        for level in Level::available() {
+            assert_equal(&level.scope(|| a.matmul(&x))?, &expected)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn gradients_on_a_symmetric_pattern_go_to_their_own_entries() -> Result<()> {
     rushlight::manual_seed(0);
     let kept = Tensor::rand([90, 90], DType::F32, CPU)?.lt(0.1)?.to_dtype(DType::F32)?;

@@ -6,6 +6,7 @@
 mod mode;
 mod node;
 mod pass;
+mod plan;
 mod release;
 
 pub use mode::{is_grad_enabled, with_flag, with_grad_enabled};
@@ -19,6 +20,8 @@ pub trait Value: Clone + Send + Sync + Sized + 'static {
     type Slot: Send + Sync;
     /// What a node remembers about the call that made it.
     type Note: Send + Sync;
+    /// What turns a node's gradients into those of its inputs.
+    type Rule: Rule<Self>;
     /// The error of a rule, a hook or the pass itself.
     type Error;
 

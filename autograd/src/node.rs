@@ -1,24 +1,26 @@
 //! Nodes, and the edges between them.
 
 use std::mem::take;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use smallvec::SmallVec;
 
 use crate::release::release;
 use crate::{Refusal, Value};
 
 static NEXT_SEQUENCE: AtomicU64 = AtomicU64::new(0);
-static LIVE: AtomicUsize = AtomicUsize::new(0);
+static DROPPED: AtomicU64 = AtomicU64::new(0);
 
 /// The number of nodes that exist in this process.
 pub fn live_nodes() -> usize {
-    LIVE.load(Relaxed)
+    let dropped = DROPPED.load(Relaxed);
+    next_sequence().saturating_sub(dropped) as usize
 }
 
 /// Above the [sequence](Node::sequence) of every node so far, and at most that of the next one.
+#[inline]
 pub fn next_sequence() -> u64 {
     NEXT_SEQUENCE.load(Relaxed)
 }
@@ -33,7 +35,7 @@ pub type Edges<V> = SmallVec<[Option<Edge<V>>; 2]>;
 pub type Hook<V> = Arc<dyn Fn(V) -> Result<V, <V as Value>::Error> + Send + Sync>;
 
 /// Turns the gradients of a node's outputs into those of its inputs.
-pub trait Rule<V: Value>: Send + Sync {
+pub trait Rule<V: Value>: Send + Sync + 'static {
     /// Computes the gradient of each input that is `needed`.
     fn apply(
         &self,
@@ -77,12 +79,12 @@ impl<V: Value> Edge<V> {
     ///
     /// The reference is weak because a gradient's own graph may lead back to this node.
     pub fn add_sink(&self, sink: Weak<dyn Sink<V>>) {
-        self.node.state.lock().observers().sinks.push((self.output, sink));
+        self.node.observers().sinks.push((self.output, sink));
     }
 
     /// Runs `hook` on this output's gradient, after the hooks added before it.
     pub fn add_hook(&self, hook: Hook<V>) {
-        self.node.state.lock().observers().hooks.push((self.output, hook));
+        self.node.observers().hooks.push((self.output, hook));
     }
 }
 
@@ -92,17 +94,9 @@ pub(crate) struct Observers<V: Value> {
     pub(crate) sinks: Vec<(usize, Weak<dyn Sink<V>>)>,
 }
 
-/// What changes over a node's life.
-#[derive(Clone)]
-pub(crate) struct State<V: Value> {
-    /// `Ok(None)` for a leaf.
-    pub(crate) rule: Result<Option<Arc<dyn Rule<V>>>, Refusal>,
-    pub(crate) observers: Option<Box<Observers<V>>>,
-}
-
-impl<V: Value> State<V> {
-    fn observers(&mut self) -> &mut Observers<V> {
-        self.observers.get_or_insert_with(|| Box::new(Observers { hooks: vec![], sinks: vec![] }))
+impl<V: Value> Default for Observers<V> {
+    fn default() -> Self {
+        Self { hooks: Vec::new(), sinks: Vec::new() }
     }
 }
 
@@ -116,23 +110,38 @@ pub struct Node<V: Value> {
     shown_edges: Option<Box<Edges<V>>>,
     slots: SmallVec<[V::Slot; 1]>,
     note: V::Note,
-    pub(crate) state: Mutex<State<V>>,
+    /// `None` for a leaf. No one waits for this lock: the pass that writes is freeing the rule.
+    rule: RwLock<Option<V::Rule>>,
+    /// Whether a pass has freed the rule, or the leaf has retired.
+    is_spent: AtomicBool,
+    observers: OnceLock<Box<Mutex<Observers<V>>>>,
 }
 
 impl<V: Value> Node<V> {
     /// A node with an input for each edge and an output for each slot. A leaf has no rule.
+    #[inline(always)]
     pub fn new(
         name: &'static str,
         edges: Edges<V>,
         slots: SmallVec<[V::Slot; 1]>,
-        rule: Option<Arc<dyn Rule<V>>>,
+        rule: Option<V::Rule>,
         note: V::Note,
     ) -> Self {
-        LIVE.fetch_add(1, Relaxed);
         let sequence = NEXT_SEQUENCE.fetch_add(1, Relaxed);
-        let state = Mutex::new(State { rule: Ok(rule), observers: None });
+        let (rule, is_spent, observers) = (RwLock::new(rule), false.into(), OnceLock::new());
         let height = edges.iter().flatten().map(|edge| edge.node.height + 1).max().unwrap_or(0);
-        Self { name, sequence, height, edges, shown_edges: None, slots, note, state }
+        Self {
+            name,
+            sequence,
+            height,
+            edges,
+            shown_edges: None,
+            slots,
+            note,
+            rule,
+            is_spent,
+            observers,
+        }
     }
 
     /// Makes this node the face of a composite op whose inputs are `edges`.
@@ -174,8 +183,7 @@ impl<V: Value> Node<V> {
         gradients: Gradients<V>,
         needed: &[bool],
     ) -> Result<Gradients<V>, V::Error> {
-        let rule = self.state.lock().rule.clone().map_err(|reason| V::refuse(reason, self))?;
-        rule.map_or(Ok(Gradients::new()), |rule| rule.apply(self, gradients, needed))
+        self.run_rule(true, |rule| rule.apply(self, gradients, needed))
     }
 
     /// The descriptions of the outputs.
@@ -195,29 +203,69 @@ impl<V: Value> Node<V> {
 
     /// The size of the values that the node keeps alive.
     pub fn saved_bytes(&self) -> usize {
-        match &self.state.lock().rule {
-            Ok(Some(rule)) => rule.saved_bytes(),
-            _ => 0,
+        self.with_rule(Rule::saved_bytes).unwrap_or(0)
+    }
+
+    /// Why no pass can go through the node any more, if none can.
+    pub fn refusal(&self) -> Option<Refusal> {
+        let reason = if self.is_leaf() { Refusal::Retired } else { Refusal::Freed };
+        self.is_spent.load(Relaxed).then_some(reason)
+    }
+
+    /// Shows `look` the rule of a node that is not a leaf.
+    pub fn with_rule<R>(&self, look: impl FnOnce(&V::Rule) -> R) -> Result<R, Refusal> {
+        let rule = self.rule.try_read().filter(|_| self.refusal().is_none());
+        rule.as_deref().and_then(Option::as_ref).map(look).ok_or(Refusal::Freed)
+    }
+
+    /// Runs `body` on the rule. Unless that fails or it `retains`, the rule is then freed.
+    #[inline]
+    pub(crate) fn run_rule<R>(
+        &self,
+        retains: bool,
+        body: impl FnOnce(&V::Rule) -> Result<R, V::Error>,
+    ) -> Result<R, V::Error> {
+        // If another pass is running the rule, it goes with the node.
+        let mut own = if retains { None } else { self.rule.try_write() };
+        let shared = if own.is_none() { self.rule.try_read() } else { None };
+        let rule = own.as_deref().or(shared.as_deref()).and_then(Option::as_ref);
+        let Some(rule) = rule.filter(|_| self.refusal().is_none()) else {
+            return Err(V::refuse(Refusal::Freed, self));
+        };
+        let result = body(rule)?;
+        if !retains {
+            self.is_spent.store(true, Relaxed);
         }
+        if let Some(rule) = &mut own {
+            **rule = None;
+        }
+        Ok(result)
+    }
+
+    fn observers(&self) -> MutexGuard<'_, Observers<V>> {
+        self.observers.get_or_init(Box::default).lock()
+    }
+
+    /// A copy of the hooks and sinks, so that no lock is held while they run.
+    pub(crate) fn present_observers(&self) -> Option<Observers<V>> {
+        self.observers.get().map(|observers| observers.lock().clone())
     }
 
     /// Hands this leaf's hooks and sinks to `successor`. Later passes that reach it are refused.
     pub fn retire(&self, successor: &Self) {
-        let retired = State { rule: Err(Refusal::Retired), observers: None };
-        let state = std::mem::replace(&mut *self.state.lock(), retired);
-        successor.state.lock().observers = state.observers;
+        self.is_spent.store(true, Relaxed);
+        *successor.observers() = take(&mut *self.observers());
     }
 
     /// Removes `hook` from this node.
     pub fn remove_hook(&self, hook: &Hook<V>) {
-        self.state.lock().observers().hooks.retain(|(_, other)| !Arc::ptr_eq(other, hook));
+        self.observers().hooks.retain(|(_, other)| !Arc::ptr_eq(other, hook));
     }
 }
 
 impl<V: Value> Drop for Node<V> {
     fn drop(&mut self) {
-        LIVE.fetch_sub(1, Relaxed);
-        let rule = std::mem::replace(&mut self.state.get_mut().rule, Ok(None));
-        release((rule, self.shown_edges.take(), take(&mut self.edges)));
+        DROPPED.fetch_add(1, Relaxed);
+        release((self.rule.get_mut().take(), self.shown_edges.take(), take(&mut self.edges)));
     }
 }

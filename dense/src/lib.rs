@@ -14,6 +14,7 @@ mod error;
 pub mod fuse;
 mod gate;
 mod index;
+mod lanes;
 pub mod lines;
 mod matmul;
 pub mod memory;
@@ -27,6 +28,7 @@ pub mod shape;
 pub mod simd;
 pub mod threads;
 
+pub use array::transpose::transpose;
 pub use array::{Array, Stamp, View};
 pub use device::Device;
 pub use dtype::{DType, Element};
@@ -35,6 +37,7 @@ pub use fuse::Lazy;
 pub use index::{
     Extent, Groups, IndexMap, Indices, Ints, MAX_ENTRIES, PairSums, is_sorted, sort_order,
 };
+pub use lanes::Stored;
 pub use number::{Number, Real};
 pub use scalar::Scalar;
 pub use segments::{Fold, Offsets, Segments, Softmax, Task};

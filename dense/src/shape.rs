@@ -36,10 +36,25 @@ pub fn equal(a: &[usize], b: &[usize]) -> bool {
 #[inline]
 pub fn copy(dims: &[usize]) -> Dims {
     if dims.len() > INLINE {
-        return Dims::from_slice(dims);
+        return spilled_copy(dims);
     }
     let inline = std::array::from_fn(|dim| dims.get(dim).copied().unwrap_or(0));
     Dims::from_buf_and_len(inline, dims.len())
+}
+
+/// `dims.clone()`, which would copy them one by one.
+#[inline(always)]
+pub(crate) fn cloned(dims: &Dims) -> Dims {
+    match dims.spilled() {
+        true => spilled_copy(dims),
+        // SAFETY: it owns no memory, and its items are `Copy`.
+        false => unsafe { std::ptr::read(dims) },
+    }
+}
+
+#[cold]
+fn spilled_copy(dims: &[usize]) -> Dims {
+    Dims::from_slice(dims)
 }
 
 /// The strides of a contiguous array of this shape.
@@ -55,7 +70,7 @@ pub fn row_major_strides(shape: &[usize]) -> Dims {
 /// The shape that `a` and `b` both expand to, by NumPy's rules.
 pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Dims> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = Dims::from_slice(long);
+    let mut shape = copy(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         match (*size, other) {
             (1, _) => *size = other,
@@ -76,7 +91,9 @@ pub fn check_expands(from: &[usize], to: &[usize]) -> Result<()> {
 
 /// The parts, one after another.
 pub fn join(parts: &[&[usize]]) -> Dims {
-    parts.iter().flat_map(|part| part.iter().copied()).collect()
+    let mut joined = Dims::new();
+    parts.iter().for_each(|part| part.iter().for_each(|&size| joined.push(size)));
+    joined
 }
 
 /// `shape` with another size at `dim`.

@@ -121,7 +121,7 @@ impl Array {
         let compact = self.unexpanded();
         let order = outermost_first(&compact.strides);
         let packed = compact.permute(&order).contiguous()?;
-        let (shared, first) = packed.buffer.share();
+        let (shared, first) = packed.buffer.share()?;
         let (whole, start) =
             (shared.permute(&outermost_first(shared.stride())[..])?, first + packed.offset);
         // A tensor that came from candle may itself have gaps.

@@ -30,11 +30,10 @@ pub struct View<B> {
     offset: usize,
 }
 
-// By hand, since a `SmallVec` clones its items one by one.
 impl<B> Clone for View<B> {
     #[inline]
     fn clone(&self) -> Self {
-        let (shape, strides) = (shape::copy(&self.shape), Dims::from_slice(&self.strides));
+        let (shape, strides) = (self.dims(), shape::cloned(&self.strides));
         Self { buffer: self.buffer.clone(), shape, strides, offset: self.offset }
     }
 }
@@ -50,6 +49,12 @@ impl<B> View<B> {
     #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.shape
+    }
+
+    /// A copy of the shape.
+    #[inline(always)]
+    pub(crate) fn dims(&self) -> Dims {
+        shape::cloned(&self.shape)
     }
 
     /// The step, in elements, along each dimension.
@@ -77,20 +82,25 @@ impl<B> View<B> {
     /// Whether the elements lie in row-major order with no gaps.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        let mut expected = 1;
-        let fits = |(&size, &stride): (&usize, &usize)| {
-            let fits = size == 1 || stride == expected;
-            expected *= size;
-            fits
-        };
-        self.shape.iter().zip(&self.strides).rev().all(fits) || self.numel() == 0
+        self.contiguous_len().is_some()
+    }
+
+    /// The number of elements, if they are contiguous.
+    #[inline(always)]
+    pub(crate) fn contiguous_len(&self) -> Option<usize> {
+        let (mut len, mut fits) = (1, true);
+        for (&size, &stride) in self.shape.iter().zip(&self.strides[..]).rev() {
+            (len, fits) = (len * size, fits && (size == 1 || stride == len));
+        }
+        (fits || len == 0).then_some(len)
     }
 }
 
 impl Array {
+    #[inline(always)]
     fn allocate(shape: &[usize], dtype: DType, device: Device) -> Result<(Self, bool)> {
         let (buffer, zeroed) = Buffer::new(dtype, shape::count(shape)?, device)?;
-        Ok((Self::of(Arc::new(buffer), shape), zeroed))
+        Ok((Self::of(buffer, shape), zeroed))
     }
 
     /// A contiguous array of stale numbers, for a kernel to overwrite.
@@ -155,6 +165,7 @@ impl Array {
     }
 
     /// Whether a kernel may write here: it is contiguous, and nothing else holds the buffer.
+    #[inline]
     pub fn is_writable(&mut self) -> bool {
         self.is_contiguous() && Arc::get_mut(&mut self.buffer).is_some_and(|own| !own.is_shared())
     }
@@ -184,15 +195,14 @@ impl Array {
     /// The elements of a contiguous CPU array.
     #[inline]
     pub fn as_slice<T: Pod>(&self) -> &[T] {
-        assert!(self.is_contiguous());
-        &self.memory()[..self.numel()]
+        &self.memory()[..self.contiguous_len().expect("the array is contiguous")]
     }
 
     /// The elements of a [writable](Self::is_writable) CPU array.
     #[inline]
     pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
-        assert!(self.is_contiguous());
-        let range = self.offset..self.offset + self.numel();
+        let len = self.contiguous_len().expect("the array is contiguous");
+        let range = self.offset..self.offset + len;
         &mut Arc::get_mut(&mut self.buffer).expect("the array is writable").host_mut()[range]
     }
 

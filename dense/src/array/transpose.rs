@@ -4,8 +4,14 @@
 /// stride of a power of two maps them to the same sets.
 const STRIP: usize = 16;
 
+/// The columns of the source that move at a time.
+const PIECE: usize = 4;
+
+/// The first element of a matrix, and the step from one row to the next.
+type Rows<P> = (P, usize);
+
 /// `out[column * pitch + row] = source[row * stride + column]` for `[rows, columns]` of `source`.
-pub(crate) fn transpose<T: bytemuck::Pod>(
+pub fn transpose<T: bytemuck::Pod>(
     (source, stride): (&[T], usize),
     [rows, columns]: [usize; 2],
     (out, pitch): (&mut [T], usize),
@@ -13,38 +19,88 @@ pub(crate) fn transpose<T: bytemuck::Pod>(
     if rows == 0 || columns == 0 {
         return;
     }
-    let source = source[..(rows - 1) * stride + columns].as_ptr();
-    let out = out[..(columns - 1) * pitch + rows].as_mut_ptr();
+    let source = (source[..(rows - 1) * stride + columns].as_ptr(), stride);
+    let out = (out[..(columns - 1) * pitch + rows].as_mut_ptr(), pitch);
+    #[cfg(target_arch = "x86_64")]
+    if size_of::<T>() == 4 && rows >= 8 && crate::simd::Level::current().vector_bytes() >= 32 {
+        let (source, out) = ((source.0.cast(), stride), (out.0.cast(), pitch));
+        // SAFETY: the slices that were cut above hold both matrices, and that level has AVX.
+        return unsafe { with_avx(source, [rows, columns], out) };
+    }
+    // SAFETY: the slices that were cut above hold both matrices.
+    unsafe { in_pieces::<T, 4>(source, [rows, columns], out, |from, to| square(from, to)) }
+}
+
+/// Moves all that it can by `piece`, which takes `HEIGHT` rows of [`PIECE`] columns.
+///
+/// # Safety
+/// `source` holds `[rows, columns]`, and `out` its transpose.
+#[inline(always)]
+unsafe fn in_pieces<T: Copy, const HEIGHT: usize>(
+    (source, stride): Rows<*const T>,
+    [rows, columns]: [usize; 2],
+    (out, pitch): Rows<*mut T>,
+    piece: impl Fn(Rows<*const T>, Rows<*mut T>),
+) {
     for first in (0..rows).step_by(STRIP) {
         let end = rows.min(first + STRIP);
-        let (square_rows, square_columns) = (first + (end - first) / 4 * 4, columns / 4 * 4);
-        // SAFETY: every row and column is within the slices that were cut above.
+        let (piece_rows, piece_columns) = (end - (end - first) % HEIGHT, columns - columns % PIECE);
+        // SAFETY: every row and column is within the matrices.
         unsafe {
-            let copy = |row: usize, column: usize| {
-                *out.add(column * pitch + row) = *source.add(row * stride + column);
-            };
             let mut column = 0;
-            while column < square_columns {
+            while column < piece_columns {
                 let mut row = first;
-                while row < square_rows {
+                while row < piece_rows {
                     let from = source.add(row * stride + column);
-                    square((from, stride), (out.add(column * pitch + row), pitch));
-                    row += 4;
+                    piece((from, stride), (out.add(column * pitch + row), pitch));
+                    row += HEIGHT;
                 }
-                column += 4;
+                column += PIECE;
             }
             for row in first..end {
-                let done = if row < square_rows { square_columns } else { 0 };
-                (done..columns).for_each(|column| copy(row, column));
+                for column in if row < piece_rows { piece_columns } else { 0 }..columns {
+                    *out.add(column * pitch + row) = *source.add(row * stride + column);
+                }
             }
         }
+    }
+}
+
+/// Each vector takes one half from each of two rows, which leaves only shuffles within halves.
+///
+/// # Safety
+/// As for [`in_pieces`].
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+unsafe fn with_avx(source: Rows<*const f32>, shape: [usize; 2], out: Rows<*mut f32>) {
+    use std::arch::x86_64::{
+        _mm256_loadu2_m128, _mm256_shuffle_ps, _mm256_storeu_ps, _mm256_unpackhi_ps,
+        _mm256_unpacklo_ps,
+    };
+    // SAFETY: the caller's word, and `in_pieces` points at whole pieces.
+    unsafe {
+        in_pieces::<f32, 8>(source, shape, out, |(from, stride), (to, pitch)| {
+            let load = |row: usize| {
+                _mm256_loadu2_m128(from.add((row + 4) * stride), from.add(row * stride))
+            };
+            let (a, b, c, d) = (load(0), load(1), load(2), load(3));
+            let low = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
+            let high = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
+            for (row, (upper, lower)) in [(0, low), (2, high)] {
+                _mm256_storeu_ps(to.add(row * pitch), _mm256_shuffle_ps::<0x44>(upper, lower));
+                _mm256_storeu_ps(
+                    to.add((row + 1) * pitch),
+                    _mm256_shuffle_ps::<0xee>(upper, lower),
+                );
+            }
+        });
     }
 }
 
 /// # Safety
 /// Both point at four rows of four elements.
 #[inline(always)]
-unsafe fn square<T: Copy>((source, stride): (*const T, usize), (out, pitch): (*mut T, usize)) {
+unsafe fn square<T: Copy>((source, stride): Rows<*const T>, (out, pitch): Rows<*mut T>) {
     #[cfg(target_arch = "x86_64")]
     if size_of::<T>() == 4 {
         use std::arch::x86_64::{_MM_TRANSPOSE4_PS, _mm_loadu_ps, _mm_storeu_ps};

@@ -11,10 +11,10 @@ use crate::{Result, ensure};
 
 impl<B> View<B> {
     /// All elements of `buffer`, in row-major order.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(buffer: Arc<B>, shape: &[usize]) -> Self {
         let strides = shape::row_major_strides(shape);
-        Self { buffer, shape: Dims::from_slice(shape), strides, offset: 0 }
+        Self { buffer, shape: shape::copy(shape), strides, offset: 0 }
     }
 
     /// What this is a view of.
@@ -80,7 +80,7 @@ impl<B> View<B> {
                 (*stride, left, step) = (step, left / size, step * size);
             }
         }
-        Ok(Some(self.view(Dims::from_slice(shape), strides, self.offset)))
+        Ok(Some(self.view(shape::copy(shape), strides, self.offset)))
     }
 
     /// Dimension `i` of the result is dimension `order[i]` of this array.
@@ -105,6 +105,9 @@ impl<B> View<B> {
 
     /// The array repeated along new leading dimensions and along those of size 1.
     pub fn expand(&self, shape: &[usize]) -> Result<Self> {
+        if shape::equal(&self.shape, shape) {
+            return Ok(self.clone());
+        }
         shape::check_expands(&self.shape, shape)?;
         shape::count(shape)?;
         Ok(self.view(Dims::from_slice(shape), self.strides_in(shape), self.offset))

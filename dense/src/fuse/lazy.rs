@@ -6,7 +6,7 @@ use super::node::{Expression, Input, Node, Op};
 use super::{policy, rewrite};
 use crate::array::View;
 use crate::pointwise::{self, Formula, MAX_OPERANDS, Operand, formulas};
-use crate::{Array, DType, Device, IndexMap, Indices, Result, shape};
+use crate::{Array, DType, Device, Dims, IndexMap, Indices, Result, shape};
 
 /// An operand that is broadcast this many times is stored: that is cheap, and saves the repeats.
 pub(super) const NARROW: usize = 8;
@@ -65,6 +65,12 @@ impl Lazy {
     #[inline]
     pub fn shape(&self) -> &[usize] {
         either!(self, view => view.shape())
+    }
+
+    /// A copy of the shape.
+    #[inline(always)]
+    pub fn dims(&self) -> Dims {
+        either!(self, view => view.dims())
     }
 
     /// The number of dimensions.
@@ -166,8 +172,12 @@ impl Lazy {
     }
 
     /// The array, if it is computed and a kernel may write into it.
+    #[inline]
     pub fn writable(&mut self) -> Option<&mut Array> {
-        let array = self.pending().is_none().then(|| self.array_mut())?.ok()?;
+        if self.stored().is_none() {
+            self.pending().is_none().then(|| self.array_mut())?.ok()?;
+        }
+        let Form::Stored(array) = &mut self.0 else { return None };
         array.is_writable().then_some(array)
     }
 
@@ -228,6 +238,7 @@ impl Lazy {
     }
 
     /// The formula of `operands`, computed as `compute` and rounded to `dtype`.
+    #[inline]
     pub fn map(
         formula: &'static Formula,
         operands: &[Operand<'_, Self>],
@@ -242,14 +253,32 @@ impl Lazy {
                 Operand::Array(_) => all_stored = false,
             }
         }
+        Self::map_now(
+            formula,
+            operands,
+            all_stored.then(|| &stored[..operands.len()]),
+            compute,
+            dtype,
+        )
+    }
+
+    /// [`map`](Self::map), with the operands as arrays if all are `stored`.
+    fn map_now(
+        formula: &'static Formula,
+        operands: &[Operand<'_, Self>],
+        stored: Option<&[Operand<'_>]>,
+        compute: DType,
+        dtype: DType,
+    ) -> Result<Self> {
         let arrays = operands.iter().filter_map(Operand::array);
         let (shape, device) = pointwise::joint_shape(arrays.map(|x| (x.shape(), x.device())))?;
-        if all_stored && !policy::defers(shape::count(&shape)?) {
-            let mut out = Array::empty(&shape, dtype, device)?;
-            pointwise::run(&mut out, false, formula, &stored[..operands.len()], compute)?;
-            return Ok(out.into());
-        }
-        Self::map_later(formula, operands, compute, dtype, &shape, device)
+        let len = shape.iter().fold(1usize, |len, &size| len.saturating_mul(size));
+        let Some(stored) = stored.filter(|_| !policy::defers(len)) else {
+            return Self::map_later(formula, operands, compute, dtype, &shape, device);
+        };
+        let mut out = Array::empty(&shape, dtype, device)?;
+        pointwise::run(&mut out, false, formula, stored, compute)?;
+        Ok(out.into())
     }
 
     /// Apart from [`map`](Self::map), whose speed on tiny arrays it would spoil.

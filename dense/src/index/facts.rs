@@ -52,6 +52,15 @@ impl Indices {
         self
     }
 
+    /// The list, which need not be read to know its `extent`.
+    ///
+    /// # Safety
+    /// All elements are within it.
+    #[must_use]
+    pub unsafe fn assume_within(self, extent: Extent) -> Self {
+        self.known_within(extent)
+    }
+
     pub(super) fn known_distinct(self) -> Self {
         self.0.facts.is_distinct.get_or_init(|| true);
         self

@@ -1,8 +1,10 @@
 //! The memory behind an array.
 
-use std::cell::Cell;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::cell::{Cell, UnsafeCell};
+use std::ptr::null_mut;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
 use candle_core::op::BackpropOp;
 use candle_core::{Storage, Tensor};
@@ -30,16 +32,21 @@ pub(crate) fn count_requested(bytes: u64) {
     REQUESTED.set(REQUESTED.get().wrapping_add(bytes));
 }
 
+/// The words that a buffer holds in itself, which saves a tiny one an allocation.
+const INLINE_WORDS: usize = 8;
+
 /// Candle storage, with the address that kernels use.
 pub struct Buffer {
-    /// `None` if `shared` holds it.
+    /// `None` if `shared` or `inline` holds the elements.
     storage: Mutex<Option<Storage>>,
     shared: OnceLock<Tensor>,
     /// The size of the cache's block, if the storage is one.
     cached_bytes: Option<usize>,
     /// The bytes of the storage before `start`.
     padding: usize,
-    start: *mut u8,
+    /// Null while the elements are `inline`.
+    start: AtomicPtr<u8>,
+    inline: UnsafeCell<[u64; INLINE_WORDS]>,
     len: usize,
     dtype: DType,
     device: Device,
@@ -49,14 +56,22 @@ pub struct Buffer {
     pub(crate) derived: Memo<16>,
 }
 
-// SAFETY: `start` points into `storage`, and is written through only with `&mut self`.
-unsafe impl Send for Buffer {}
-// SAFETY: as above.
+// SAFETY: the elements are written only with `&mut self`.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
     /// Room for `len` elements, and whether they are zero. If not, they hold stale numbers.
-    pub(crate) fn new(dtype: DType, len: usize, device: Device) -> Result<(Self, bool)> {
+    #[inline(always)]
+    pub(crate) fn new(dtype: DType, len: usize, device: Device) -> Result<(Arc<Self>, bool)> {
+        let bytes = len.saturating_mul(dtype.size_in_bytes());
+        if device != Device::Cpu || bytes > INLINE_WORDS * size_of::<u64>() {
+            return Self::on_storage(dtype, len, device);
+        }
+        count_requested(bytes as u64);
+        Ok((Arc::new(Self::at(None, null_mut(), len, dtype, device)), true))
+    }
+
+    fn on_storage(dtype: DType, len: usize, device: Device) -> Result<(Arc<Self>, bool)> {
         let size = dtype.size_in_bytes();
         let bytes = len.checked_mul(size).filter(|&bytes| bytes <= MAX_SIZE);
         let bytes = bytes.ok_or_else(|| out_of_memory(len, size))?;
@@ -66,7 +81,8 @@ impl Buffer {
         }
         if device != Device::Cpu {
             let (storage, address) = giving_way(|| Gpu::of(device)?.allocate(dtype, len))?;
-            return Ok((Self::at(Some(storage), address as *mut u8, len, dtype, device), false));
+            let buffer = Self::at(Some(storage), address as *mut u8, len, dtype, device);
+            return Ok((Arc::new(buffer), false));
         }
         let (mut storage, padding, cached_bytes, zeroed) = if bytes < cache::MIN_BYTES {
             (giving_way(|| host::allocate(dtype, len))?, 0, None, true)
@@ -79,9 +95,10 @@ impl Buffer {
         let storage = Some(Storage::Cpu(storage));
         let mut buffer = Self::at(storage, start.wrapping_add(padding), len, dtype, device);
         (buffer.cached_bytes, buffer.padding) = (cached_bytes, padding);
-        Ok((buffer, zeroed))
+        Ok((Arc::new(buffer), zeroed))
     }
 
+    #[inline(always)]
     fn at(
         storage: Option<Storage>,
         start: *mut u8,
@@ -96,7 +113,8 @@ impl Buffer {
             shared,
             cached_bytes,
             padding: 0,
-            start,
+            start: start.into(),
+            inline: UnsafeCell::default(),
             len,
             dtype,
             device,
@@ -124,13 +142,38 @@ impl Buffer {
 
     /// A tensor that shares the memory from now on, and the position in it of our first element.
     /// For a buffer that came from candle, it is that tensor, which may be any view of the storage.
-    pub(crate) fn share(&self) -> (&Tensor, usize) {
+    pub(crate) fn share(&self) -> Result<(&Tensor, usize)> {
         let first = self.padding / self.dtype.size_in_bytes();
+        self.move_into_storage()?;
         let whole = self.shared.get_or_init(|| {
             let storage = self.storage.lock().take().expect("an unshared buffer has its storage");
             Tensor::from_storage(storage, first + self.len, BackpropOp::none(), false)
         });
-        (whole, first)
+        Ok((whole, first))
+    }
+
+    /// Gives inline elements a storage. Whoever is reading them still finds them in the old place.
+    fn move_into_storage(&self) -> Result<()> {
+        let mut storage = self.storage.lock();
+        if self.is_inline() {
+            let mut moved = host::allocate(self.dtype, self.len)?;
+            let bytes = host::bytes_mut(&mut moved);
+            // SAFETY: both hold the bytes of all elements.
+            unsafe { bytes.as_mut_ptr().copy_from(self.start(), bytes.len()) };
+            self.start.store(bytes.as_mut_ptr(), Release);
+            *storage = Some(Storage::Cpu(moved));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_inline(&self) -> bool {
+        self.start.load(Acquire).is_null() && self.device == Device::Cpu
+    }
+
+    #[inline(always)]
+    fn start(&self) -> *mut u8 {
+        if self.is_inline() { self.inline.get().cast() } else { self.start.load(Acquire) }
     }
 
     /// Whether a candle tensor outside rushlight may read or write the elements.
@@ -147,24 +190,26 @@ impl Buffer {
         self.len * self.dtype.size_in_bytes()
     }
 
+    #[inline]
     pub(crate) fn dtype(&self) -> DType {
         self.dtype
     }
 
+    #[inline]
     pub(crate) fn device(&self) -> Device {
         self.device
     }
 
     /// Where the elements start in their device's memory.
     pub(crate) fn address(&self) -> u64 {
-        self.start as u64
+        self.start() as u64
     }
 
     /// Gives up the version and what was derived, since the elements are about to change.
     #[inline]
     pub(crate) fn mark_written(&mut self) {
         self.version.take();
-        self.derived.clear();
+        self.derived.reset();
     }
 
     /// All elements, as any type of their size.
@@ -172,7 +217,7 @@ impl Buffer {
     pub(crate) fn host<T: bytemuck::Pod>(&self) -> &[T] {
         self.assert_holds::<T>();
         // SAFETY: `len` initialised elements of this size and alignment start there.
-        unsafe { std::slice::from_raw_parts(self.start.cast(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.start().cast(), self.len) }
     }
 
     /// All elements, to be written.
@@ -181,7 +226,7 @@ impl Buffer {
         self.assert_holds::<T>();
         self.mark_written();
         // SAFETY: as in `host`, and the borrow is exclusive.
-        unsafe { std::slice::from_raw_parts_mut(self.start.cast(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.start().cast(), self.len) }
     }
 
     #[inline]
@@ -204,8 +249,9 @@ impl Footprint for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        match (self.cached_bytes, self.storage.get_mut().take()) {
-            (Some(bytes), Some(Storage::Cpu(storage))) => {
+        let Some(bytes) = self.cached_bytes else { return };
+        match self.storage.get_mut().take() {
+            Some(Storage::Cpu(storage)) => {
                 cache::give_back(Block {
                     storage,
                     dtype: self.dtype,
@@ -213,8 +259,7 @@ impl Drop for Buffer {
                     bytes,
                 });
             }
-            (Some(bytes), _) => cache::forget(bytes),
-            (None, _) => {}
+            _ => cache::forget(bytes),
         }
     }
 }

@@ -104,6 +104,14 @@ impl<const ITEMS: usize, const BYTES: usize> Memo<ITEMS, BYTES> {
         }
     }
 
+    /// [`clear`](Self::clear) for the only holder, which is quick if there never was a value.
+    #[inline]
+    pub fn reset(&mut self) {
+        if self.0.get().is_some() {
+            *self = Self::new();
+        }
+    }
+
     /// Forgets all values.
     pub fn clear(&self) {
         if let Some(shelf) = self.0.get() {

@@ -33,7 +33,7 @@ pub(super) fn run<T: Convert>(
     operands: &[Operand<'_>],
 ) {
     let (len, dtype) = (out.numel(), out.dtype());
-    if len == 0 || len <= TINY && run_directly(out, reads_out, kernel, operands) {
+    if len == 0 {
         return;
     }
     let mut sources: SmallVec<[Source<'_, T>; MAX_OPERANDS]> = SmallVec::new();
@@ -64,44 +64,6 @@ pub(super) fn run<T: Convert>(
 fn direct<'a, T: Convert>(operand: &Operand<'a>, len: usize) -> Option<&'a [T]> {
     let Operand::Array(x) = operand else { return None };
     (x.dtype() == T::DTYPE && x.numel() == len && x.is_contiguous()).then(|| &x.memory()[..len])
-}
-
-/// Computes a [`TINY`] result if nothing needs converting, since setting that up is most of the op.
-fn run_directly<T: Convert>(
-    out: &mut Array,
-    reads_out: bool,
-    kernel: Kernel<T>,
-    operands: &[Operand<'_>],
-) -> bool {
-    if out.dtype() != T::DTYPE {
-        return false;
-    }
-    let (out, mut copies) = (out.as_mut_slice::<T>(), [[T::ZERO; TINY]; MAX_OPERANDS]);
-    if reads_out {
-        copies[0][..out.len()].copy_from_slice(out);
-    }
-    let (first, mut inputs) = (usize::from(reads_out), [&[][..]; MAX_OPERANDS]);
-    for (nth, (input, copy)) in inputs.iter_mut().zip(&mut copies).enumerate() {
-        let Some(operand) = nth.checked_sub(first).and_then(|nth| operands.get(nth)) else {
-            *input = copy;
-            continue;
-        };
-        *input = match (direct(operand, out.len()), *operand) {
-            (Some(elements), _) => elements,
-            (_, Operand::Scalar(scalar)) => filled(copy, T::from_scalar(scalar)),
-            (_, Operand::Array(x)) if x.dtype() == T::DTYPE && x.is_one_number() => {
-                filled(copy, x.memory()[0])
-            }
-            _ => return false,
-        };
-    }
-    kernel(&inputs[..first + operands.len()], out);
-    true
-}
-
-fn filled<T: Copy>(block: &mut [T; TINY], value: T) -> &[T] {
-    *block = [value; TINY];
-    block
 }
 
 /// Computes the elements in `range` into `out`, which holds just those, as `dtype`.

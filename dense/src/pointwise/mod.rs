@@ -8,13 +8,15 @@ mod cpu;
 mod cuda;
 pub mod formulas;
 mod math;
+mod short;
 
 pub use math::Math;
 
 pub(crate) use convert::Convert;
 
-use crate::shape::{self, Dims};
-use crate::{Array, DType, Device, Result, Scalar, ensure, with_number};
+use std::borrow::Cow;
+
+use crate::{Array, DType, Device, Result, Scalar, ensure, shape, with_number};
 
 /// The most operands that a formula takes.
 pub const MAX_OPERANDS: usize = 4;
@@ -70,6 +72,7 @@ impl<A> Clone for Operand<'_, A> {
 impl<A> Copy for Operand<'_, A> {}
 
 impl<'a, A> Operand<'a, A> {
+    #[inline]
     pub(crate) fn array(&self) -> Option<&'a A> {
         if let Self::Array(array) = self { Some(array) } else { None }
     }
@@ -122,20 +125,42 @@ impl Array {
 #[inline]
 pub(crate) fn joint_shape<'a>(
     mut arrays: impl Iterator<Item = (&'a [usize], Device)>,
-) -> Result<(Dims, Device)> {
+) -> Result<(Cow<'a, [usize]>, Device)> {
     let (first, device) = arrays.next().unwrap_or_default();
-    let mut joint = shape::copy(first);
+    let mut joint = Cow::Borrowed(first);
     for (shape, other) in arrays {
         device.expect_same(other)?;
         if !shape::equal(shape, &joint) {
-            joint = shape::broadcast(&joint, shape)?;
+            let grown = shape::broadcast(&joint, shape)?;
+            if !shape::equal(&grown, &joint) {
+                joint =
+                    if shape::equal(&grown, shape) { shape.into() } else { grown.to_vec().into() };
+            }
         }
     }
     Ok((joint, device))
 }
 
 /// With `reads_out`, the old contents of `out` come before the other operands.
+#[inline]
 pub(crate) fn run(
+    out: &mut Array,
+    reads_out: bool,
+    formula: &Formula,
+    operands: &[Operand<'_>],
+    compute: DType,
+) -> Result<()> {
+    let is_done = out.dtype() == compute
+        && match compute {
+            DType::F32 => short::run(out, reads_out, formula.f32, operands),
+            DType::F64 => short::run(out, reads_out, formula.f64, operands),
+            DType::I64 => formula.i64.is_some_and(|it| short::run(out, reads_out, it, operands)),
+            DType::Bool | DType::U8 | DType::I32 | DType::F16 | DType::BF16 => false,
+        };
+    if is_done { Ok(()) } else { run_in_blocks(out, reads_out, formula, operands, compute) }
+}
+
+fn run_in_blocks(
     out: &mut Array,
     reads_out: bool,
     formula: &Formula,
@@ -149,7 +174,7 @@ pub(crate) fn run(
         {
             let (copy, mut operands) = (x.copy()?, operands.to_vec());
             operands[nth] = (&copy).into();
-            return run(out, reads_out, formula, &operands, compute);
+            return run_in_blocks(out, reads_out, formula, &operands, compute);
         }
     }
     formula.check(compute)?;

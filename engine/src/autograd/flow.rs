@@ -9,11 +9,12 @@ use std::sync::Arc;
 use rushlight_autograd::{Edges, Refusal, Value};
 use rushlight_dense::cuda::fault::Epoch;
 use rushlight_dense::pointwise::formulas;
-use rushlight_dense::{Array, Dims, Lazy, ensure, error, shape};
+use rushlight_dense::{Array, Dims, ensure, error, shape};
 use rushlight_sparse::Pattern;
 use smallvec::smallvec;
 
 use super::forward::Annotation;
+use super::record::Backward;
 use super::{anomaly, scope};
 use crate::ops::Parts;
 use crate::tensor::{Data, Sparse};
@@ -50,6 +51,7 @@ pub(crate) fn leaf_edge(data: &Data, parameter: Option<Arc<str>>) -> Edge {
 }
 
 impl Slot {
+    #[inline(always)]
     pub(crate) fn of(data: &Data) -> Self {
         let pattern = data.pattern().cloned();
         Self { shape: data.shape(), dtype: data.dtype(), device: data.device(), pattern }
@@ -83,6 +85,7 @@ impl Slot {
         })
     }
 
+    #[inline(never)]
     fn conform(&self, mut gradient: Tensor, keeps_rows: bool) -> Result<Tensor> {
         if !shape::equal(gradient.shape(), &self.shape) {
             // A sum that a 16-bit gradient can't hold may fit its wider input.
@@ -113,10 +116,11 @@ impl Slot {
 impl Value for Tensor {
     type Slot = Slot;
     type Note = Note;
+    type Rule = Backward;
     type Error = Error;
 
     /// A dense leaf may keep a row-sparse gradient, which only an embedding lookup makes.
-    #[inline]
+    #[inline(always)]
     fn conform(self, edge: &Edge) -> Result<Self> {
         let slot = edge.slot();
         let fits = shape::equal(self.shape(), &slot.shape)
@@ -130,20 +134,13 @@ impl Value for Tensor {
         if other.is_sparse() && self.add_rows_in_place(&other)? {
             return Ok(self);
         }
-        if self.writable_array().is_none() && other.writable_array().is_some() {
-            std::mem::swap(&mut self, &mut other);
+        if self.add_in_place(&other)? {
+            return Ok(self);
         }
-        let addend = other.data();
-        let addend = addend.stored().filter(|_| !other.is_sparse()).and_then(Lazy::stored);
-        match (self.writable_array(), addend) {
-            (Some(total), Some(addend)) if !other.requires_grad() => {
-                total.update(&formulas::ADD, &[addend.into()])?;
-                Ok(self)
-            }
-            _ => self.add(&other),
-        }
+        if other.add_in_place(&self)? { Ok(other) } else { self.add(&other) }
     }
 
+    #[inline]
     fn examine(gradients: &[Option<Self>], node: &Node) -> Result<()> {
         if !node.is_leaf() && node.slots().iter().any(|slot| slot.device != Device::Cpu) {
             node.note().epoch.check("the graph", "run the forward pass again")?;
@@ -155,6 +152,7 @@ impl Value for Tensor {
         anomaly::check_arriving(gradients, node)
     }
 
+    #[inline]
     fn are_one_op(node: &Node, input: &Node) -> bool {
         !input.is_leaf() && node.note().began == input.note().began
     }
@@ -180,6 +178,19 @@ impl Value for Tensor {
 }
 
 impl Tensor {
+    /// Adds the stored, dense `other` to this gradient, if nothing else can see it change.
+    #[inline]
+    fn add_in_place(&mut self, other: &Self) -> Result<bool> {
+        let data = other.data();
+        if let Data::Dense(addend) = &*data
+            && let Some(addend) = addend.stored().filter(|_| !other.requires_grad())
+            && let Some(total) = self.writable_array()
+        {
+            return total.update(&formulas::ADD, &[addend.into()]).map(|()| true);
+        }
+        Ok(false)
+    }
+
     /// Describes this tensor.
     pub(crate) fn slot(&self) -> Slot {
         Slot::of(&self.data())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rushlight_autograd::{Edges, Gradients, Rule, is_grad_enabled};
-use rushlight_dense::{Array, Lazy};
+use rushlight_dense::Array;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Edge, Node, Slot, anomaly, scope};
@@ -60,10 +60,27 @@ impl Save for Output {
     }
 }
 
-type Formula = Box<dyn Fn(Tensor, &[Tensor]) -> Result<Tensor> + Send + Sync>;
+/// The way to one input's gradient. One that saves and captures nothing takes no memory.
+trait Formula: Send + Sync {
+    fn saved(&self) -> &[Saved];
+    fn apply(&self, gradient: Tensor, node: &Arc<Node>) -> Result<Tensor>;
+}
 
-/// What an input saved and its formula, if it needs a gradient.
-type Input = Option<(Vec<Saved>, Formula)>;
+impl<F, const N: usize> Formula for ([Saved; N], F)
+where
+    F: Fn(Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync,
+{
+    fn saved(&self) -> &[Saved] {
+        &self.0
+    }
+
+    fn apply(&self, gradient: Tensor, node: &Arc<Node>) -> Result<Tensor> {
+        self.1(gradient, &std::array::from_fn(|nth| self.0[nth].restore(node)))
+    }
+}
+
+/// An input's formula, if it needs a gradient.
+type Input = Option<Box<dyn Formula>>;
 
 type BothAtOnce = dyn Fn(&Tensor, [&[Tensor]; 2]) -> Result<[Tensor; 2]> + Send + Sync;
 type AddInPlace = dyn Fn(&Array, &mut Array) -> Result<()> + Send + Sync;
@@ -74,6 +91,48 @@ enum Shortcut {
     AddInPlace(Box<AddInPlace>),
 }
 
+/// The rule of a node.
+pub struct Backward(Kind);
+
+enum Kind {
+    PerInput(PerInput),
+    Together(Box<dyn Rule<Tensor>>),
+}
+
+impl Backward {
+    fn as_rule(&self) -> &dyn Rule<Tensor> {
+        match &self.0 {
+            Kind::PerInput(rule) => rule,
+            Kind::Together(rule) => &**rule,
+        }
+    }
+}
+
+impl Rule<Tensor> for Backward {
+    #[inline]
+    fn apply(
+        &self,
+        node: &Arc<Node>,
+        gradients: Gradients<Tensor>,
+        needed: &[bool],
+    ) -> Result<Gradients<Tensor>> {
+        self.as_rule().apply(node, gradients, needed)
+    }
+
+    fn add_to(
+        &self,
+        node: &Arc<Node>,
+        gradients: &Gradients<Tensor>,
+        total: &mut Tensor,
+    ) -> Result<bool> {
+        self.as_rule().add_to(node, gradients, total)
+    }
+
+    fn saved_bytes(&self) -> usize {
+        self.as_rule().saved_bytes()
+    }
+}
+
 #[derive(Default)]
 struct PerInput {
     inputs: SmallVec<[Input; 2]>,
@@ -81,9 +140,6 @@ struct PerInput {
 }
 
 fn restore_all(saved: &[Saved], node: &Arc<Node>) -> SmallVec<[Tensor; 3]> {
-    if saved.is_empty() {
-        return SmallVec::new();
-    }
     saved.iter().map(|saved| saved.restore(node)).collect()
 }
 
@@ -109,24 +165,22 @@ impl Rule<Tensor> for PerInput {
             let (mut results, mut gradient) = (Gradients::new(), gradients[0].take());
             if let (Some(Shortcut::BothAtOnce(shortcut)), Some(gradient)) =
                 (&self.shortcut, &gradient)
-                && let [Some((first, _)), Some((second, _)), ..] = &self.inputs[..]
+                && let [Some(first), Some(second), ..] = &self.inputs[..]
                 && needed.starts_with(&[true; 2])
                 && !is_grad_enabled()
             {
-                let saved = [restore_all(first, node), restore_all(second, node)];
+                let saved = [first, second].map(|formula| restore_all(formula.saved(), node));
                 results.extend(shortcut(gradient, [&saved[0], &saved[1]])?.map(Some));
             }
-            for nth in results.len()..self.inputs.len() {
-                let Some((saved, formula)) = self.inputs[nth].as_ref().filter(|_| needed[nth])
-                else {
+            // The last formula gets the only handle, so that it may write in place.
+            let last = needed.iter().rposition(|&is_needed| is_needed);
+            for (nth, input) in self.inputs.iter().enumerate().skip(results.len()) {
+                let Some(formula) = input.as_ref().filter(|_| needed[nth]) else {
                     results.push(None);
                     continue;
                 };
-                // The last formula gets the only handle, so that it may write in place.
-                let is_last = !needed[nth + 1..].contains(&true);
-                let gradient = if is_last { gradient.take() } else { gradient.clone() };
-                let saved = restore_all(saved, node);
-                results.push(gradient.map(|gradient| formula(gradient, &saved)).transpose()?);
+                let gradient = if Some(nth) == last { gradient.take() } else { gradient.clone() };
+                results.push(gradient.map(|gradient| formula.apply(gradient, node)).transpose()?);
             }
             Ok(results)
         })
@@ -153,7 +207,7 @@ impl Rule<Tensor> for PerInput {
     }
 
     fn saved_bytes(&self) -> usize {
-        let saved = self.inputs.iter().flatten().flat_map(|(saved, _)| saved);
+        let saved = self.inputs.iter().flatten().flat_map(|formula| formula.saved());
         saved.map(Saved::bytes).sum()
     }
 }
@@ -177,6 +231,7 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    #[inline]
     pub(crate) fn new(data: impl Into<Data>) -> Self {
         let data = data.into();
         let records = is_grad_enabled() && data.dtype().is_float();
@@ -184,6 +239,7 @@ impl Record {
     }
 
     /// Adds the next input. Nothing is saved unless it needs a gradient.
+    #[inline(always)]
     pub(crate) fn input<'a, const N: usize>(
         self,
         input: impl Into<Option<&'a Tensor>>,
@@ -195,7 +251,7 @@ impl Record {
 
     /// [`input`](Self::input) with a formula that takes the gradient over, and so can reuse its
     /// buffer if nothing else holds that.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn input_in_place<'a, const N: usize>(
         mut self,
         input: impl Into<Option<&'a Tensor>>,
@@ -203,19 +259,22 @@ impl Record {
         formula: impl Fn(Tensor, &[Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
         let edge = input.into().filter(|_| self.records).and_then(Tensor::edge);
-        self.rule.inputs.push(edge.is_some().then(|| {
-            let saved: Vec<_> = saves.map(|value| value.save(&self.data)).into();
-            saved
-                .iter()
-                .filter_map(|saved| saved.data().stored())
-                .for_each(Lazy::expect_another_read);
-            let formula: Formula = Box::new(move |gradient, saved| {
-                formula(gradient, saved.try_into().expect("as many as were saved"))
-            });
-            (saved, formula)
-        }));
-        self.edges.push(edge);
+        let formula = edge.is_some().then(|| -> Box<dyn Formula> {
+            Box::new((std::array::from_fn(|nth| self.save(saves[nth])), formula))
+        });
+        self.push(edge, formula);
         self
+    }
+
+    fn save(&self, value: &dyn Save) -> Saved {
+        let saved = value.save(&self.data);
+        saved.data().stored().inspect(|values| values.expect_another_read());
+        saved
+    }
+
+    fn push(&mut self, edge: Option<Edge>, formula: Input) {
+        self.edges.push(edge);
+        self.rule.inputs.push(formula);
     }
 
     /// Adds a faster way to the gradients of the first two inputs, for a pass that needs both and
@@ -242,29 +301,27 @@ impl Record {
     /// The result, with a node if any input needs a gradient.
     pub(crate) fn finish(self) -> Result<Tensor> {
         let edge = self.edges.iter().any(Option::is_some).then(|| {
-            let node = new_node(self.edges, smallvec![Slot::of(&self.data)], self.rule);
+            let node = new_node(self.edges, Slot::of(&self.data), self.rule);
             Edge { node: Arc::new(node), output: 0 }
         });
         Ok(Tensor::with_edge(self.data, edge))
     }
 }
 
-fn new_node(
-    edges: Edges<Tensor>,
-    slots: SmallVec<[Slot; 1]>,
-    rule: impl Rule<Tensor> + 'static,
-) -> Node {
+#[inline(always)]
+fn new_node(edges: Edges<Tensor>, slot: Slot, rule: PerInput) -> Node {
     let name = scope::node_name().expect("a `Record` is finished inside `op`");
-    Node::new(name, edges, slots, Some(Arc::new(rule)), scope::note())
+    let rule = Backward(Kind::PerInput(rule));
+    Node::new(name, edges, SmallVec::from_buf([slot]), Some(rule), scope::note())
 }
 
 /// A node on top of the composite `result` that passes its gradient on to `edge`, and shows
 /// `inputs` as its own.
 pub(super) fn record_face(result: &Tensor, edge: Edge, inputs: &[&Tensor]) -> Tensor {
-    let slots = smallvec![edge.slot().clone()];
-    let pass_on: Formula = Box::new(|gradient, _| Ok(gradient));
-    let rule = PerInput { inputs: smallvec![Some((Vec::new(), pass_on))], shortcut: None };
-    let node = new_node(smallvec![Some(edge)], slots, rule);
+    let slot = edge.slot().clone();
+    let pass_on: Input = Some(Box::new(([], |gradient, _: &[Tensor; 0]| Ok(gradient))));
+    let rule = PerInput { inputs: smallvec![pass_on], shortcut: None };
+    let node = new_node(smallvec![Some(edge)], slot, rule);
     let node = node.showing(inputs.iter().map(|input| input.edge()).collect());
     Tensor::with_edge(result.data().into_owned(), Some(Edge { node: Arc::new(node), output: 0 }))
 }
@@ -288,7 +345,7 @@ struct Together<F> {
 
 impl<F> Rule<Tensor> for Together<F>
 where
-    F: Fn(Joint<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync,
+    F: Fn(Joint<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync + 'static,
 {
     fn apply(
         &self,
@@ -352,8 +409,8 @@ pub(super) fn record_on_edges(
     let kept = outputs.iter().enumerate().filter(|_| saves_outputs);
     let saved =
         saved.chain(kept.map(|(output, data)| Saved::Output(data.clone(), output))).collect();
-    let (rule, slots) =
-        (Arc::new(Together { saved, formula }), outputs.iter().map(Slot::of).collect());
+    let rule = Backward(Kind::Together(Box::new(Together { saved, formula })));
+    let slots = outputs.iter().map(Slot::of).collect();
     let name = scope::node_name().unwrap_or(name);
     let node = Arc::new(Node::new(name, edges, slots, Some(rule), scope::note()));
     let restore = |(output, data)| Saved::Output(data, output).restore(&node);

@@ -13,7 +13,7 @@ use rushlight_dense::cuda::fault::Epoch;
 use super::flow::Note;
 use super::profiler::Span;
 use super::record::record_face;
-use super::{Node, anomaly};
+use super::{Edge, Node, anomaly};
 use crate::tasks::shielded;
 use crate::tensor::pins;
 use crate::{Error, Result, Tensor};
@@ -109,21 +109,25 @@ pub(crate) fn op(
 }
 
 fn show_as_one_node(result: Tensor, inputs: &[&Tensor]) -> Tensor {
-    let Some(edge) = result.edge().filter(|_| super::is_grad_enabled()) else {
-        // An op with nothing to do may hand back its input, which may be a leaf and change later.
-        return if inputs.iter().any(|input| input.is(&result)) { result.detach() } else { result };
+    let records = super::is_grad_enabled();
+    let has_inputs = |edges: &[Option<Edge>]| {
+        edges.len() == inputs.len()
+            && edges.iter().zip(inputs).all(|(edge, input)| input.has_edge(edge.as_ref()))
     };
-    let edges = edge.node.edges();
-    if edges.len() == inputs.len()
-        && edges.iter().zip(inputs).all(|(edge, input)| input.has_edge(edge.as_ref()))
-    {
+    if records && result.recorded_edge().is_some_and(|edge| has_inputs(edge.node.edges())) {
         return result;
     }
-    record_face(&result, edge, inputs)
+    match result.edge().filter(|_| records) {
+        Some(edge) => record_face(&result, edge, inputs),
+        // An op with nothing to do may hand back its input, which may be a leaf and change later.
+        None if inputs.iter().any(|input| input.is(&result)) => result.detach(),
+        None => result,
+    }
 }
 
 /// Runs the rule of `node`. Its errors name the node, and the nodes that it records point at the
 /// user's forward call.
+#[inline]
 pub(super) fn backward_of(
     node: &Node,
     body: impl FnOnce() -> Result<Gradients<Tensor>>,
@@ -131,9 +135,10 @@ pub(super) fn backward_of(
     let _entered = Entered::new(Scope { location: node.note().location, node: None });
     rushlight_dense::cuda::set_running_op(node.name());
     let _span = Span::open(node.name(), node.note().location, Some(node.note().began));
-    body()
-        .and_then(|gradients| anomaly::check_computed(&gradients, node).map(|()| gradients))
-        .map_err(|error| error.in_op(node.name()))
+    let named = |error: Error| error.in_op(node.name());
+    let gradients = body().map_err(named)?;
+    anomaly::check_computed(&gradients, node).map_err(named)?;
+    Ok(gradients)
 }
 
 /// Runs a user's closure from inside an op or a pass. The ops in it are the user's own calls, with
@@ -147,11 +152,13 @@ pub(super) fn user_code<R>(
 }
 
 /// The name that the running op gives its nodes.
+#[inline]
 pub(super) fn node_name() -> Option<&'static str> {
     CURRENT.get().node.map(|(name, _)| name)
 }
 
 /// The note for a node that is recorded now.
+#[inline]
 pub(super) fn note() -> Note {
     let Scope { location, node } = CURRENT.get();
     let began = node.map_or_else(next_sequence, |(_, began)| began);

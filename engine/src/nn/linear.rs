@@ -84,12 +84,12 @@ options! {
 
 /// [`linear`] with the parameters `weight` and `bias`.
 ///
-/// The weight may have any layout, so pruning is a [`set_data`](Tensor::set_data):
+/// The weight may have any layout, so it can be [pruned](super::prune()):
 ///
 /// ```
-/// # use rushlight::{DType, Device, Layout, Tensor, sparse, nn::{Linear, Module, ParamStore}};
+/// # use rushlight::{DType, Device, Layout, Tensor, nn::{self, Linear, Module, ParamStore}};
 /// let layer = Linear::new(&ParamStore::new(DType::F32, Device::Cpu), 8, 4)?;
-/// layer.weight().set_data(&sparse::prune(&layer.weight().to_layout(Layout::Csr)?, 0.2)?)?;
+/// nn::prune(layer.weight(), 0.75)?;
 ///
 /// layer.forward(&Tensor::ones([3, 8], DType::F32, Device::Cpu)?)?.sum_all()?.backward()?;
 /// assert_eq!(layer.weight().grad().unwrap().layout(), Layout::Csr);

@@ -190,10 +190,12 @@ fn pow_dense(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
 }
 
 /// A sum or difference of tensors of any layouts.
+#[inline]
 fn sum_of(a: &Tensor, b: &Tensor, dense: Dense) -> Result<Tensor> {
-    if !a.is_sparse() && !b.is_sparse() {
-        return dense(a, b);
-    }
+    if a.is_sparse() || b.is_sparse() { sparse_sum(a, b, dense) } else { dense(a, b) }
+}
+
+fn sparse_sum(a: &Tensor, b: &Tensor, dense: Dense) -> Result<Tensor> {
     let (sparse, other) = match (a.as_sparse(), b.as_sparse()) {
         (Some(first), Some(second)) => {
             let same_list = first.pattern == second.pattern && a.shape() == b.shape();

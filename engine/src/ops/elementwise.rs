@@ -10,7 +10,17 @@ use crate::{DType, Device, Error, Result, Tensor};
 
 /// The dtype of an op on `operands`, by PyTorch's rule: tensors with dimensions decide, and those
 /// without and then plain numbers only lift the result from bool to integer to float.
+#[inline]
 pub(crate) fn result_dtype(operands: &[&Tensor]) -> DType {
+    match operands {
+        [first, others @ ..] if others.iter().all(|it| it.dtype() == first.dtype()) => {
+            first.dtype()
+        }
+        _ => promoted_dtype(operands),
+    }
+}
+
+fn promoted_dtype(operands: &[&Tensor]) -> DType {
     let mut by_rank: [Option<DType>; 3] = [None; 3];
     for operand in operands {
         let rank = if operand.as_number().is_some() { 2 } else { usize::from(operand.dim() == 0) };
@@ -29,28 +39,48 @@ fn formula_dtype(formula: &Formula, operands: &[&Tensor]) -> DType {
 }
 
 /// Runs `formula` on dense tensors and numbers.
+#[inline]
 pub(crate) fn compute(formula: &'static Formula, operands: &[&Tensor]) -> Result<Lazy> {
     let dtype = formula_dtype(formula, operands);
     compute_as(formula, operands, dtype, dtype)
 }
 
 /// Runs `formula` on dense tensors and numbers, computing as `inner` and storing as `dtype`.
+#[inline]
 pub(crate) fn compute_as(
     formula: &'static Formula,
     operands: &[&Tensor],
     inner: DType,
     dtype: DType,
 ) -> Result<Lazy> {
-    let data: [_; MAX_OPERANDS] = std::array::from_fn(|nth| operands.get(nth).map(|it| it.data()));
-    let mut inputs = [Operand::from(0.); MAX_OPERANDS];
-    for ((input, data), operand) in inputs.iter_mut().zip(data.iter().flatten()).zip(operands) {
-        *input = match &**data {
+    match *operands {
+        [a] => compute_each(formula, [a], inner, dtype),
+        [a, b] => compute_each(formula, [a, b], inner, dtype),
+        [a, b, c] => compute_each(formula, [a, b, c], inner, dtype),
+        _ => {
+            let most = operands.try_into().expect("a formula has no more operands");
+            compute_each::<MAX_OPERANDS>(formula, most, inner, dtype)
+        }
+    }
+}
+
+/// With a known count, the loops over the operands are unrolled.
+fn compute_each<const N: usize>(
+    formula: &'static Formula,
+    operands: [&Tensor; N],
+    inner: DType,
+    dtype: DType,
+) -> Result<Lazy> {
+    let data: [_; N] = std::array::from_fn(|nth| operands[nth].data());
+    let mut inputs = [Operand::from(0.); N];
+    for nth in 0..N {
+        inputs[nth] = match &*data[nth] {
             Data::Dense(array) => array.into(),
             Data::Number(number) => (*number).into(),
-            Data::Sparse(_) => return operand.dense(),
+            Data::Sparse(_) => return operands[nth].dense(),
         };
     }
-    Lazy::map(formula, &inputs[..operands.len()], inner, dtype)
+    Lazy::map(formula, &inputs, inner, dtype)
 }
 
 /// A gradient in one pass of `formula`, or its `composite` form while the pass is being recorded.

@@ -3,8 +3,9 @@
 use rushlight_dense::{ensure, shape};
 use rushlight_sparse::circuit::Step;
 
+use super::matrix_product::Form;
 use super::sparse_matmul::{sparse_times_sparse, spmm, times_dense};
-use crate::autograd::{Derivative, Partial, Record, op};
+use crate::autograd::{Derivative, Partial, Record, is_tracing, op};
 use crate::{Result, Tensor};
 
 impl Tensor {
@@ -112,8 +113,14 @@ fn check_factors(a: &Tensor, b: &Tensor) -> Result<shape::Dims> {
 
 /// The product of checked matrices or batches of them, plus a dense vector for each row.
 fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+    // A trace takes the general way, whose steps know their derivatives.
+    let is_matrix = |sparse: &Tensor| sparse.dim() == 2 && sparse.dense_dim() == 0 && !is_tracing();
     let product = match (a.is_sparse(), b.is_sparse()) {
         (false, false) => return dense_product(a, b, bias),
+        (true, false) if is_matrix(a) && b.dim() == 2 => return Form::LEFT.product(a, b, bias),
+        (false, true) if is_matrix(b) => {
+            return in_rows(a, |rows| Form::RIGHT.product(b, rows, bias));
+        }
         (true, false) if b.dim() == 2 => {
             let kernel = |matrix: &_, values: &_, x: &_| spmm(matrix, values, x, bias);
             return times_dense(&a.parts()?.with_dense_dim(0)?, false, b, kernel);
@@ -130,13 +137,18 @@ fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     bias.map_or(Ok(product.clone()), |bias| product.add(bias))
 }
 
+/// `times` of all rows of the dense batch `a`. One tall product is faster than a batch, and its
+/// gradient needs no sum over the batch.
+fn in_rows(a: &Tensor, times: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let (leading, inner) = a.shape().split_at(a.dim() - 1);
+    let product = times(&a.view_as(&[leading.iter().product(), inner[0]])?)?;
+    product.view_as(&shape::join(&[leading, &product.shape()[1..]]))
+}
+
 fn dense_product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     let (left, right) = (a.shape().split_at(a.dim() - 2), b.shape().split_at(b.dim() - 2));
     if right.0.is_empty() && !left.0.is_empty() {
-        // One tall product is faster than a batch, and its gradient needs no sum over the batch.
-        let rows = a.view_as(&[left.0.iter().product::<usize>() * left.1[0], left.1[1]])?;
-        return dense_product(&rows, b, bias)?
-            .view_as(&shape::join(&[left.0, &[left.1[0], right.1[1]]]));
+        return in_rows(a, |rows| dense_product(rows, b, bias));
     }
     let batch = shape::broadcast(left.0, right.0)?;
     let arrays = [

@@ -21,6 +21,7 @@ mod join;
 mod logic;
 mod magnitude;
 mod matmul;
+mod matrix_product;
 mod operators;
 mod parts;
 mod random;

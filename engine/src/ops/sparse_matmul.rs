@@ -5,7 +5,7 @@
 
 use rushlight_dense::{Dims, shape};
 use rushlight_sparse::circuit::Step;
-use rushlight_sparse::{Factor, Matrix, Product};
+use rushlight_sparse::{Factor, Major, Matrix, Product};
 
 use super::Parts;
 use crate::autograd::{Derivative, Partial, Record, op};
@@ -23,13 +23,16 @@ pub(crate) fn spmm(
             &values.array()?,
             &x.array()?,
             bias.map(Tensor::array).transpose()?.as_ref(),
+            Major::Row,
         )?;
         let (forward, transposed) = (matrix.clone(), matrix.t());
         let both = {
             let transposed = transposed.clone();
             move |grad: &Tensor, [x, values]: [&[Tensor]; 2]| {
                 let (x, values) = (x[0].array()?, values[0].array()?);
-                Ok(transposed.sddmm_and_spmm(&x, &grad.array()?, &values)?.map(Tensor::constant))
+                let gradients =
+                    transposed.sddmm_and_spmm(&x, &grad.array()?, &values, Major::Row)?;
+                Ok(gradients.map(Tensor::constant))
             }
         };
         let record = Record::new(result)

@@ -57,15 +57,17 @@ impl Sparse {
 }
 
 impl Data {
+    #[inline(always)]
     pub(crate) fn shape(&self) -> Dims {
         match self {
-            Self::Dense(array) => shape::copy(array.shape()),
+            Self::Dense(array) => array.dims(),
             Self::Sparse(sparse) => shape::join(&[sparse.pattern.shape(), sparse.dense_shape()]),
             Self::Number(_) => Dims::new(),
         }
     }
 
     /// The array that holds the numbers.
+    #[inline]
     pub(crate) fn stored(&self) -> Option<&Lazy> {
         match self {
             Self::Dense(array) | Self::Sparse(Sparse { values: array, .. }) => Some(array),
@@ -85,6 +87,7 @@ impl Data {
         if let Self::Sparse(sparse) = self { Some(&sparse.pattern) } else { None }
     }
 
+    #[inline]
     pub(crate) fn dtype(&self) -> DType {
         match self {
             Self::Dense(array) | Self::Sparse(Sparse { values: array, .. }) => array.dtype(),
@@ -92,6 +95,7 @@ impl Data {
         }
     }
 
+    #[inline]
     pub(crate) fn device(&self) -> Device {
         self.stored().map_or(Device::Cpu, Lazy::device)
     }

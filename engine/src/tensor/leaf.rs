@@ -42,16 +42,17 @@ pub(crate) trait Follower: Send + Sync {
 impl Leaf {
     /// Shows `look` the version that this thread sees. It stays the same throughout an op.
     #[inline]
-    pub(super) fn read<R>(&self, look: impl FnOnce(&Version) -> R) -> R {
-        let latest = || {
-            let shown = Journal::current().and_then(|journal| journal.shown(self.id));
-            shown.unwrap_or_else(|| self.current.read().clone())
-        };
-        if is_inside_op() { pins::inspect(self.id, latest, look) } else { look(&latest()) }
+    pub(super) fn read<R>(&self, look: impl FnOnce(&Arc<Version>) -> R) -> R {
+        if is_inside_op() { pins::inspect(self, look) } else { look(&self.latest()) }
     }
 
-    pub(super) fn data(&self) -> Data {
-        self.inspect(Data::clone)
+    pub(super) fn latest(&self) -> Arc<Version> {
+        let shown = Journal::current().and_then(|journal| journal.shown(self.id));
+        shown.unwrap_or_else(|| self.current.read().clone())
+    }
+
+    pub(super) fn version(&self) -> Arc<Version> {
+        self.read(Arc::clone)
     }
 
     #[inline(never)]
@@ -63,6 +64,7 @@ impl Leaf {
         self.inspect_edge(Edge::clone)
     }
 
+    #[inline(never)]
     pub(super) fn inspect_edge<R>(&self, look: impl FnOnce(&Edge) -> R) -> Option<R> {
         self.read(|version| (!version.frozen).then(|| look(&version.edge)))
     }

@@ -9,12 +9,13 @@ pub(crate) mod pins;
 mod read;
 mod stored;
 
-use std::borrow::Cow;
+use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use data::{Data, Sparse};
 use grad::GradCell;
 pub(crate) use journal::Journal;
+use leaf::Version;
 pub(crate) use leaf::{Follower, Leaf, Locked};
 use memo::Memo;
 use rushlight_dense::{Array, Dims, Lazy, bail, shape};
@@ -70,6 +71,33 @@ enum Body {
     Leaf(Leaf),
 }
 
+/// A tensor's contents at one moment.
+pub(crate) struct Contents<'a>(Held<'a>);
+
+enum Held<'a> {
+    Value(&'a Data),
+    Leaf(Arc<Version>),
+}
+
+impl Deref for Contents<'_> {
+    type Target = Data;
+
+    #[inline]
+    fn deref(&self) -> &Data {
+        match &self.0 {
+            Held::Value(data) => data,
+            Held::Leaf(version) => &version.data,
+        }
+    }
+}
+
+impl Contents<'_> {
+    #[inline]
+    pub(crate) fn into_owned(self) -> Data {
+        Data::clone(&self)
+    }
+}
+
 impl Tensor {
     #[inline(always)]
     fn with_body(data: Data, body: impl FnOnce(Data) -> Body) -> Self {
@@ -99,23 +127,26 @@ impl Tensor {
 
     /// The present contents.
     #[inline]
-    pub(crate) fn data(&self) -> Cow<'_, Data> {
-        match &self.0.body {
-            Body::Value { data, .. } => Cow::Borrowed(data),
-            Body::Leaf(leaf) => Cow::Owned(leaf.data()),
-        }
+    pub(crate) fn data(&self) -> Contents<'_> {
+        Contents(match &self.0.body {
+            Body::Value { data, .. } => Held::Value(data),
+            Body::Leaf(leaf) => Held::Leaf(leaf.version()),
+        })
     }
 
     /// The elements of a dense tensor, computed now if they were deferred.
     pub(crate) fn array(&self) -> Result<Array> {
-        self.dense()?.array()
+        match &*self.data() {
+            Data::Dense(array) => array.array(),
+            _ => self.dense()?.array(),
+        }
     }
 
     /// The elements of a dense tensor. For a sparse one, the error of an op that needs them all.
     pub(crate) fn dense(&self) -> Result<Lazy> {
-        match self.data().into_owned() {
-            Data::Dense(array) => Ok(array),
-            Data::Number(number) => {
+        match &*self.data() {
+            Data::Dense(array) => Ok(array.clone()),
+            &Data::Number(number) => {
                 Array::full(&[], number, number.dtype(), Device::Cpu).map(Lazy::from)
             }
             Data::Sparse(sparse) => bail!(
@@ -143,6 +174,7 @@ impl Tensor {
     }
 
     /// The number, if this is a plain number given as an operand.
+    #[inline]
     pub(crate) fn as_number(&self) -> Option<Scalar> {
         match self.0.body {
             Body::Value { data: Data::Number(number), .. } => Some(number),
@@ -164,6 +196,7 @@ impl Tensor {
     }
 
     /// Where this tensor's gradient goes, if it needs one.
+    #[inline]
     pub(crate) fn edge(&self) -> Option<Edge> {
         match &self.0.body {
             Body::Value { edge, .. } => edge.clone(),
@@ -171,7 +204,14 @@ impl Tensor {
         }
     }
 
+    /// The edge of a result that an op has recorded.
+    #[inline]
+    pub(crate) fn recorded_edge(&self) -> Option<&Edge> {
+        if let Body::Value { edge, .. } = &self.0.body { edge.as_ref() } else { None }
+    }
+
     /// Whether `edge` is where this tensor's gradient goes.
+    #[inline]
     pub(crate) fn has_edge(&self, edge: Option<&Edge>) -> bool {
         let place = |edge: &Edge| (Arc::as_ptr(&edge.node), edge.output);
         edge.map(place)
@@ -188,10 +228,11 @@ impl Tensor {
     }
 
     /// The elements of a dense tensor outside any graph, if nothing else can see them change.
+    #[inline]
     pub(crate) fn writable_array(&mut self) -> Option<&mut Array> {
         match &mut Arc::get_mut(&mut self.0)?.body {
             Body::Value { data: Data::Dense(array), edge: None, memo, .. } => {
-                *memo = Memo::new();
+                memo.reset();
                 array.writable()
             }
             _ => None,
@@ -202,7 +243,7 @@ impl Tensor {
     pub(crate) fn own_sparse(&mut self) -> Option<&mut Sparse> {
         match &mut Arc::get_mut(&mut self.0)?.body {
             Body::Value { data: Data::Sparse(sparse), edge: None, memo, .. } => {
-                *memo = Memo::new();
+                memo.reset();
                 Some(sparse)
             }
             _ => None,
@@ -215,11 +256,13 @@ impl Tensor {
     }
 
     /// The size of each dimension.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.0.shape
     }
 
     /// The number of dimensions: batch, sparse and dense ones together.
+    #[inline]
     pub fn dim(&self) -> usize {
         self.shape().len()
     }
@@ -239,11 +282,13 @@ impl Tensor {
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.0.dtype
     }
 
     /// Where the elements live.
+    #[inline]
     pub fn device(&self) -> Device {
         self.0.device
     }

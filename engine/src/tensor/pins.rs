@@ -8,39 +8,67 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::leaf::Version;
+use super::leaf::{Leaf, Version};
 
-/// A larger table is freed after its op, since clearing it would slow all later ones.
-const KEPT_CAPACITY: usize = 32;
+/// Up to this many leaves are found faster by a search than by their hash.
+const FEW: usize = 8;
 
-thread_local! {
-    /// Apart from the table, so that an op without leaves pays one plain load.
-    static HAS_PINS: Cell<bool> = const { Cell::new(false) };
-    static PINS: RefCell<FxHashMap<u64, Arc<Version>>> = RefCell::default();
+struct Pins {
+    few: Vec<(u64, Arc<Version>)>,
+    others: Option<FxHashMap<u64, Arc<Version>>>,
 }
 
-/// Shows `look` the version of `leaf` that the running op has seen, or else the `latest`. Only the
+const NO_PINS: Pins = Pins { few: Vec::new(), others: None };
+
+thread_local! {
+    /// Apart from the pins, so that an op without leaves pays one plain load.
+    static HAS_PINS: Cell<bool> = const { Cell::new(false) };
+    static PINS: RefCell<Pins> = const { RefCell::new(NO_PINS) };
+}
+
+impl Pins {
+    #[inline]
+    fn version_of(&mut self, leaf: &Leaf) -> &Arc<Version> {
+        match self.few.iter().position(|(id, _)| *id == leaf.id()) {
+            Some(position) => &self.few[position].1,
+            None => self.pin(leaf),
+        }
+    }
+
+    fn pin(&mut self, leaf: &Leaf) -> &Arc<Version> {
+        HAS_PINS.set(true);
+        if self.few.len() == FEW || self.others.is_some() {
+            return self
+                .others
+                .get_or_insert_default()
+                .entry(leaf.id())
+                .or_insert_with(|| leaf.latest());
+        }
+        self.few.push((leaf.id(), leaf.latest()));
+        &self.few[self.few.len() - 1].1
+    }
+}
+
+/// Shows `look` the version of `leaf` that the running op has seen, or else the latest. Only the
 /// first look takes a lock.
 #[inline]
-pub(super) fn inspect<R>(
-    leaf: u64,
-    latest: impl Fn() -> Arc<Version>,
-    look: impl FnOnce(&Version) -> R,
-) -> R {
+pub(super) fn inspect<R>(leaf: &Leaf, look: impl FnOnce(&Arc<Version>) -> R) -> R {
     let mut look = Some(look);
     let pinned = PINS.try_with(|pins| {
         let mut pins = pins.try_borrow_mut().ok()?;
-        HAS_PINS.replace(true);
-        look.take().map(|look| look(pins.entry(leaf).or_insert_with(&latest)))
+        look.take().map(|look| look(pins.version_of(leaf)))
     });
-    // The table is out of reach only while the thread ends, or while `release` drops a user's hook.
-    pinned.ok().flatten().unwrap_or_else(|| look.expect("it has not run")(&latest()))
+    // The pins are out of reach only while the thread ends, or while `release` drops a user's hook.
+    pinned.ok().flatten().unwrap_or_else(|| look.expect("it has not run")(&leaf.latest()))
 }
 
 /// Lets this thread see what it is about to write to `leaf`.
 pub(super) fn forget(leaf: u64) {
     if HAS_PINS.get() {
-        PINS.with_borrow_mut(|pins| pins.remove(&leaf));
+        PINS.with_borrow_mut(|Pins { few, others }| {
+            few.retain(|(id, _)| *id != leaf);
+            others.as_mut().and_then(|others| others.remove(&leaf));
+        });
     }
 }
 
@@ -48,16 +76,16 @@ pub(super) fn forget(leaf: u64) {
 #[inline]
 pub(crate) fn release() {
     if HAS_PINS.replace(false) {
-        PINS.with_borrow_mut(|pins| match pins.capacity() {
-            ..=KEPT_CAPACITY => pins.clear(),
-            _ => *pins = FxHashMap::default(),
+        PINS.with_borrow_mut(|Pins { few, others }| {
+            few.clear();
+            *others = None;
         });
     }
 }
 
 /// Runs `body`, whose ops are not part of the running one and have pins of their own.
 pub(crate) fn set_aside<R>(body: impl FnOnce() -> R) -> R {
-    let outer = HAS_PINS.replace(false).then(|| PINS.take());
+    let outer = HAS_PINS.replace(false).then(|| PINS.replace(NO_PINS));
     let result = body();
     if let Some(outer) = outer {
         PINS.set(outer);

@@ -3,7 +3,7 @@
 use rushlight_dense::cuda::{Launch, Split, WARP, pack_len};
 use rushlight_dense::{Array, Device, Extent, Fold, IndexMap, Indices, Result, shape};
 
-use super::Matrix;
+use super::{Major, Matrix};
 
 const SOURCE: &str = include_str!("sparse.cu");
 
@@ -19,13 +19,16 @@ pub(super) fn spmm(
     values: &Array,
     x: &Array,
     bias: Option<&Array>,
+    major: Major,
 ) -> Result<Array> {
     let (dtype, device, [_, heads, head_width]) =
         (x.dtype(), x.device(), shape::around(x.shape(), 1));
     let (rows, x) = (matrix.rows()?, x.contiguous()?);
     let (values, value_step) = rows.weights(values, dtype)?;
     let (columns, bias) = (rows.columns.on(device)?, bias.map(Array::contiguous).transpose()?);
-    assert!(bias.as_ref().is_none_or(|bias| bias.numel() >= heads * head_width));
+    let is_by_row = major == Major::Column;
+    let biases = if is_by_row { matrix.height() } else { heads * head_width };
+    assert!(bias.as_ref().is_none_or(|bias| bias.numel() >= biases));
     let mut out = Array::empty(&[matrix.height(), heads, head_width], dtype, device)?;
 
     let pack = pack_len(head_width, &[&x, bias.as_ref().unwrap_or(&x)]).min(widest_pack(&x));
@@ -33,7 +36,7 @@ pub(super) fn spmm(
     let launch = Launch::new(SOURCE, "spmm").constant(pack).output(&mut out).input(&columns);
     let launch = launch.input(&values).int(value_step).input(&x).int(head_width / pack);
     // SAFETY: columns are rows of `x` (see `Rows`), and `out` has a row for each segment.
-    unsafe { split.reduce(launch.optional(bias.as_ref())) }?;
+    unsafe { split.reduce(launch.optional(bias.as_ref()).int(usize::from(is_by_row))) }?;
     Ok(out)
 }
 

@@ -186,6 +186,11 @@ impl Matrix {
     }
 }
 
+/// Whether the dense operand `x`, `[rows, heads, width]`, has to be transposed before it is read.
+pub(super) fn is_column_major(x: &Array) -> bool {
+    x.strides()[2] > 1
+}
+
 /// Whether most columns follow the one before, judged by a sample.
 fn has_runs(columns: &[i32]) -> bool {
     let sample = columns.windows(2).step_by((columns.len() / 4096) | 1);
@@ -212,7 +217,7 @@ impl Rows {
         let panel_bytes = (4 * Level::current().vector_bytes()).max(2 * CACHE_LINE);
         let panel = panel_bytes / x.dtype().widened().size_in_bytes();
         let reads = self.columns.len() / rows.max(self.offsets.count());
-        let is_worth_copying = reads >= 8 && reads * (width / panel) >= 80;
+        let is_worth_copying = reads >= 8 && reads * (width / panel) >= 80 || is_column_major(x);
         let pays = match width / panel {
             0 | 1 => false,
             2 | 3 => is_worth_copying && !self.has_runs && width.is_multiple_of(panel),

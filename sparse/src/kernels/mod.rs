@@ -1,11 +1,13 @@
 //! The compute kernels. Every layout reaches them as a [`Matrix`].
 
 mod banded;
+mod banded_dots;
 mod cuda;
 mod dots;
 mod extreme;
 mod matrix;
 mod output;
+mod panels;
 mod product;
 mod reader;
 mod sddmm;
@@ -15,6 +17,7 @@ mod symbolic;
 
 pub use matrix::Matrix;
 pub(crate) use matrix::Positions;
+pub use panels::Major;
 pub use product::{Factor, Product};
 
 /// Entries to fetch ahead of their use. More hide more latency, until they evict each other.

@@ -20,7 +20,7 @@ template <class T> DEVICE T sum_of_lanes(T value, int lanes) {
 // A column of the split is a pack of `N` features, and a head has `head_packs` of those.
 template <int N, class T>
 KERNEL spmm(T* out, const i32* columns, const T* values, i64 value_step, const T* x, i64 head_packs,
-            const decltype(T())* bias, Split split) {
+            const decltype(T())* bias, i64 is_bias_by_row, Split split) {
     using W = Wide<T>;
     Share share = split.share();
     i64 head = (u32)share.column / (u32)head_packs;
@@ -34,7 +34,8 @@ KERNEL spmm(T* out, const i32* columns, const T* values, i64 value_step, const T
         },
         add,
         [&](auto sum) {
-            if (bias) sum = add(sum, load_pack<N>(bias, share.column));
+            if (bias && is_bias_by_row) sum = add(sum, splat<N>(widen(bias[share.segment])));
+            else if (bias) sum = add(sum, load_pack<N>(bias, share.column));
             store_pack(out, share.segment * split.columns + share.column, sum);
         });
 }

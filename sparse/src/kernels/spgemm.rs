@@ -72,7 +72,8 @@ fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array))
         let (scratch, wide) = (Scratch::new(T::ZERO, b.0.width()), Scratch::new(0f64, b.0.width()));
         let is_long = |terms: usize| dtype == DType::F32 && terms > LONG;
         let values = Disjoint::new(result.as_mut_slice::<T>());
-        let (a, b) = (Operand::<T>::new(a_rows, &a_values), Operand::new(b_rows, &b_values));
+        let a = Operand::<T>::new(a_rows, &a_values, a.0.width());
+        let b = Operand::new(b_rows, &b_values, b.0.width());
         let out_bounds = out_rows.offsets.list().ints();
         let (out_columns, b_rows) = (out_rows.columns.narrow(), b_rows.lookup());
         out_rows.segments().for_each_whole(8 * cost, |task| _ = shortage.note(scratch.with(|dense| {
@@ -85,7 +86,7 @@ fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array))
                     Method::Accumulate if is_long(a.row(row).len()) => wide.with(|dense| {
                         for (entry, (k, weight)) in (a.bounds[row] as usize..).zip(a.row(row)) {
                             b_rows.fetch_ahead(a.columns, entry, b.values);
-                            b.row(k).for_each(|(j, x)| dense[j] += wide_product(weight, x));
+                            b.add_row_to(k, dense, |sum, x| sum + wide_product(weight, x));
                         }
                         places.for_each(|(out, &j)| *out = T::from_scalar(std::mem::take(&mut dense[j as usize]).into()));
                         Ok(())
@@ -93,7 +94,7 @@ fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array))
                     Method::Accumulate => {
                         for (entry, (k, weight)) in (a.bounds[row] as usize..).zip(a.row(row)) {
                             b_rows.fetch_ahead(a.columns, entry, b.values);
-                            b.row(k).for_each(|(j, x)| dense[j] = dense[j].plus(weight.times(x)));
+                            b.add_row_to(k, dense, |sum, x| sum.plus(weight.times(x)));
                         }
                         places.for_each(|(out, &j)| *out = std::mem::take(&mut dense[j as usize]));
                     }
@@ -145,14 +146,27 @@ struct Operand<'a, T> {
     bounds: &'a [i32],
     columns: &'a [i32],
     values: &'a [T],
+    width: usize,
 }
 
 impl<'a, T: Number> Operand<'a, T> {
-    fn new(rows: &'a Rows, values: &'a Array) -> Self {
+    fn new(rows: &'a Rows, values: &'a Array, width: usize) -> Self {
         Self {
             bounds: rows.offsets.bounds(),
             columns: rows.columns.narrow(),
             values: values.as_slice(),
+            width,
+        }
+    }
+
+    /// Sets the element of `sums` in the column of each entry of `row` to `add` of it and the value.
+    #[inline(always)]
+    fn add_row_to<S: Copy>(&self, row: usize, sums: &mut [S], add: impl Fn(S, T) -> S) {
+        assert!(sums.len() == self.width);
+        for (column, value) in self.row(row) {
+            // SAFETY: columns are below the width (see `Rows`).
+            let sum = unsafe { sums.get_unchecked_mut(column) };
+            *sum = add(*sum, value);
         }
     }
 

@@ -3,14 +3,17 @@
 //! A result row is built in registers, a *tile* of up to eight vectors at a time, and stored once.
 //! The last vector of a row overlaps the one before it, so any width needs only whole vectors.
 
+use half::{bf16, f16};
 use pulp::{Simd, WithSimd};
 use rushlight_dense::simd::{self, CACHE_LINE};
 use rushlight_dense::threads::{self, Grid};
-use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
+use rushlight_dense::{Array, DType, Device, Number, Result, Stored, Task, with_number};
 
 use super::Matrix;
 use super::banded::Banded;
+use super::matrix::Rows;
 use super::output::Output;
+use super::panels::{Major, Panel, Panels};
 use super::reader::Reader;
 
 /// Vectors in a tile: enough independent sums to keep two FMA units busy, within 16 registers.
@@ -22,55 +25,79 @@ const LONG_ROW: usize = 32;
 impl Matrix {
     /// `out[i, h, :] = bias[h, :] + sum of values[e, h] * x[j, h, :]` over the entries `e` at `(i, j)`.
     ///
-    /// All operands have one dtype and device.
-    pub fn spmm(&self, values: &Array, x: &Array, bias: Option<&Array>) -> Result<Array> {
+    /// All operands have one dtype and device. A result that is wanted by columns has `bias[i]`.
+    pub fn spmm(
+        &self,
+        values: &Array,
+        x: &Array,
+        bias: Option<&Array>,
+        major: Major,
+    ) -> Result<Array> {
         let &[columns, heads, head_width] = x.shape() else {
             panic!("x is [columns, heads, width]")
         };
         assert!(columns == self.width() && values.shape() == [self.entries(), heads]);
-        if x.device() != Device::Cpu && self.height() > 0 && heads * head_width > 0 {
-            return super::cuda::spmm(self, values, x, bias);
+        let shape = [self.height(), heads, head_width];
+        if shape.contains(&0) {
+            return Array::empty(&shape, x.dtype(), x.device());
         }
-        let dtype = x.dtype().widened();
-        let mut out = Array::empty(&[self.height(), heads, head_width], dtype, x.device())?;
-        if out.numel() == 0 {
-            return out.to_dtype(x.dtype());
+        if x.device() != Device::Cpu {
+            return super::cuda::spmm(self, values, x, bias, major);
         }
 
-        let rows = self.rows()?;
-        let (values, value_step) = rows.weights(values, dtype)?;
+        let (rows, dtype) = (self.rows()?, x.dtype().widened());
+        let (weights, step) = (rows.weights(values, dtype)?, rows.panel_width(x));
         let bias = bias.map(|bias| bias.packed(dtype)).transpose()?;
-        let (shape @ [height, width], step) =
-            ([self.height(), heads * head_width], rows.panel_width(x));
-        with_number!(dtype, T => {
-            let out = Grid::new(out.as_mut_slice::<T>(), width);
+        let (result, ()) = with_number!(dtype, T => Panels::<T>::build(shape, (x.dtype(), major), |panels| {
             threads::for_each_part(head_width.div_ceil(step), |panel| {
                 let part = x.narrow(2, panel * step, step.min(head_width - panel * step));
-                let part = part.packed(dtype)?;
                 let columns = panel * step..panel * step + heads * part.shape()[2];
-                let operands = Operands::<T> {
-                    bounds: rows.offsets.bounds(),
-                    columns: rows.columns.narrow(),
-                    values: values.as_slice(),
-                    value_step,
-                    x: part.as_slice(),
-                    bias: bias.as_ref().map(|bias| &bias.as_slice()[columns.clone()]),
-                    heads,
-                    head_width: part.shape()[2],
-                    prefetches: rows.needs_prefetch(&part),
-                };
+                let bias = bias.as_ref().map(|bias| bias.as_slice());
                 // SAFETY: panels share no column.
-                let out = unsafe { out.part(0..height, columns) };
-                if let Some(height) = rows.band_height.filter(|_| value_step == 1) {
-                    let Operands { bounds, columns, values, x, bias, .. } = operands;
-                    Banded { height, bounds, columns, values, x, bias }.run(out);
-                    return Ok(());
-                }
-                let kernel = |task: &Task, out: Grid<'_, T>| operands.run(task, Output::new(out, shape));
-                rows.segments().reduce_into_grid(out, kernel, T::plus)
-            })?;
-        });
-        out.to_dtype(x.dtype())
+                unsafe { panels.fill(columns, bias, |panel| rows.multiply(&weights, &part, panel)) }
+            })
+        }))?;
+        Ok(result)
+    }
+}
+
+impl Rows {
+    /// Fills the panel with the product of the [`weights`](Self::weights) and `x`.
+    pub(super) fn multiply<T: Number>(
+        &self,
+        (values, value_step): &(Array, usize),
+        x: &Array,
+        Panel { rows: out, bias, whole }: Panel<'_, T>,
+    ) -> Result<()> {
+        let &[rows, heads, head_width] = x.shape() else { panic!("x is [rows, heads, width]") };
+        let (bounds, columns) = (self.offsets.bounds(), self.columns.narrow());
+        let (values, value_step) = (values.as_slice(), *value_step);
+        if let Some(height) = self.band_height.filter(|_| value_step == 1) {
+            let x = x.packed(T::DTYPE)?;
+            Banded { height, bounds, columns, values, x: x.as_slice(), bias }.run(out);
+            return Ok(());
+        }
+        // Widening an element each time that it is read pays if wide rows would miss the cache, or
+        // if it is seldom read.
+        let stays_narrow = x.dtype().is_float()
+            && x.is_contiguous()
+            && heads == 1
+            && (self.needs_prefetch(x) || columns.len() < 2 * rows);
+        let x = x.packed(if stays_narrow { x.dtype() } else { T::DTYPE })?;
+        let prefetches = self.needs_prefetch(&x);
+        let operands = Operands {
+            bounds,
+            columns,
+            values,
+            value_step,
+            x: &x,
+            bias,
+            heads,
+            head_width,
+            prefetches,
+        };
+        let kernel = |task: &Task, out: Grid<'_, T>| operands.run(task, Output::new(out, whole));
+        self.segments().reduce_into_grid(out, kernel, T::plus)
     }
 }
 
@@ -81,7 +108,8 @@ struct Operands<'a, T> {
     values: &'a [T],
     /// From one entry's values to the next one's.
     value_step: usize,
-    x: &'a [T],
+    /// Contiguous, and of `T` or of a narrower float.
+    x: &'a Array,
     bias: Option<&'a [T]>,
     heads: usize,
     head_width: usize,
@@ -117,34 +145,55 @@ impl<T: Number> WithSimd for Kernel<'_, T> {
         let Operands { heads, head_width, .. } = self.operands;
         assert!(head_width >= T::lanes::<S>());
         let vectors = heads * head_width.div_ceil(T::lanes::<S>());
+        if const { matches!(T::DTYPE, DType::F32) } {
+            match self.operands.x.dtype() {
+                DType::F16 => return self.narrow_tiles::<S, f16>(simd, vectors),
+                DType::BF16 => return self.narrow_tiles::<S, bf16>(simd, vectors),
+                _ => {}
+            }
+        }
         let is_long = self.task.entries.len() >= LONG_ROW * self.task.segments.len();
         let mut first = 0;
         while first < vectors {
             let left = vectors - first;
             first += match (heads, left.div_ceil(left.div_ceil(TILE))) {
-                (1, 1) if is_long => self.tile::<S, 1, false, true>(simd, first),
-                (1, 2) if is_long => self.tile::<S, 2, false, true>(simd, first),
-                (1, 1) => self.tile::<S, 1, false, false>(simd, first),
-                (1, 2) => self.tile::<S, 2, false, false>(simd, first),
-                (1, 3) => self.tile::<S, 3, false, false>(simd, first),
-                (1, 4) => self.tile::<S, 4, false, false>(simd, first),
-                (1, 5) => self.tile::<S, 5, false, false>(simd, first),
-                (1, 6) => self.tile::<S, 6, false, false>(simd, first),
-                (1, 7) => self.tile::<S, 7, false, false>(simd, first),
-                (1, _) => self.tile::<S, 8, false, false>(simd, first),
-                _ if left >= 8 => self.tile::<S, 8, true, false>(simd, first),
-                _ if left >= 4 => self.tile::<S, 4, true, false>(simd, first),
-                _ if left >= 2 => self.tile::<S, 2, true, false>(simd, first),
-                _ => self.tile::<S, 1, true, false>(simd, first),
+                (1, 1) if is_long => self.tile::<S, T, 1, false, true>(simd, first),
+                (1, 2) if is_long => self.tile::<S, T, 2, false, true>(simd, first),
+                (1, 1) => self.tile::<S, T, 1, false, false>(simd, first),
+                (1, 2) => self.tile::<S, T, 2, false, false>(simd, first),
+                (1, 3) => self.tile::<S, T, 3, false, false>(simd, first),
+                (1, 4) => self.tile::<S, T, 4, false, false>(simd, first),
+                (1, 5) => self.tile::<S, T, 5, false, false>(simd, first),
+                (1, 6) => self.tile::<S, T, 6, false, false>(simd, first),
+                (1, 7) => self.tile::<S, T, 7, false, false>(simd, first),
+                (1, _) => self.tile::<S, T, 8, false, false>(simd, first),
+                _ if left >= 8 => self.tile::<S, T, 8, true, false>(simd, first),
+                _ if left >= 4 => self.tile::<S, T, 4, true, false>(simd, first),
+                _ if left >= 2 => self.tile::<S, T, 2, true, false>(simd, first),
+                _ => self.tile::<S, T, 1, true, false>(simd, first),
             };
         }
     }
 }
 
 impl<T: Number> Kernel<'_, T> {
+    /// Computes all `vectors` of one head from rows of `X`, with few kinds of tile.
+    #[inline(always)]
+    fn narrow_tiles<S: Simd, X: Stored>(&mut self, simd: S, vectors: usize) {
+        let mut first = 0;
+        while first < vectors {
+            first += match vectors - first {
+                1 => self.tile::<S, X, 1, false, false>(simd, first),
+                2 | 3 => self.tile::<S, X, 2, false, false>(simd, first),
+                4..8 => self.tile::<S, X, 4, false, false>(simd, first),
+                _ => self.tile::<S, X, 8, false, false>(simd, first),
+            };
+        }
+    }
+
     /// Computes `N` vectors of each of the task's rows, from vector `first` on. Returns `N`.
     #[inline(always)]
-    fn tile<S: Simd, const N: usize, const HEADS: bool, const LONG: bool>(
+    fn tile<S: Simd, X: Stored, const N: usize, const HEADS: bool, const LONG: bool>(
         &mut self,
         simd: S,
         first: usize,
@@ -173,7 +222,7 @@ impl<T: Number> Kernel<'_, T> {
             };
         }
         let covered = place[0]..place[N - 1] + lanes;
-        let reader = Reader::new((x, width), covered, columns, &self.task.entries);
+        let reader = Reader::new((x.as_slice::<X>(), width), covered, columns, &self.task.entries);
         let mut start = [T::ZERO.splat(simd); N];
         if let Some(bias) = bias {
             for v in 0..N {
@@ -195,14 +244,14 @@ impl<T: Number> Kernel<'_, T> {
             unsafe {
                 while entry < end {
                     if prefetches {
-                        reader.fetch_ahead(entry, size_of_val(&sums), CACHE_LINE);
+                        reader.fetch_ahead(entry, N * lanes * size_of::<X>(), CACHE_LINE);
                     }
                     let (row, weights) =
                         (reader.row(entry), values.as_ptr().add(entry * value_step));
                     for v in 0..N {
                         let weight = (*weights.add(if HEADS { head[v] } else { 0 })).splat(simd);
-                        let vector = row.add(place[v] - place[0]).cast::<T::Vector<S>>();
-                        sums[v] = T::mul_add_lanes(simd, weight, vector.read_unaligned(), sums[v]);
+                        let vector = X::load(row.add(place[v] - place[0]));
+                        sums[v] = T::mul_add_lanes(simd, weight, vector, sums[v]);
                     }
                     if LONG {
                         (sums, others) = (others, sums);

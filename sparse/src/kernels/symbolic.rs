@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use rushlight_dense::{Array, DType, Device, Indices, Offsets, Result, memory, simd, threads};
+use rushlight_dense::{
+    Array, DType, Device, Extent, Indices, Offsets, Result, memory, simd, threads,
+};
 
 use super::Matrix;
 use super::matrix::Lookup;
@@ -73,7 +75,8 @@ pub(super) fn multiply_patterns(left: &Matrix, right: &Matrix) -> Result<(Offset
             unsafe { plain.part(start..start + found.numel()) }.copy_from_slice(found.as_slice());
         });
     })?;
-    Ok((offsets, plain))
+    // SAFETY: each is a column of `right`.
+    Ok((offsets, unsafe { plain.assume_within(Extent::Below(right.width())) }))
 }
 
 /// Merges rows of the `right` operand.
@@ -128,7 +131,8 @@ impl Merger<'_> {
             }
             right.fetch_ahead::<()>(inner, entry, &[]);
             for column in right.row(inner[entry]).iter().map(|&column| column as usize) {
-                bits[column / 64] |= 1 << (column % 64);
+                // SAFETY: there is a bit for each column (see `Rows`).
+                *unsafe { bits.get_unchecked_mut(column / 64) } |= 1 << (column % 64);
                 if !is_crowded {
                     summary[column / 4096] |= 1 << (column / 64 % 64);
                 }

@@ -247,11 +247,6 @@ fn remembered_index_lists_are_freed() -> Result<()> {
         assert!(memory::stats().live_bytes > bytes);
         drop(labels);
         assert_eq!(memory::stats().live_bytes, 0);
-
-        nn::max_pool1d(&Tensor::zeros([1, 1, 50_000], F32, Device::Cpu)?, 2)?;
-        assert!(memory::stats().live_bytes > 0);
-        memory::empty_cache();
-        assert_eq!(memory::stats().live_bytes, 0);
         Ok(())
     })
 }

@@ -359,7 +359,8 @@ fn dense_products_are_exact_across_tiles() -> Result<()> {
     rushlight::manual_seed(0);
     let shapes =
         [[300, 17, 530], [7, 40_000, 9], [5000, 3, 1], [1, 700, 300], [13, 600, 70], [2, 1, 2]];
-    for [m, k, n] in shapes {
+    let narrow = [[70, 333, 1], [9, 101, 37], [530, 45, 4], [8, 50, 1100], [1, 5000, 1]];
+    for [m, k, n] in shapes.into_iter().chain(narrow) {
         let (a, b) = (integers(&[m, k], DType::I64)?, integers(&[k, n], DType::I64)?);
         let (product, bias) = (a.unsqueeze(2)?.mul(&b)?.sum(1)?, integers(&[n], DType::I64)?);
         let in_both_orders =
@@ -375,6 +376,25 @@ fn dense_products_are_exact_across_tiles() -> Result<()> {
                     assert!(level.scope(|| a.matmul(b))? == product);
                     assert!(level.scope(|| bias.addmm(a, b))? == product.add(&bias)?);
                 }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn many_small_products_are_exact() -> Result<()> {
+    rushlight::manual_seed(0);
+    for [m, k, n] in [[3, 3, 3], [7, 2, 4], [4, 4, 1], [1, 19, 1], [5, 6, 7], [1, 9, 17]] {
+        let a = integers(&[3, 500, k, m], DType::F32)?.permute([1, 0, 3, 2])?;
+        for b in [
+            integers(&[500, 3, k, n], DType::F32)?,
+            integers(&[3, n, k], DType::F32)?.transpose(1, 2)?,
+        ] {
+            let product = a.unsqueeze(-1)?.mul(b.unsqueeze(-3)?)?.sum(-2)?;
+            for level in Level::available() {
+                assert!(level.scope(|| a.matmul(&b))? == product);
+                assert!(level.scope(|| a.contiguous()?.matmul(&b))? == product);
             }
         }
     }

@@ -2,7 +2,9 @@
 
 use rushlight::DType::{F32, F64, I64};
 use rushlight::Device::Cpu;
-use rushlight::nn::{self, Conv2d, ConvOptions, EmbeddingOptions, Module, ParamStore};
+use rushlight::nn::{
+    self, AttentionOptions, Conv2d, ConvOptions, EmbeddingOptions, Module, ParamStore,
+};
 use rushlight::{Layout, Result, Tensor, autograd, check, memory, sparse};
 use rushlight_dense::memory::requested_bytes;
 
@@ -32,13 +34,28 @@ fn inputs_of_drifting_sizes_take_the_memory_of_one() -> Result<()> {
         let step = |width: usize| conv.forward(&Tensor::ones([1, 3, 800, width], F32, Cpu)?);
         let fixed = peak_of(|| step(1000))?.1;
         let drifting = peak_of(|| (1000..1070).try_for_each(|width| step(width).map(drop)))?.1;
-        assert!(fixed < 195 * MB && drifting < fixed / 4 * 5, "{fixed} {drifting}");
+        assert!(fixed < 20 * MB && drifting < fixed / 4 * 5, "{fixed} {drifting}");
 
-        // Along one dimension, a list is as long as the unfolded input.
         for len in 0..40 {
             nn::max_pool1d(&Tensor::ones([1, 1, 500_000 + len], F32, Cpu)?, 2)?;
         }
-        assert!(memory::stats().remembered_bytes < 20 * MB, "{:?}", memory::stats());
+        assert_eq!(memory::stats().remembered_bytes, 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn attention_stores_no_scores_and_copies_no_head() -> Result<()> {
+    rushlight::manual_seed(1);
+    in_own_process(|| {
+        let rows = Tensor::randn([1, 2048, 4, 32], F32, Cpu)?.compute()?.requires_grad_(true)?;
+        let (heads, options) = (rows.transpose(1, 2)?, AttentionOptions::new().is_causal(true));
+        let (joined, forward) = peak_of(|| {
+            let mixed = nn::scaled_dot_product_attention_with(&heads, &heads, &heads, options)?;
+            mixed.transpose(1, 2)?.flatten(2, 3)?.compute()
+        })?;
+        let backward = peak_of(|| joined.sum_all()?.backward())?.1;
+        assert!(forward < 3 * MB / 2 && backward < 8 * MB, "{forward} {backward}");
         Ok(())
     })
 }

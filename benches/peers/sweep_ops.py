@@ -34,6 +34,28 @@ def batch_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return F.batch_norm(x, None, None, weight, bias, training=True)
 
 
+def mixed(query: Tensor, key: Tensor, value: Tensor, offsets: Tensor | None = None) -> Tensor:
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT
+    return (scores if offsets is None else scores + offsets).softmax(-1) @ value
+
+
+def in_blocks(*heads: Tensor) -> Tensor:
+    return mixed(*(x.unflatten(2, (-1, 256)) for x in heads)).flatten(2, 3)
+
+
+def in_window(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Each block of 64 queries sees its own block of keys and the three before it."""
+    count = query.shape[2] // 64
+
+    def windows(x: Tensor) -> Tensor:
+        blocks = F.pad(x, (0, 0, 192, 0)).unflatten(2, (-1, 64))
+        return torch.cat([blocks[:, :, first : first + count] for first in range(4)], 3)
+
+    is_padding = torch.arange(count).view(-1, 1, 1) * 64 + torch.arange(256) < 192
+    offsets = torch.where(is_padding, -torch.inf, 0.0)
+    return mixed(query.unflatten(2, (-1, 64)), windows(key), windows(value), offsets).flatten(2, 3)
+
+
 def uncompared(_result: object) -> Tensor:
     return torch.zeros(())
 
@@ -135,6 +157,9 @@ OPS: dict[str, Op] = {
     "average pool": lambda x: F.avg_pool2d(x, 3, 2, 1),
     "attention": F.scaled_dot_product_attention,
     "long causal attention": partial(F.scaled_dot_product_attention, is_causal=True),
+    "causal attention, 4,096 positions": partial(F.scaled_dot_product_attention, is_causal=True),
+    "attention in blocks of 256": in_blocks,
+    "attention in a window of 256": in_window,
 }
 
 WAYS: dict[str, dict[str, Prepare]] = {

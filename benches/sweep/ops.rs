@@ -1,5 +1,8 @@
 //! One op at a time, with its backward if it has one.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
 use rushlight::autograd::{self, BackwardOptions};
 use rushlight::nn::{self, AttentionOptions, ConvOptions, PoolOptions};
 use rushlight::optim::{self, Adam, Optimizer, Sgd};
@@ -29,6 +32,8 @@ const POSITIVE: Draw = Positive(&[4096, 512]);
 const ROW: Draw = Normal(&[512]);
 const IMAGES: Draw = Normal(&[32, 64, 32, 32]);
 const CHANNELS: Draw = Normal(&[64]);
+const LONGER: Draw = Normal(&[1, 8, 4096, 64]);
+const LONGEST: Draw = Normal(&[1, 8, 8192, 64]);
 const NODES: Draw = Normal(&[10_000, 32]);
 const MESSAGES: Draw = Normal(&[100_000, 32]);
 const TARGETS: Draw = Below(10_000, &[100_000]);
@@ -109,6 +114,24 @@ fn conv(x: &[Tensor], options: ConvOptions) -> Result<Tensor> {
 
 fn attend(x: &[Tensor], options: AttentionOptions) -> Result<Tensor> {
     nn::scaled_dot_product_attention_with(&x[0], &x[1], &x[2], options)
+}
+
+/// A mask on 8,192 positions in blocks of 64, each row of which has the columns that `seen` gives.
+fn block_mask(seen: fn(i64) -> Range<i64>) -> Result<Tensor> {
+    let ends = (0..=128).map(|end| (0..end).flat_map(seen).count() as i64);
+    let [ends, columns] = [ends.collect(), (0..128).flat_map(seen).collect()]
+        .map(|list: Vec<i64>| Tensor::new(list, CPU));
+    let (ends, columns) = (ends?, columns?);
+    let values = Tensor::ones([columns.shape()[0], 64, 64], DType::Bool, CPU)?;
+    Tensor::sparse_bsr(&ends, &columns, &values, [8192, 8192])
+}
+
+type Mask = LazyLock<Result<Tensor>>;
+static BLOCKS: Mask = LazyLock::new(|| block_mask(|row| row / 4 * 4..row / 4 * 4 + 4));
+static WINDOW: Mask = LazyLock::new(|| block_mask(|row| (row - 3).max(0)..row + 1));
+
+fn windowed(x: &[Tensor], mask: &Mask) -> Result<Tensor> {
+    attend(x, AttentionOptions::new().attn_mask(mask.as_ref().expect("a valid mask")))
 }
 
 /// Random results differ between the sides, so they are made and dropped, and a zero is compared.
@@ -233,6 +256,9 @@ pub fn cases() -> Vec<Case> {
         "average pool": [IMAGES], |x| nn::avg_pool2d_with(&x[0], 3, PoolOptions::new().stride(2).padding(1));
         "attention": [SHORT, SHORT, SHORT], |x| attend(x, AttentionOptions::new());
         "long causal attention": [LONG, LONG, LONG], |x| attend(x, AttentionOptions::new().is_causal(true));
+        "causal attention, 4,096 positions": [LONGER, LONGER, LONGER], |x| attend(x, AttentionOptions::new().is_causal(true));
+        "attention in blocks of 256": [LONGEST, LONGEST, LONGEST], |x| windowed(x, &BLOCKS);
+        "attention in a window of 256": [LONGEST, LONGEST, LONGEST], |x| windowed(x, &WINDOW);
     };
     let updates: [(_, Prepare); 3] = [
         ("clip_grad_norm", clip),

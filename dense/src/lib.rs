@@ -7,6 +7,7 @@
 //! mind. They check what memory safety rests on.
 
 mod array;
+pub mod attention;
 pub mod cuda;
 mod device;
 mod dtype;
@@ -27,6 +28,7 @@ mod segments;
 pub mod shape;
 pub mod simd;
 pub mod threads;
+pub mod windows;
 
 pub use array::transpose::transpose;
 pub use array::{Array, Stamp, View};

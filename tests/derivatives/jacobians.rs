@@ -74,6 +74,7 @@ fn every_candidate_counts() -> Result<()> {
     assert_eq!(entries(&|x| sparse::mm(&a, x, Reduce::Max), &x)?, 24);
     assert_eq!(entries(&|a| sparse::reduce(a, 1, Reduce::Max), &a)?, 8);
     assert_eq!(entries(&|x| nn::max_pool1d(&x.t()?, 2), &x)?, 12);
+    assert_eq!(entries(&|x| nn::avg_pool1d(&x.t()?, 2), &x)?, 12);
     Ok(())
 }
 

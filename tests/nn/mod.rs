@@ -11,7 +11,10 @@ mod graph;
 mod hostile;
 mod losses;
 mod prune;
+mod reference;
 mod store;
+mod tiles;
+mod windows;
 
 use rushlight::nn::ParamStore;
 use rushlight::{DType, IntList, Tensor};

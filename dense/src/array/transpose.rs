@@ -22,6 +22,17 @@ pub fn transpose<T: bytemuck::Pod>(
     let source = (source[..(rows - 1) * stride + columns].as_ptr(), stride);
     let out = (out[..(columns - 1) * pitch + rows].as_mut_ptr(), pitch);
     #[cfg(target_arch = "x86_64")]
+    if matches!(size_of::<T>(), 4 | 8)
+        && rows.min(columns) * size_of::<T>() >= 64
+        && crate::simd::Level::current().vector_bytes() == 64
+    {
+        let move_all = if size_of::<T>() == 4 { by_lines::<16> } else { by_lines::<8> };
+        // SAFETY: the slices that were cut above hold both matrices, and that level is AVX-512.
+        return unsafe {
+            move_all((source.0.cast(), stride), [rows, columns], (out.0.cast(), pitch))
+        };
+    }
+    #[cfg(target_arch = "x86_64")]
     if size_of::<T>() == 4 && rows >= 8 && crate::simd::Level::current().vector_bytes() >= 32 {
         let (source, out) = ((source.0.cast(), stride), (out.0.cast(), pitch));
         // SAFETY: the slices that were cut above hold both matrices, and that level has AVX.
@@ -94,6 +105,59 @@ unsafe fn with_avx(source: Rows<*const f32>, shape: [usize; 2], out: Rows<*mut f
                 );
             }
         });
+    }
+}
+
+/// Moves squares of `N` elements, which fill a vector. The last ones overlap their neighbours.
+///
+/// # Safety
+/// Both point at whole matrices, with at least `N` rows and columns.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f")]
+unsafe fn by_lines<const N: usize>(
+    (source, stride): Rows<*const u8>,
+    [rows, columns]: [usize; 2],
+    (out, pitch): Rows<*mut u8>,
+) {
+    use std::arch::x86_64::{__m512i, _mm512_permutex2var_epi32};
+    // These interleave the first or the second halves of two vectors.
+    let halves: [__m512i; 2] = [0, 8].map(|half| {
+        let word =
+            |at: usize| (at * N / 16 % 2 * 16 + half + at * N / 32 * 16 / N + at % (16 / N)) as u32;
+        bytemuck::cast::<[u32; 16], _>(std::array::from_fn(word))
+    });
+    let starts = |len: usize| (0..len.div_ceil(N)).map(move |nth| (nth * N).min(len - N));
+    for row in starts(rows) {
+        for column in starts(columns) {
+            let mut square = [halves[0]; N];
+            for (nth, line) in square.iter_mut().enumerate() {
+                // SAFETY: the caller's word.
+                *line = unsafe {
+                    source
+                        .add(((row + nth) * stride + column) * (64 / N))
+                        .cast::<__m512i>()
+                        .read_unaligned()
+                };
+            }
+            for _ in 0..N.ilog2() {
+                let old = square;
+                for (nth, line) in square.iter_mut().enumerate() {
+                    *line = _mm512_permutex2var_epi32(
+                        old[nth / 2],
+                        halves[nth % 2],
+                        old[(N + nth) / 2],
+                    );
+                }
+            }
+            for (nth, line) in square.into_iter().enumerate() {
+                // SAFETY: the caller's word.
+                unsafe {
+                    out.add(((column + nth) * pitch + row) * (64 / N))
+                        .cast::<__m512i>()
+                        .write_unaligned(line)
+                };
+            }
+        }
     }
 }
 

@@ -2,31 +2,54 @@
 
 use std::ops::Range;
 
-use crate::array::transpose::transpose;
-use crate::simd::{CACHE_LINE, prefetch};
-use crate::{Array, Number, shape};
+use bytemuck::Pod;
 
-/// Its rows or its columns are contiguous.
-#[derive(Clone, Copy)]
-pub(super) struct Panel<'a, T> {
-    pub(super) memory: &'a [T],
-    pub(super) shape: [usize; 2],
-    pub(super) strides: [usize; 2],
+use crate::Array;
+use crate::array::transpose::transpose;
+use crate::array::walk::{self, Runs};
+
+/// The matrices in the last two dimensions of an array.
+pub(crate) struct Batch<'a, T> {
+    first: Panel<'a, T>,
+    runs: Runs,
 }
 
-impl<'a, T: Number> Panel<'a, T> {
-    /// One whole `matrix` of the batch `x`.
-    pub(super) fn new(x: &'a Array, matrix: usize) -> Self {
-        let (batch_strides, &strides) = x.strides().split_last_chunk().expect("a matrix");
+impl<'a, T: Pod> Batch<'a, T> {
+    pub(crate) fn new(x: &'a Array) -> Self {
+        let (batch_strides, &strides) = x.strides().split_last_chunk::<2>().expect("a matrix");
         let (batch, &shape) = x.shape().split_last_chunk().expect("a matrix");
-        let place = shape::unravel(matrix, batch);
-        let start: usize = place.iter().zip(batch_strides).map(|(at, stride)| at * stride).sum();
-        Self { memory: &x.memory()[start..], shape, strides }
+        // A lone row or column counts as contiguous.
+        let strides = [0, 1].map(|dim| if shape[dim] == 1 { 1 } else { strides[dim] });
+        let first = Panel { memory: x.memory(), shape, strides };
+        Self { first, runs: walk::runs(batch, batch_strides) }
     }
 
+    #[inline(always)]
+    pub(crate) fn at(&self, matrix: usize) -> Panel<'a, T> {
+        let start = match self.runs[..] {
+            [(_, stride)] => matrix * stride,
+            _ => walk::offset(&self.runs, matrix),
+        };
+        Panel { memory: &self.first.memory[start..], ..self.first }
+    }
+
+    /// The transposes.
+    pub(super) fn t(self) -> Self {
+        Self { first: self.first.t(), ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Panel<'a, T> {
+    pub(crate) memory: &'a [T],
+    pub(crate) shape: [usize; 2],
+    pub(crate) strides: [usize; 2],
+}
+
+impl<T: Pod> Panel<'_, T> {
     /// As much of these rows and columns as there is.
     #[inline(always)]
-    pub(super) fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+    pub(crate) fn part(self, rows: Range<usize>, columns: Range<usize>) -> Self {
         let [height, width] = self.shape;
         let shape = [(rows.end.min(height), rows.start), (columns.end.min(width), columns.start)]
             .map(|(end, start)| end.saturating_sub(start));
@@ -34,22 +57,38 @@ impl<'a, T: Number> Panel<'a, T> {
         Self { memory: self.memory.get(start..).unwrap_or_default(), shape, ..self }
     }
 
-    pub(super) fn t(self) -> Self {
+    /// As many of these rows as there are.
+    #[inline(always)]
+    pub(crate) fn rows(self, rows: Range<usize>) -> Self {
+        self.part(rows, 0..self.shape[1])
+    }
+
+    #[inline(always)]
+    pub(crate) fn t(self) -> Self {
         let flip = |[a, b]: [usize; 2]| [b, a];
         Self { shape: flip(self.shape), strides: flip(self.strides), ..self }
     }
 
-    pub(super) fn has_contiguous_rows(self) -> bool {
+    #[inline(always)]
+    pub(crate) fn has_contiguous_rows(self) -> bool {
         self.strides[1] == 1
     }
 
-    /// Writes strips of `width` columns, each row-major and the last filled up with zeros.
+    /// Whether each row can be read in place as whole vectors of these `lanes`.
     #[inline(always)]
-    pub(super) fn pack(self, width: usize, out: &mut [T]) {
-        let [rows, columns] = self.shape;
+    pub(crate) fn has_vectors(self, lanes: usize) -> bool {
+        let end = (self.shape[0] - 1) * self.strides[0] + self.shape[1].next_multiple_of(lanes);
+        self.has_contiguous_rows() && end <= self.memory.len()
+    }
+
+    /// Writes strips of `width` columns, each row-major and the last filled up with zeros. Its rows
+    /// or its columns must be contiguous.
+    #[inline(always)]
+    pub(crate) fn pack(self, width: usize, out: &mut [T]) {
+        let ([rows, columns], pitch) = (self.shape, self.strides[0]);
         let (whole, rest) = (columns / width, columns % width);
         if rest > 0 {
-            out[whole * rows * width..][..rows * width].fill(T::ZERO);
+            out[whole * rows * width..][..rows * width].fill(T::zeroed());
         }
         if !self.has_contiguous_rows() {
             for (first, out) in (0..columns).step_by(width).zip(out.chunks_mut(rows * width)) {
@@ -58,57 +97,22 @@ impl<'a, T: Number> Panel<'a, T> {
             }
             return;
         }
+        let source = self.memory[..(rows - 1) * pitch + columns].as_ptr();
+        let out = out[..rows * columns.next_multiple_of(width)].as_mut_ptr();
         // A few rows at a time, so that whole cache lines are written as well as read.
         for first in (0..rows).step_by(8) {
-            let few = first..rows.min(first + 8);
-            let mut copy = |strip: usize, len: usize| {
-                for row in few.clone() {
-                    let source = &self.memory[row * self.strides[0] + strip * width..][..len];
-                    out[(strip * rows + row) * width..][..len].copy_from_slice(source);
+            for strip in 0..columns.div_ceil(width) {
+                for row in first..rows.min(first + 8) {
+                    // SAFETY: each row and strip is within the slices that were cut above.
+                    unsafe {
+                        let from = source.add(row * pitch + strip * width);
+                        let to = out.add((strip * rows + row) * width);
+                        match strip < whole {
+                            true => to.copy_from_nonoverlapping(from, width),
+                            false => to.copy_from_nonoverlapping(from, rest),
+                        }
+                    }
                 }
-            };
-            (0..whole).for_each(|strip| copy(strip, width));
-            if rest > 0 {
-                copy(whole, rest);
-            }
-        }
-    }
-
-    /// Its cache lines, to be fetched in this many `steps`.
-    #[inline(always)]
-    pub(super) fn ahead(self, steps: usize) -> Ahead {
-        let Self { memory, shape: [runs, len], strides: [stride, _] } =
-            if self.has_contiguous_rows() { self } else { self.t() };
-        let (bytes, start) = (len * size_of::<T>(), memory.as_ptr().cast());
-        let (stride, per_step) =
-            (stride * size_of::<T>(), (runs * bytes.div_ceil(CACHE_LINE)).div_ceil(steps));
-        Ahead { start, offset: 0, bytes, stride, runs, per_step }
-    }
-}
-
-/// Fetches a panel bit by bit, so that memory works while the kernel computes.
-pub(super) struct Ahead {
-    start: *const u8,
-    offset: usize,
-    /// The length of a run, and the distance to the next one.
-    bytes: usize,
-    stride: usize,
-    runs: usize,
-    per_step: usize,
-}
-
-impl Ahead {
-    #[inline(always)]
-    pub(super) fn step(&mut self) {
-        for _ in 0..self.per_step {
-            if self.runs == 0 {
-                return;
-            }
-            prefetch(self.start.wrapping_add(self.offset));
-            self.offset += CACHE_LINE;
-            if self.offset >= self.bytes {
-                (self.start, self.offset) = (self.start.wrapping_add(self.stride), 0);
-                self.runs -= 1;
             }
         }
     }

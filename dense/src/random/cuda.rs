@@ -7,8 +7,11 @@ use crate::{Array, Result};
 
 const SOURCE: &str = include_str!("random.cu");
 
-fn with_stream(launch: Launch<'_>, stream: Stream) -> Launch<'_> {
-    launch.group("Stream", |fields| fields.bits(stream.seed).bits(stream.number))
+impl Stream {
+    /// Adds this as the next argument of a kernel.
+    pub(crate) fn pass_to(self, launch: Launch<'_>) -> Launch<'_> {
+        launch.group("Stream", |fields| fields.bits(self.seed).bits(self.number))
+    }
 }
 
 /// Fills `out`. Uniform samples have `digits` binary digits.
@@ -24,7 +27,7 @@ pub(super) fn sample(
         Distribution::Normal => ("sample_normal", vec![]),
         Distribution::Integers { low, count } => ("sample_integers", vec![low as u64, count]),
     };
-    let launch = with_stream(Launch::new(SOURCE, function).output(&mut out).int(len), stream);
+    let launch = stream.pass_to(Launch::new(SOURCE, function).output(&mut out).int(len));
     // SAFETY: a thread writes its own pair.
     unsafe { parameters.into_iter().fold(launch, Launch::bits).run(len.div_ceil(2)) }?;
     Ok(out)
@@ -35,7 +38,7 @@ pub(super) fn dropout(stream: Stream, x: &Array, threshold: u32, scale: f64) -> 
     let mut out = Array::empty(x.shape(), x.dtype(), x.device())?;
     let launch =
         Launch::new(SOURCE, "dropout").constant(BLOCKS).output(&mut out).input(&x).int(len);
-    let launch = with_stream(launch, stream).bits(threshold.into()).real(scale);
+    let launch = stream.pass_to(launch).bits(threshold.into()).real(scale);
     // SAFETY: a thread writes its own elements.
     unsafe { launch.run(len.div_ceil(GROUP) * BLOCKS) }?;
     Ok(out)

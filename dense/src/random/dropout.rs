@@ -11,13 +11,17 @@ use crate::{Array, Device, Real, Result, with_real};
 pub(super) const BLOCKS: usize = 16;
 pub(super) const GROUP: usize = 8 * BLOCKS;
 
+/// The least draw that keeps an element, and what that is then multiplied by.
+pub(crate) fn threshold_and_scale(p: f64) -> (u32, f64) {
+    ((p * 65536.).round() as u32, if p < 1. { 1. / (1. - p) } else { 0. })
+}
+
 impl Stream {
     /// Zeroes each element with probability `p`, to the nearest 1/65536, and scales up the rest.
     ///
     /// `x` is changed in place if nothing else holds it.
     pub fn dropout(self, x: Array, p: f64) -> Result<Array> {
-        let threshold = (p * 65536.).round() as u32;
-        let scale = if p < 1. { 1. / (1. - p) } else { 0. };
+        let (threshold, scale) = threshold_and_scale(p);
         if x.device() != Device::Cpu {
             return super::cuda::dropout(self, &x, threshold, scale);
         }
@@ -43,6 +47,26 @@ impl Stream {
             });
         });
         out.to_dtype(dtype)
+    }
+
+    /// What [`dropout`](Self::dropout) multiplies the element at `position` by.
+    pub(crate) fn dropout_factor(self, position: usize, p: f64) -> f64 {
+        let ((threshold, scale), half) = (threshold_and_scale(p), position % GROUP / BLOCKS);
+        let bits = self.block((position / GROUP * BLOCKS + position % BLOCKS) as u64)[half / 2];
+        if (bits >> (half % 2 * 16)) & 0xffff >= threshold { scale } else { 0. }
+    }
+
+    /// Likewise for whole groups of elements, from `start` on.
+    pub(crate) fn dropout_factors<T: Real>(self, start: usize, p: f64, out: &mut [T]) {
+        let (threshold, scale) = threshold_and_scale(p);
+        vectorized(
+            #[inline(always)]
+            || {
+                for (group, out) in (start / GROUP..).zip(out.as_chunks_mut().0) {
+                    *out = self.factors(group, threshold, T::of(scale));
+                }
+            },
+        );
     }
 
     /// What each element of a group is multiplied by.

@@ -4,6 +4,8 @@ mod cuda;
 mod dropout;
 mod philox;
 
+pub(crate) use dropout::threshold_and_scale;
+
 use crate::simd::{vectorized, with_math};
 use crate::threads::{self, GRAIN};
 use crate::{Array, DType, Device, Number, Real, Result, with_number, with_real};

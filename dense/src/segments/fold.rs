@@ -215,7 +215,7 @@ fn fold_short_runs<T: Copy>(
 
 /// Folds a run in an order that depends only on its length.
 #[inline(always)]
-pub(super) fn fold_run<T: Copy>(run: &[T], start: T, combine: impl Fn(T, T) -> T + Copy) -> T {
+pub(crate) fn fold_run<T: Copy>(run: &[T], start: T, combine: impl Fn(T, T) -> T + Copy) -> T {
     let (chunks, rest) = run.as_chunks::<LANES>();
     let mut total = start;
     // In blocks, so that the rounding error of a long sum does not grow like its length.

@@ -13,6 +13,7 @@ mod window;
 use std::ops::Range;
 
 pub use fold::Fold;
+pub(crate) use fold::fold_run;
 pub use offsets::Offsets;
 pub use softmax::Softmax;
 pub use tasks::Task;

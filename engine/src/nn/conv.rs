@@ -1,13 +1,15 @@
-//! Convolutions, as a matrix product with the unfolded input.
+//! Convolutions.
 
+use rushlight_dense::windows::Convolution;
 use rushlight_dense::{ensure, shape};
 
+use super::correlation::Correlation;
 use super::linear::widened_for;
 use super::options::options;
 use super::weights::check_shape;
-use super::windows::{Sizes, Windows, Zone};
+use super::windows::{Planes, Sizes, Windows, Zone};
 use super::{Init, Module, ParamStore};
-use crate::autograd::{call, op};
+use crate::autograd::{call, is_tracing, op};
 use crate::{IntList, Result, Tensor};
 
 options! {
@@ -62,8 +64,7 @@ fn convolve(
         );
         let (outputs, outputs_per_group) = (sizes[0], options.per_group(sizes[0])?);
         let windows = options.windows(&Sizes::of(&sizes[2..]), rank)?;
-        let (unfolded, counts) = windows.unfold(&x.widen()?, Zone::Input)?;
-        let [batch, channels, taps, len] = [0, 1, 2, 3].map(|dim| unfolded.shape()[dim]);
+        let Planes { batch, channels, axes, shape } = windows.over(x)?;
         ensure!(
             sizes[1].checked_mul(groups) == Some(channels),
             Shape,
@@ -72,18 +73,46 @@ fn convolve(
             x.shape()
         );
 
-        let filters =
-            widened_for(x, weight)?.reshape([groups, outputs_per_group, sizes[1] * taps])?;
-        let mut result =
-            filters.matmul(&unfolded.view_as(&[batch, groups, sizes[1] * taps, len])?)?;
-        if let Some(bias) = bias {
-            check_shape("the bias", bias, &[outputs])?;
-            let bias = widened_for(x, bias)?.to_dense()?;
-            result = result.add(bias.view_as(&[groups, outputs_per_group, 1])?)?;
-        }
-        let batch = &x.shape()[..x.dim() - rank - 1];
-        result.to_dtype(x.dtype())?.view_as(&shape::join(&[batch, &[outputs], &counts]))
+        check_shape("the bias", bias, &[outputs])?;
+        let dtype = x.dtype().widened();
+        let (wide, filters) = (x.to_dtype(dtype)?, widened_for(x, weight)?.to_dtype(dtype)?);
+        let bias =
+            bias.map(|bias| widened_for(x, bias)?.to_dense()?.to_dtype(dtype)).transpose()?;
+        let shape = shape::resized(&shape, x.dim() - rank - 1, outputs);
+        let result = if x.device() != crate::Device::Cpu || is_tracing() || is_mostly_empty(weight)?
+        {
+            by_unfolding(&windows.unfold(&wide, Zone::Input)?, &filters, bias, groups)?
+                .view_as(&shape)?
+        } else {
+            let kernel =
+                Convolution { batch, groups, inputs: sizes[1], outputs: outputs_per_group, axes };
+            let shapes = [x.shape(), sizes, &shape].map(shape::copy);
+            Correlation { kernel, shapes }.result(&wide, &filters.to_dense()?, bias.as_ref())?
+        };
+        result.to_dtype(x.dtype())
     })
+}
+
+/// Whether `weight` stores so few numbers that a sparse product pays for unfolding the input.
+fn is_mostly_empty(weight: &Tensor) -> Result<bool> {
+    let all = weight.shape().iter().map(|&size| size as f64).product::<f64>();
+    Ok(weight.is_sparse() && 100. * (weight.parts()?.values.numel()? as f64) < all)
+}
+
+/// The composite form, whose pattern a trace can follow: `[batch, groups, outputs, windows]` from
+/// `[batch, channels, taps, windows]`.
+fn by_unfolding(
+    unfolded: &Tensor,
+    filters: &Tensor,
+    bias: Option<Tensor>,
+    groups: usize,
+) -> Result<Tensor> {
+    let [batch, channels, taps, windows] = [0, 1, 2, 3].map(|dim| unfolded.shape()[dim]);
+    let (outputs, depth) = (filters.shape()[0] / groups, channels / groups * taps);
+    let result = filters
+        .reshape([groups, outputs, depth])?
+        .matmul(&unfolded.view_as(&[batch, groups, depth, windows])?)?;
+    bias.map_or(Ok(result.clone()), |bias| result.add(bias.view_as(&[groups, outputs, 1])?))
 }
 
 macro_rules! convolutions {

@@ -3,9 +3,8 @@
 use rushlight_dense::{bail, ensure};
 
 use super::AttentionOptions;
-use super::attention::{as_offsets, sum_of};
 use super::options::{kept, options};
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 options! {
     /// The masks of [`multi_head_attention_with`](super::multi_head_attention_with) and its layer.
@@ -19,7 +18,8 @@ options! {
         /// A dense `[batch, keys]`, or `[keys]` without a batch.
         key_padding_mask(&Tensor => kept): Option<Tensor> = None;
         /// A sparse `[queries, keys]` that stores the pairs that *may* attend, as `true` or as a
-        /// number to add to the score. Time and memory then follow those pairs alone.
+        /// number to add to the score. Time and memory then follow those pairs alone. Dimensions
+        /// before those broadcast to `[batch, heads]`.
         sparse_mask(&Tensor => kept): Option<Tensor> = None;
         /// Whether query `i` sees only the keys up to `i`. Default: false.
         is_causal: bool = false;
@@ -27,7 +27,7 @@ options! {
 }
 
 impl MaskOptions {
-    /// The options for the masks that [`offsets`](Self::offsets) leaves out.
+    /// The options for the masks that [`dense`](Self::dense) leaves out.
     pub(super) fn on_pairs(&self) -> Result<AttentionOptions> {
         let options = AttentionOptions::new().is_causal(self.is_causal);
         let Some(mask) = &self.sparse_mask else { return Ok(options) };
@@ -35,13 +35,9 @@ impl MaskOptions {
         Ok(options.attn_mask(mask))
     }
 
-    /// What the dense masks add to the `[batch, heads, queries, keys]` scores of `query` and `key`.
-    pub(super) fn offsets(
-        &self,
-        query: &Tensor,
-        key: &Tensor,
-        batched: bool,
-    ) -> Result<Option<Tensor>> {
+    /// The dense masks for the `[batch, heads, queries, keys]` scores of `query` and `key`. Bool
+    /// ones are true where a query may attend.
+    pub(super) fn dense(&self, query: &Tensor, key: &Tensor, batched: bool) -> Result<Vec<Tensor>> {
         let ([batch, heads, queries], keys) =
             ([0, 1, 2].map(|dim| query.shape()[dim]), key.shape()[2]);
         let read = |name: &str, mask: &Option<Tensor>, forms: &[(&[usize], [usize; 4])]| {
@@ -60,16 +56,18 @@ impl MaskOptions {
                     mask.shape()
                 );
             };
-            as_offsets(mask, false, query.dtype().widened())?.view_as(view).map(Some)
+            let mask = if mask.dtype() == DType::Bool { &mask.logical_not()? } else { mask };
+            mask.view_as(view).map(Some)
         };
         let of_pairs = [
             (&[queries, keys][..], [1, 1, queries, keys]),
             (&[batch * heads, queries, keys], [batch, heads, queries, keys]),
         ];
         let of_keys = [(&[batch, keys][usize::from(!batched)..], [batch, 1, 1, keys])];
-        sum_of([
+        let masks = [
             read("attn_mask", &self.attn_mask, &of_pairs)?,
             read("key_padding_mask", &self.key_padding_mask, &of_keys)?,
-        ])
+        ];
+        Ok(masks.into_iter().flatten().collect())
     }
 }

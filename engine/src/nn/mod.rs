@@ -19,6 +19,7 @@
 mod attention;
 mod cells;
 mod conv;
+mod correlation;
 mod dropout;
 mod embedding;
 mod embedding_bag;

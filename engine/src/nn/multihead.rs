@@ -6,7 +6,7 @@ use super::attention::attend;
 use super::options::options;
 use super::weights::{check_shape, sizes_of, weights};
 use super::{Dropout, Init, Linear, LinearOptions, MaskOptions, ParamStore, linear};
-use crate::autograd::call;
+use crate::autograd::{call, op};
 use crate::{DType, Result, Tensor};
 
 options! {
@@ -118,17 +118,19 @@ pub fn multi_head_attention_with(
             project(key, &weights.k_proj, &weights.key_bias)?,
             project(value, &weights.v_proj, &weights.value_bias)?,
         ];
-        let offsets = masks.offsets(&heads[0], &heads[1], query.dim() == 3)?;
+        let dense = masks.dense(&heads[0], &heads[1], query.dim() == 3)?;
         let mixed =
-            attend(heads.each_ref(), offsets, &masks.on_pairs()?.dropout_p(options.dropout))?;
-        // As in PyTorch, the projection sees the length first, and `batch_first` is a view.
-        let mixed = mixed.permute([2, 0, 1, 3])?.flatten(2, 3)?;
+            attend(heads.each_ref(), &dense, &masks.on_pairs()?.dropout_p(options.dropout))?;
+        let order = if options.batch_first { [0, 2, 1, 3] } else { [2, 0, 1, 3] };
+        let mixed = mixed.permute(order)?.flatten(2, 3)?;
         let output = linear(&mixed.flatten(0, 1)?, &weights.out_proj, weights.out_bias.as_ref())?;
-        let output = output.to_dtype(query.dtype())?.reshape(mixed.shape())?;
+        let output = output.to_dtype(query.dtype())?;
+        let shaped = || output.reshape(mixed.shape());
         match (query.dim(), options.batch_first) {
-            (2, _) => output.squeeze(1),
-            (_, true) => output.transpose(0, 1),
-            (_, false) => Ok(output),
+            (2, _) => shaped()?.squeeze(usize::from(!options.batch_first)),
+            // PyTorch ends in a transposed view here, and its node has that name.
+            (_, true) => op("multi_head_attention", "TransposeBackward0", &[&output], shaped),
+            (_, false) => shaped(),
         }
     })
 }

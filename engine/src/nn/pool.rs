@@ -1,10 +1,11 @@
 //! The largest element or the mean of each window.
 
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::windows::{Pooling, Spans};
+use rushlight_dense::{Array, Dims, Indices, ensure, shape};
 
 use super::options::options;
-use super::windows::{Sizes, Windows, Zone};
-use crate::autograd::op;
+use super::windows::{Planes, Sizes, Windows, Zone};
+use crate::autograd::{Record, is_tracing, op};
 use crate::ops::widened;
 use crate::{DType, IntList, Result, Tensor};
 
@@ -36,41 +37,87 @@ impl PoolOptions {
     }
 }
 
-/// Runs `combine` on the `[batch, channels, taps, windows]` of `x`.
-fn pool(
-    x: &Tensor,
-    windows: &Windows,
-    reach: Zone,
-    combine: impl FnOnce(&Tensor) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let (unfolded, counts) = windows.unfold(x, reach)?;
-    combine(&unfolded)?.view_as(&shape::join(&[&x.shape()[..x.dim() - windows.rank()], &counts]))
+/// The kernel for `windows` over `x`, and the shape of its result.
+fn pooling(x: &Tensor, windows: &Windows, options: &PoolOptions) -> Result<(Pooling, Dims)> {
+    let Planes { axes, shape, .. } = windows.over(x)?;
+    Indices::check_len(axes[0].size * axes[1].size)?;
+    let even = if options.count_include_pad { Spans::Padded } else { Spans::Even };
+    Ok((
+        Pooling { axes, spans: if windows.are_adaptive() { Spans::Adaptive } else { even } },
+        shape,
+    ))
 }
 
-fn largest(x: &Tensor, windows: &Windows, _: &PoolOptions) -> Result<Tensor> {
-    // Repeating a window's nearest element leaves its largest one as it is.
-    pool(x, windows, Zone::Beyond, first_largest)
+fn largest(x: &Tensor, windows: &Windows, options: &PoolOptions) -> Result<Tensor> {
+    let (kernel, shape) = pooling(x, windows, options)?;
+    if x.device() != crate::Device::Cpu || is_tracing() {
+        return unfolded_largest(x, windows)?.view_as(&shape);
+    }
+    let [result, places] = kernel.largest(&x.array()?.to_dtype(x.dtype().widened())?, &shape)?;
+    let shapes = [shape::copy(x.shape()), shape];
+    Linear { kernel, shapes, places: Some(places) }.record(x, result, false)
 }
 
 fn mean(x: &Tensor, windows: &Windows, options: &PoolOptions) -> Result<Tensor> {
+    let (kernel, shape) = pooling(x, windows, options)?;
     widened(x, |x| {
-        let sums = pool(x, windows, Zone::Input, |taps| taps.sum(2))?;
-        // Windows at the rim may count fewer taps. Pooling one channel of ones finds how many.
-        let channel = shape::join(&[&[1], &x.shape()[x.dim() - windows.rank()..]]);
-        let ones = Tensor::ones(channel, x.dtype(), x.device())?;
-        let counted = if options.count_include_pad { Zone::Padding } else { Zone::Input };
-        sums.div(pool(&ones, windows, counted, |taps| taps.sum(2))?)
+        // One window on each plane is a plain mean, which shares long sums out among threads.
+        if windows.are_adaptive() && kernel.axes.iter().all(|axis| axis.count == 1) {
+            return x.mean_keepdim(Dims::from_iter(x.dim() - windows.rank()..x.dim()));
+        }
+        if x.device() != crate::Device::Cpu || is_tracing() {
+            return unfolded_mean(x, windows, options)?.view_as(&shape);
+        }
+        Linear { kernel, shapes: [shape::copy(x.shape()), shape], places: None }.apply(x, false)
     })
 }
 
-/// Unlike `amax`, this gives the first of equal elements the whole gradient.
-fn first_largest(windows: &Tensor) -> Result<Tensor> {
-    if !(windows.requires_grad() && windows.numel()? > 0) {
-        return windows.amax(2);
+/// The composite form of [`largest`], whose pattern a trace can follow.
+fn unfolded_largest(x: &Tensor, windows: &Windows) -> Result<Tensor> {
+    // Repeating a window's nearest element leaves its largest one as it is.
+    let taps = windows.unfold(x, Zone::Beyond)?;
+    let numbers = Tensor::ones([taps.shape()[2], 1], DType::I64, x.device())?.cumsum(0)?;
+    taps.argmax(2)?.add(1)?.unsqueeze(2)?.eq(numbers)?.where_cond(&taps, 0)?.sum(2)
+}
+
+/// That of [`mean`].
+fn unfolded_mean(x: &Tensor, windows: &Windows, options: &PoolOptions) -> Result<Tensor> {
+    // Windows at the rim may count fewer taps. Pooling one channel of ones finds how many.
+    let channel = shape::join(&[&[1], &x.shape()[x.dim() - windows.rank()..]]);
+    let ones = Tensor::ones(channel, x.dtype(), x.device())?;
+    let counted = if options.count_include_pad { Zone::Padding } else { Zone::Input };
+    windows.unfold(x, Zone::Input)?.sum(2)?.div(windows.unfold(&ones, counted)?.sum(2)?)
+}
+
+/// Pooling as a linear map: the means, or the elements at the `places` that were the largest.
+#[derive(Clone)]
+struct Linear {
+    kernel: Pooling,
+    /// Of the input and the result.
+    shapes: [Dims; 2],
+    places: Option<Array>,
+}
+
+impl Linear {
+    fn apply(self, x: &Tensor, transposed: bool) -> Result<Tensor> {
+        op("pool", "PoolBackwardBackward0", &[x], || {
+            let (wide, shape) =
+                (x.array()?.to_dtype(x.dtype().widened())?, &self.shapes[usize::from(!transposed)]);
+            let result = match (&self.places, transposed) {
+                (None, false) => self.kernel.mean(&wide, shape),
+                (None, true) => self.kernel.spread(&wide, shape),
+                (Some(places), false) => self.kernel.pick(&wide, places),
+                (Some(places), true) => self.kernel.put(&wide, places, shape),
+            };
+            self.record(x, result?, transposed)
+        })
     }
-    // A running count of ones is made on the device, with no list to upload.
-    let taps = Tensor::ones([windows.shape()[2], 1], DType::I64, windows.device())?.cumsum(0)?;
-    windows.argmax(2)?.add(1)?.unsqueeze(2)?.eq(taps)?.where_cond(windows, 0)?.sum(2)
+
+    fn record(self, x: &Tensor, result: Array, transposed: bool) -> Result<Tensor> {
+        Record::new(result.to_dtype(x.dtype())?)
+            .input(x, [], move |grad, []| self.clone().apply(grad, !transposed))
+            .finish()
+    }
 }
 
 macro_rules! pools {

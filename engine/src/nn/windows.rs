@@ -1,5 +1,6 @@
-//! The windows that a kernel slides over, as a list of positions for each dimension.
+//! The windows that a kernel slides over: their sizes, and the input unfolded by them.
 
+use rushlight_dense::windows::Axis;
 use rushlight_dense::{Dims, IndexMap, Indices, ensure, shape};
 use smallvec::SmallVec;
 
@@ -95,28 +96,36 @@ impl Slide {
 
     /// For `[size, later]` rows, the row of each of `[taps, later, windows]`.
     fn rows(self, size: usize, later: usize, reach: Zone) -> Result<IndexMap> {
-        let key = shape::join(&[&self.key(), &[size, later, reach as usize]]);
-        Tensor::remembered(None, &key, || {
-            let ((taps, count), bound) = (self.grid(size)?, shape::count(&[size, later])?);
-            let row = |position: usize| {
-                let (rest, window) = (position / count, position % count);
-                let (nearest, zone) = self.place(size, window, rest / later);
-                if zone <= reach { nearest * later + rest % later } else { Indices::NONE }
-            };
-            let rows = Indices::from_fn(shape::count(&[taps, later, count])?, bound, row)?;
-            Ok(IndexMap::partial(rows, bound))
-        })
+        let ((taps, count), bound) = (self.grid(size)?, shape::count(&[size, later])?);
+        let row = |position: usize| {
+            let (rest, window) = (position / count, position % count);
+            let (nearest, zone) = self.place(size, window, rest / later);
+            if zone <= reach { nearest * later + rest % later } else { Indices::NONE }
+        };
+        let rows = Indices::from_fn(shape::count(&[taps, later, count])?, bound, row)?;
+        Ok(IndexMap::partial(rows, bound))
     }
 
-    /// Numbers that no other slide has.
-    fn key(self) -> [usize; 5] {
-        match self {
-            Self::Even { kernel, stride, padding, dilation, ceil_mode } => {
-                [kernel, stride, padding, dilation, ceil_mode.into()]
-            }
-            Self::Adaptive(count) => [0, 0, 0, 0, count],
-        }
+    fn axis(self, size: usize) -> Result<Axis> {
+        let (kernel, count) = self.grid(size)?;
+        let Self::Even { stride, padding, dilation, ceil_mode, .. } = self else {
+            return Ok(Axis { count, kernel, ..Axis::pointwise(size) });
+        };
+        // A step that is never taken may be of any size, and so may a window that overhangs.
+        let kernel = if ceil_mode { kernel.min(size + 2 * padding) } else { kernel };
+        let [stride, dilation] =
+            [(count, stride), (kernel, dilation)].map(|(len, step)| if len > 1 { step } else { 1 });
+        Ok(Axis { size, count, kernel, stride, dilation, padding: padding as isize })
     }
+}
+
+/// An input as kernels see it. One spatial dimension is a plane of one row.
+pub(super) struct Planes {
+    pub(super) batch: usize,
+    pub(super) channels: usize,
+    pub(super) axes: [Axis; 2],
+    /// The input's, with the numbers of windows in place of its spatial sizes.
+    pub(super) shape: Dims,
 }
 
 /// The windows along each spatial dimension.
@@ -150,17 +159,35 @@ impl Windows {
         self.0.len()
     }
 
-    /// The dense `x`, `[batch, channels, sizes...]` or without the batch, as
-    /// `[batch, channels, taps, windows]`, and the number of windows along each dimension.
-    ///
-    /// Taps out to the zone `reach` hold the nearest element, and those further out zero.
-    pub(super) fn unfold(&self, x: &Tensor, reach: Zone) -> Result<(Tensor, Dims)> {
+    pub(super) fn are_adaptive(&self) -> bool {
+        matches!(self.0[0], Slide::Adaptive(_))
+    }
+
+    /// How they lie over the dense `x`, `[batch, channels, sizes...]` or without the batch.
+    pub(super) fn over(&self, x: &Tensor) -> Result<Planes> {
         let (rank, given) = (self.rank(), x.shape());
         ensure!(
             (rank + 1..=rank + 2).contains(&x.dense()?.rank()),
             Shape,
             "the input must be [batch, channels] or [channels], and {rank} more sizes, got {given:?}"
         );
+        let (leading, sizes) = given.split_at(given.len() - rank);
+        let mut axes = [Axis::pointwise(1); 2];
+        for (dim, slide) in self.0.iter().enumerate() {
+            axes[2 - rank + dim] = slide.axis(sizes[dim])?;
+        }
+        let shape = shape::join(&[leading, &axes.map(|axis| axis.count)[2 - rank..]]);
+        shape::count(&shape)?;
+        let (&channels, batch) = leading.split_last().expect("the rank was checked");
+        Ok(Planes { batch: batch.iter().product(), channels, axes, shape })
+    }
+
+    /// An `x` that they lie [`over`](Self::over), as
+    /// `[batch, channels, taps, windows]`.
+    ///
+    /// Taps out to the zone `reach` hold the nearest element, and those further out zero.
+    pub(super) fn unfold(&self, x: &Tensor, reach: Zone) -> Result<Tensor> {
+        let (rank, given) = (self.rank(), x.shape());
         let (leading, sizes) = given.split_at(given.len() - rank);
         let leading = shape::join(&[&[1][..2 - leading.len()], leading]);
         let grids = self.0.iter().zip(sizes).map(|(slide, &size)| slide.grid(size));
@@ -174,6 +201,6 @@ impl Windows {
             unfolded = unfolded.view_as(&[outer, rows.bound(), windows])?.gather_by(&rows, 1)?;
             (taps, windows) = (shape::count(&kernel[dim..])?, shape::count(&counts[dim..])?);
         }
-        Ok((unfolded.view_as(&shape::join(&[&leading, &[taps, windows]]))?, counts))
+        unfolded.view_as(&shape::join(&[&leading, &[taps, windows]]))
     }
 }

@@ -126,6 +126,14 @@ impl Pattern {
         Self::linked(layout, shape, self.index_dtype(), storage, Arc::downgrade(&self.0))
     }
 
+    /// The pattern with an element in place of each block.
+    pub fn of_blocks(&self) -> Self {
+        let Some(block) = self.layout().block() else { return self.clone() };
+        let mut shape = self.0.shape.clone();
+        (0..2).for_each(|axis| shape[self.batch_dim() + axis] /= block[axis]);
+        Self::new(self.layout().unblocked(), shape, self.index_dtype(), self.storage().clone())
+    }
+
     /// The pattern that this one was transposed from, if it still exists.
     pub(crate) fn transpose_of(&self) -> Option<Self> {
         self.0.transpose_of.upgrade().map(Self)

@@ -54,6 +54,13 @@ impl Math {
         first * second
     }
 
+    /// e^x for an `x` up to 0. Results below the normal numbers may be 0, which is faster to use.
+    #[inline(always)]
+    pub(crate) fn exp_of_negative<T: Real>(self, x: T) -> T {
+        let (n, r) = self.reduce_by_ln_2(at_least(x, -T::BIAS * LN_2));
+        self.exp_of_small(r) * power_of_two(n)
+    }
+
     /// e^x - 1 for an `x` that is far from overflow and underflow.
     #[inline(always)]
     pub(super) fn expm1_of_moderate<T: Real>(self, x: T) -> T {

@@ -31,4 +31,6 @@ mod stress;
 mod subscripts;
 mod tour;
 #[rustfmt::skip] // The tour is kept as it is written.
+mod tour_derivatives;
+#[rustfmt::skip]
 mod tour_graphs;

@@ -15,6 +15,7 @@ pages! {
     cuda "docs/cuda.md"
     derivatives "docs/derivatives.md"
     distributed "docs/distributed.md"
+    factorisations "docs/factorisations.md"
     files "docs/files.md"
     fusion "docs/fusion.md"
     getting_started "docs/getting-started.md"

@@ -1,62 +1,134 @@
-//! Square matrices in compressed columns, and substitution in triangular ones.
+//! Matrices in compressed columns, and substitution in triangular ones.
 
 use std::sync::Arc;
 
 use faer::sparse::{SparseColMatRef, SymbolicSparseColMat};
 
-use crate::{Failure, filled};
+use crate::{Result, collected, filled};
 
-/// Where the entries of a square matrix are. Clones share it.
+/// Where the entries of a matrix are. Clones share it.
 #[derive(Clone)]
-pub struct Structure(pub(crate) Arc<SymbolicSparseColMat<usize>>);
+pub struct Structure {
+    pub(crate) columns: Arc<SymbolicSparseColMat<usize>>,
+    /// For each entry, its number in the caller's list.
+    pub(crate) sources: Arc<Vec<usize>>,
+}
 
 impl Structure {
-    /// From where each column starts, and the rising rows within each. Panics on any others.
-    pub fn new(pointers: Vec<usize>, rows: Vec<usize>) -> Self {
-        let size = pointers.len() - 1;
-        Self(Arc::new(SymbolicSparseColMat::new_checked(size, size, pointers, None, rows)))
+    /// From each entry's row and column, in any order. Of a repeated position the first counts.
+    pub fn new([height, width]: [usize; 2], rows: &[usize], columns: &[usize]) -> Result<Self> {
+        let by_row = sorted(&collected(0..rows.len())?, rows, height)?;
+        let mut sources = sorted(&by_row, columns, width)?;
+        sources.dedup_by_key(|&mut entry| (rows[entry], columns[entry]));
+        let pointers = starts(&sources, columns, width)?;
+        let rows = collected(sources.iter().map(|&entry| rows[entry]))?;
+        let columns = SymbolicSparseColMat::new_checked(height, width, pointers, None, rows);
+        Ok(Self { columns: Arc::new(columns), sources: Arc::new(sources) })
+    }
+
+    /// That of `[[a, a], [a, a]]` for this square `a`. Its list has one block after another, by rows.
+    pub fn doubled(&self) -> Result<Self> {
+        let (size, len) = (self.size(), self.sources.len());
+        let (mut rows, mut columns) = (filled(0, 4 * len)?, filled(0, 4 * len)?);
+        for ((row, column), &source) in self.positions().zip(&*self.sources) {
+            for block in 0..4 {
+                rows[block * len + source] = row + block / 2 * size;
+                columns[block * len + source] = column + block % 2 * size;
+            }
+        }
+        Self::new([2 * size; 2], &rows, &columns)
     }
 
     /// The memory that it takes.
     pub fn bytes(&self) -> usize {
-        size_of_val(self.0.col_ptr()) + size_of_val(self.0.row_idx())
+        size_of::<usize>() * (self.size() + 2 * self.sources.len())
+    }
+
+    /// The number of columns.
+    pub(crate) fn size(&self) -> usize {
+        self.columns.ncols()
+    }
+
+    /// The row and the column of each entry.
+    pub(crate) fn positions(&self) -> impl Iterator<Item = (usize, usize)> {
+        let rows = |column| self.columns.row_idx_of_col_raw(column).iter();
+        (0..self.size()).flat_map(move |column| rows(column).map(move |&row| (row, column)))
     }
 }
 
-/// A structure with a value for each entry.
+/// Where the `entries` of each key would start if they were sorted, and where the last ones end.
+fn starts(entries: &[usize], keys: &[usize], bound: usize) -> Result<Vec<usize>> {
+    let mut starts = filled(0, bound + 1)?;
+    entries.iter().for_each(|&entry| starts[keys[entry] + 1] += 1);
+    (0..bound).for_each(|key| starts[key + 1] += starts[key]);
+    Ok(starts)
+}
+
+/// A stable counting sort.
+fn sorted(entries: &[usize], keys: &[usize], bound: usize) -> Result<Vec<usize>> {
+    let (mut next, mut sorted) = (starts(entries, keys, bound)?, filled(0, entries.len())?);
+    for &entry in entries {
+        sorted[next[keys[entry]]] = entry;
+        next[keys[entry]] += 1;
+    }
+    Ok(sorted)
+}
+
+/// A structure with a value for each entry. Clones share both.
+#[derive(Clone)]
 pub struct Matrix {
-    structure: Structure,
-    values: Vec<f64>,
+    pub(crate) structure: Structure,
+    pub(crate) values: Arc<Vec<f64>>,
 }
 
 impl Matrix {
-    /// The matrix with `values` in the order of the structure's rows.
-    pub fn new(structure: Structure, values: Vec<f64>) -> Self {
-        Self { structure, values }
+    /// The matrix with `values` in the order of the list that made the structure.
+    pub fn new(structure: Structure, values: &[f64]) -> Result<Self> {
+        let values = collected(structure.sources.iter().map(|&entry| values[entry]))?;
+        Ok(Self { structure, values: Arc::new(values) })
+    }
+
+    /// Where the entries are.
+    pub fn structure(&self) -> &Structure {
+        &self.structure
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.structure.0.ncols()
+        self.structure.size()
     }
 
     pub(crate) fn view(&self) -> SparseColMatRef<'_, usize, f64> {
-        SparseColMatRef::new((*self.structure.0).as_ref(), &self.values)
+        SparseColMatRef::new((*self.structure.columns).as_ref(), &self.values)
     }
 
     /// The row and the value of each entry in a column.
     fn column(&self, column: usize) -> impl Iterator<Item = (usize, f64)> {
-        let span = self.structure.0.col_range(column);
-        let rows = &self.structure.0.row_idx()[span.clone()];
+        let span = self.structure.columns.col_range(column);
+        let rows = &self.structure.columns.row_idx()[span.clone()];
         rows.iter().copied().zip(self.values[span].iter().copied())
     }
 
-    /// The product with `x` if no term had a sign.
-    pub(crate) fn magnitudes_times(&self, x: &[f64]) -> Result<Vec<f64>, Failure> {
-        let mut sums = filled(0., self.size())?;
-        for (column, x) in x.iter().enumerate() {
-            self.column(column).for_each(|(row, value)| sums[row] += (value * x).abs());
+    /// Calls `visit` with the row, the column and the value of each entry of the matrix or its
+    /// transpose.
+    pub(crate) fn for_each(&self, transposed: bool, mut visit: impl FnMut(usize, usize, f64)) {
+        for column in 0..self.size() {
+            for (row, value) in self.column(column) {
+                if transposed { visit(column, row, value) } else { visit(row, column, value) }
+            }
         }
-        Ok(sums)
+    }
+
+    /// `side - self @ x`, as if computed in twice the precision.
+    pub(crate) fn residual(&self, transposed: bool, side: &[f64], x: &[f64]) -> Result<Vec<f64>> {
+        let mut sums = collected(side.iter().map(|&side| (side, 0.)))?;
+        self.for_each(transposed, |row, column, value| {
+            let ((sum, lost), term) = (sums[row], -value * x[column]);
+            let total = sum + term;
+            let added = total - sum;
+            let lost_in_sum = (sum - (total - added)) + (term - added);
+            sums[row] = (total, lost + lost_in_sum + (-value).mul_add(x[column], -term));
+        });
+        collected(sums.into_iter().map(|(sum, lost)| sum + lost))
     }
 
     /// Solves in place with the matrix, or its transpose, that has this strictly `upper` or lower

@@ -1,9 +1,12 @@
 //! LU, Cholesky and substitution.
 
-use rushlight::linalg::{self, SolveOptions, TriangularOptions};
-use rushlight::{DType, Layout, Result, Tensor, io, sparse};
+use rushlight::linalg::{self, Factorization, LstsqOptions, SolveOptions, TriangularOptions};
+use rushlight::{DType, Generator, Layout, Result, Tensor, autograd, io, sparse};
 
-use super::{CPU, GENERAL, POSITIVE, SIDES, laplacian, layouts, residual};
+use super::{
+    CPU, GENERAL, POSITIVE, SIDES, assert_near, laplacian, layouts, numbers, residual,
+    second_difference,
+};
 use crate::common::{assert_fails, data_file, flat};
 
 fn cholesky(a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -58,10 +61,15 @@ fn a_large_system_gives_the_same_bits_on_any_number_of_threads() -> Result<()> {
 #[test]
 fn empty_systems_have_empty_solutions() -> Result<()> {
     let none = sparse::zeros([0, 0], Layout::Csr, DType::F64, CPU)?;
-    let solvers =
-        [linalg::solve, cholesky, linalg::cg, linalg::bicgstab, |a: &Tensor, b: &Tensor| {
-            linalg::solve_triangular(a, b, true)
-        }];
+    let solvers = [
+        linalg::solve,
+        cholesky,
+        linalg::cg,
+        linalg::bicgstab,
+        linalg::gmres,
+        linalg::lstsq,
+        |a: &Tensor, b: &Tensor| linalg::solve_triangular(a, b, true),
+    ];
     for solve in solvers {
         assert_eq!(solve(&none, &ones(0))?.shape(), [0]);
         assert_eq!(
@@ -119,6 +127,11 @@ fn a_singular_matrix_is_an_error() -> Result<()> {
         // Even with a right-hand side that has solutions.
         let b = a.matmul(&ones(a.shape()[0]))?;
         assert_fails(linalg::solve(a, &b), &["linalg::solve", "singular"]);
+        assert_fails(linalg::logdet(a), &["linalg::logdet", "singular"]);
+        if a.size(0)? < 100 {
+            assert_fails(linalg::solve(&a.to_dense()?, &b), &["singular", "allow_singular"]);
+            assert_fails(linalg::inv(&a.to_dense()?), &["linalg::inv", "singular"]);
+        }
     }
     for a in &singular[5..] {
         assert_fails(linalg::cholesky_factor(a), &["singular"]);
@@ -156,14 +169,119 @@ fn other_faults_are_named() -> Result<()> {
     Ok(())
 }
 
-#[cfg(feature = "cuda")]
 #[test]
-fn a_direct_solve_on_a_gpu_points_to_the_iterative_ones() -> Result<()> {
-    let gpu = rushlight::Device::Cuda(0);
-    let (a, b) = (csr(POSITIVE).to_device(gpu)?, ones(4).to_device(gpu)?);
-    assert_fails(linalg::solve(&a, &b), &["linalg::cg", "linalg::bicgstab"]);
-    assert_fails(linalg::solve_triangular(&a, &b, true), &["linalg::cg"]);
+fn a_long_beam_is_not_singular() -> Result<()> {
+    let size = 5000;
+    let l = second_difference(size, CPU)?;
+    let (beam, load) = (l.matmul(&l)?, ones(size).div((size as f64 + 1.).powi(4))?);
+    for x in [linalg::solve(&beam, &load)?, cholesky(&beam, &load)?] {
+        approx::assert_relative_eq!(x.amax_all()?.item::<f64>()?, 5. / 384., max_relative = 1e-6);
+    }
     Ok(())
+}
+
+#[test]
+fn inverse_iteration_runs_up_to_the_eigenvalue() -> Result<()> {
+    let (size, angle) = (200, std::f64::consts::PI / 201.);
+    let (l, value) = (second_difference(size, CPU)?, 4. * (angle / 2.).sin().powi(2));
+    let mode = Tensor::arange(1, size + 1, DType::F64, CPU)?.mul(angle)?.sin()?.normalize(2., 0)?;
+    for (gap, allow) in [(1e-10, false), (1e-14, false), (0., true)] {
+        for layout in [Layout::Csr, Layout::Strided] {
+            let shifted = sparse::set_diag(&l, 2. - (value + gap))?.to_layout(layout)?;
+            let factors = Factorization::new(&shifted, SolveOptions::new().allow_singular(allow))?;
+            let x = factors.solve(&factors.solve(&ones(size))?)?.normalize(2., 0)?;
+            assert_near(&x.abs()?, &mode, 1e-9)?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kernel_matrix_with_a_tiny_jitter_is_not_singular() -> Result<()> {
+    for (size, width) in [(50, 1.), (300, 0.3), (600, 0.1)] {
+        let points = Tensor::linspace(0., 1., size, DType::F64, CPU)?;
+        let kernel = points.unsqueeze(1)?.sub(&points)?.div(width)?.square()?.mul(-0.5)?.exp()?;
+        let (a, b) = (kernel.add(Tensor::eye(size, DType::F64, CPU)?.mul(1e-12)?)?, points.sin()?);
+        for a in [a.to_layout(Layout::Csr)?, a] {
+            for x in [linalg::solve(&a, &b)?, cholesky(&a, &b)?] {
+                assert!(residual(&a, &x, &b)? < 1e-10);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_factorization_takes_new_values_and_new_entries() -> Result<()> {
+    let (a, b) = (laplacian(9, 0.1, CPU)?, ones(81));
+    for first in [linalg::lu_factor(&a)?, linalg::cholesky_factor(&a)?] {
+        for other in [laplacian(9, 3., CPU)?, a.matmul(&a)?, a.to_dense()?] {
+            assert!(residual(&other, &first.refactor(&other)?.solve(&b)?, &b)? < 1e-11);
+        }
+    }
+    Ok(())
+}
+
+/// Each has a pattern or values that lead to another kind of factors.
+fn hard_matrices() -> Result<Vec<Tensor>> {
+    let (mesh, order) =
+        (laplacian(14, 0., CPU)?, Generator::new(1).scope(|| Tensor::randperm(196, CPU))?);
+    let drifting = sparse::set_diag(&mesh, 7.)?.add(mesh.triu(1)?.mul(-0.6)?)?;
+    let hollow = sparse::set_diag(&mesh, 1e-9)?;
+    Ok(vec![laplacian(14, -2.7, CPU)?, drifting.index_select(0, &order)?, drifting, hollow])
+}
+
+#[test]
+fn sparse_and_dense_factors_agree() -> Result<()> {
+    for a in hard_matrices()? {
+        let (dense, a) = (a.to_dense()?, a.requires_grad_(true)?);
+        let b = numbers(&[196, 3], 0)?.to_device(CPU)?;
+        let lu = linalg::lu_factor(&a)?;
+        assert!(residual(&a, &lu.solve(&b)?, &b)? < 1e-12);
+        assert!(residual(&a.t()?, &lu.solve_transposed(&b)?, &b)? < 1e-12);
+        let ((sign, log), expected) = (linalg::slogdet(&a)?, linalg::slogdet(&dense)?);
+        assert_eq!(sign, expected.0);
+        assert_near(&log, &expected.1, 1e-11)?;
+        let inverse = linalg::inv(&dense)?.t()?.sparse_mask(&a)?;
+        assert_near(&autograd::grad(&[log], &[&a])?[0], &inverse, 1e-8)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_log_determinant_and_its_gradient_stay_sparse() -> Result<()> {
+    let size = 200_000;
+    let l = second_difference(size, CPU)?.requires_grad_(true)?;
+    let log = linalg::logdet(&l)?;
+    approx::assert_relative_eq!(log.item::<f64>()?, (size as f64 + 1.).ln(), max_relative = 1e-6);
+    let rising = Tensor::arange(1, size + 1, DType::F64, CPU)?;
+    let expected = rising.mul(rising.flip(0)?)?.div(size as f64 + 1.)?;
+    assert_near(&autograd::grad(&[log], &[&l])?[0].diagonal(0)?, &expected, 1e-5)
+}
+
+#[test]
+fn least_squares_keep_their_digits_and_name_a_low_rank() -> Result<()> {
+    // Its normal equations would be singular to working precision.
+    let powers = Tensor::arange(0, 13, DType::F64, CPU)?;
+    let vandermonde =
+        Tensor::linspace(0.01, 1., 60, DType::F64, CPU)?.unsqueeze(1)?.pow(&powers)?;
+    let twins = Tensor::cat(&[&vandermonde.narrow(1, 0, 4)?; 2], 1)?;
+    let hollow = vandermonde.narrow(1, 0, 4)?.pad([0, 1], 0)?;
+    for layout in [Layout::Csr, Layout::Strided] {
+        let a = vandermonde.to_layout(layout)?;
+        assert_near(&linalg::lstsq(&a, &a.matmul(&ones(13))?)?, &ones(13), 1e-5)?;
+        for low in [&twins, &hollow, &twins.t()?, &twins.zeros_like()?] {
+            let (a, b) = (low.to_layout(layout)?, ones(low.size(0)?));
+            assert_fails(linalg::lstsq(&a, &b), &["linalg::lstsq", "full rank", "damping"]);
+            let x = linalg::lstsq_with(&a, &b, LstsqOptions::new().damping(0.5))?;
+            assert_near(&a.t()?.matmul(&b.sub(a.matmul(&x)?)?)?, &x.mul(0.25)?, 1e-11)?;
+        }
+    }
+    let mesh = laplacian(30, 0.1, CPU)?;
+    let (tall, b) =
+        (Tensor::cat(&[&mesh, &mesh.triu(0)?], 0)?, numbers(&[1800, 2], 0)?.to_device(CPU)?);
+    let slope = tall.t()?.matmul(&b.sub(tall.matmul(&linalg::lstsq(&tall, &b)?)?)?)?;
+    assert_near(&slope, &slope.zeros_like()?, 1e-11)
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Gradients of the solves, to second order.
 
+use rushlight::autograd::{self, BackwardOptions};
 use rushlight::check::{gradcheck, gradgradcheck};
-use rushlight::linalg::{self, IterativeOptions, TriangularOptions};
+use rushlight::linalg::{self, IterativeOptions, LstsqOptions, System, TriangularOptions};
 use rushlight::{Device, Layout, Result, Tensor};
 
 use super::{CPU, GENERAL, POSITIVE, SIDES, layouts};
@@ -57,7 +58,45 @@ fn triangular() -> Result<()> {
 fn iterative() -> Result<()> {
     let options = IterativeOptions::new().tolerance(1e-13);
     check(POSITIVE, device(), |a, b| linalg::cg_with(&symmetric(a)?, b, options))?;
-    check(GENERAL, device(), |a, b| linalg::bicgstab_with(a, b, options))
+    check(GENERAL, device(), |a, b| linalg::bicgstab_with(a, b, options))?;
+    check(GENERAL, device(), |a, b| System::new(a).options(options).guess(b).gmres(b))
+}
+
+#[test]
+fn a_closure_in_place_of_the_matrix() -> Result<()> {
+    let options = IterativeOptions::new().tolerance(1e-13);
+    check(GENERAL, device(), |a, b| System::from_fn(|x| a.matmul(x)).options(options).gmres(b))?;
+    check(POSITIVE, device(), |a, b| {
+        System::from_fn(|x| a.t()?.matmul(&a.matmul(x)?)).options(options).cg(b)
+    })
+}
+
+#[test]
+fn least_squares() -> Result<()> {
+    for options in [0., 0.7].map(|damping| LstsqOptions::new().damping(damping)) {
+        check(GENERAL, CPU, |a, b| linalg::lstsq_with(&a.narrow(1, 0, 3)?, b, options))?;
+        check(GENERAL, CPU, |a, b| {
+            linalg::lstsq_with(&a.narrow(0, 0, 3)?, &b.narrow(0, 0, 3)?, options)
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn determinants_to_third_order() -> Result<()> {
+    for layout in layouts() {
+        let a = Tensor::new(GENERAL, device())?.to_layout(layout)?;
+        gradcheck(|a| linalg::det(&a[0]), &[&a])?;
+        let slope = |a: &[Tensor]| {
+            let a = a[0].clone().requires_grad_(true)?;
+            let log = autograd::enable_grad(|| linalg::slogdet(&a))?.1;
+            Ok(autograd::grad_with(&[log], &[&a], BackwardOptions::new().create_graph(true))?
+                .remove(0))
+        };
+        gradcheck(slope, &[&a])?;
+        gradgradcheck(slope, &[&a])?;
+    }
+    Ok(())
 }
 
 #[test]

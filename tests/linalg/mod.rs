@@ -1,12 +1,16 @@
-//! Sparse solves.
+//! Solves, factorisations and spectra.
 
+mod batches;
+mod dense;
 mod direct;
+mod eigsh;
 mod gradients;
 mod iterative;
+mod recorded;
 
 use rushlight::{DType, Device, Layout, Result, Tensor, sparse};
 
-/// Direct solves run nowhere else.
+/// Direct methods run here whatever the device, so most of their tests do.
 const CPU: Device = Device::Cpu;
 
 /// Not symmetric, and with a zero on the diagonal, so that LU has to pivot.
@@ -38,4 +42,32 @@ fn laplacian(side: i64, shift: f64, device: Device) -> Result<Tensor> {
     let half = Tensor::sparse_coo(&indices, &weights, [side * side; 2])?;
     let links = half.add(half.t()?)?;
     sparse::diag(&links.sum(1)?.add(shift)?, Layout::Csr)?.sub(links)
+}
+
+/// Irregular numbers between -1 and 1, which `record.py` has too.
+fn numbers(shape: &[usize], seed: usize) -> Result<Tensor> {
+    let number = |at: usize| (0.37 * ((at + 1) * (at + 1 + seed)) as f64).sin();
+    Tensor::from_vec(
+        (0..shape.iter().product()).map(number).collect(),
+        shape,
+        crate::common::device(),
+    )
+}
+
+fn flipped(a: &Tensor) -> Result<Tensor> {
+    a.transpose(-1, -2)
+}
+
+/// tridiag(-1, 2, -1)
+fn second_difference(size: usize, device: Device) -> Result<Tensor> {
+    let [side, middle] = [-1., 2.].map(|value| Tensor::new(value, device).unwrap());
+    sparse::diags(&[&side, &middle, &side], &[-1, 0, 1], [size, size], Layout::Csr)
+}
+
+#[track_caller]
+fn assert_near(got: &Tensor, expected: &Tensor, tolerance: f64) -> Result<()> {
+    let [got, expected] = [got, expected].map(|x| x.detach().to_dense());
+    let tolerance = rushlight::check::Tolerance::new(tolerance, tolerance);
+    rushlight::check::assert_close_with(&got?, &expected?, tolerance).unwrap();
+    Ok(())
 }

@@ -69,6 +69,8 @@ table! {
     div_number: Same, |t| t.a.div(4);
     div_dense: Same, |t| t.a.div(t.slices(t.col, 1)?.abs()?.add(1)?);
     remainder: Same, |t| t.a.remainder(0.37);
+    floor_divide: Same, |t| t.a.floor_divide(0.37);
+    atan2: Same, |t| t.a.atan2(0.37);
     pow: Same, |t| t.a.pow(3);
     square: Same, |t| t.a.square();
     maximum: Same, |t| t.a.maximum(&t.b);
@@ -119,6 +121,8 @@ table! {
     sum_first: Dense, |t| t.a.sum_keepdim(0);
     sum_last: Dense, |t| t.a.sum(-1);
     sum_all: Dense, |t| t.a.sum_all();
+    prod: Dense, |t| t.a.prod(t.col);
+    prod_first: Dense, |t| t.a.narrow(0, 0, 2.min(t.a.size(0)?))?.prod_keepdim([0, -1]);
     mean: Dense, |t| t.a.mean(t.row);
     mean_all: Dense, |t| t.a.mean_all();
     var: Dense, |t| t.a.var([0, -1]);
@@ -140,6 +144,11 @@ table! {
     normalize: Same, |t| t.a.normalize(2., t.col);
 
     matmul: Dense, |t| t.a.matmul(&t.right()?);
+    einsum_product: Dense, |t| Tensor::einsum("...ij,...jk->...ik", &[&t.a, &t.right()?]);
+    einsum_sampled: Same, |t| Tensor::einsum("...ij,...ik,...kj->...ij", &[&t.a, &t.slices(-1, 2)?, &t.slices(-2, 2)?.narrow(-2, 0, 2.min(t.d.size(-1)?))?]);
+    einsum_sparse: Same, |t| Tensor::einsum("...ij,...kj->...ik", &[&t.a, &t.b]);
+    kron: Unblocked, |t| t.a.kron(&first_matrix(&t.slices(-1, 2)?.narrow(-2, 0, 2.min(t.d.size(-2)?))?)?);
+    cross: Unblocked, |t| t.a.narrow(t.row, 0, 3)?.cross(&t.b.narrow(t.row, 1, 3)?, t.row);
     matmul_from_left: Dense, |t| t.left()?.matmul(&t.a);
     matmul_vector: Dense, |t| t.a.matmul(&first_line(&t.d)?);
     matmul_from_vector: Dense, |t| first_line(&t.d.transpose(-1, -2)?)?.matmul(&t.a);
@@ -244,6 +253,11 @@ table! {
     number_over: DenseOnly, |t| 2. / &t.a;
     pow_tensor: DenseOnly, |t| t.a.abs()?.pow(&t.d);
     remainder_tensor: DenseOnly, |t| t.a.remainder(&t.d);
+    floor_divide_tensor: DenseOnly, |t| t.a.floor_divide(&t.d);
+    atan2_tensor: DenseOnly, |t| t.a.atan2(&t.d);
+    median: DenseOnly, |t| Ok(t.a.median(t.row)?.0);
+    median_all: DenseOnly, |t| t.a.median_all();
+    searchsorted: DenseOnly, |t| t.d.sort(-1, false)?.0.searchsorted(&t.a);
     where_dense: DenseOnly, |t| t.d.gt(0.4)?.where_cond(&t.a, t.slices(0, 1)?);
     exp: DenseOnly, |t| t.a.exp();
     log: DenseOnly, |t| t.a.abs()?.log();

@@ -1,5 +1,6 @@
 //! Optimizers, schedules and clipping.
 
+mod lbfgs;
 mod plateau;
 mod recorded;
 mod settings;

@@ -183,6 +183,18 @@ calls! { LINALG = |x|
     linalg::solve_triangular(&x.a, &x.b, x.flag); linalg::cg(&x.a, &x.b); linalg::bicgstab(&x.a, &x.b);
     linalg::solve_triangular_with(&x.a, &x.b, x.flag, TriangularOptions::new().transpose(true).unitriangular(x.dim > 0));
     linalg::cg_with(&x.a, &x.b, iterative(x)); linalg::bicgstab_with(&x.a, &x.b, iterative(x));
+    linalg::gmres(&x.a, &x.b); linalg::gmres_with(&x.a, &x.b, iterative(x).restart(x.size));
+    linalg::System::new(&x.a).guess(&x.b).preconditioner(&linalg::Preconditioner::ilu(&x.a)?).gmres(&x.b);
+    linalg::System::from_fn(|v| x.a.matmul(v)).cg(&x.b);
+    linalg::solve_with(&x.a, &x.b, SolveOptions::new().allow_singular(true));
+    linalg::lstsq(&x.a, &x.b); linalg::lstsq_with(&x.a, &x.b, linalg::LstsqOptions::new().damping(x.number));
+    linalg::eigsh(&x.a, x.size).map(|it| it.1); linalg::eigsh_with(&x.a, 1, linalg::EigshOptions::new().shift(x.number)).map(|it| it.0);
+    linalg::inv(&x.a); linalg::det(&x.a); linalg::logdet(&x.a); linalg::cholesky(&x.a); linalg::eigvalsh(&x.a); linalg::svdvals(&x.a);
+    linalg::qr(&x.a).map(|it| it.0); linalg::eigh(&x.a).map(|it| it.1); linalg::svd(&x.a).map(|it| it.0);
+    Tensor::einsum(["...i,...i", "ij,jk", "i...j,j...->j...", "ii...,...j->ij"][x.size % 4], &[&x.a, &x.b]);
+    x.a.kron(&x.b); x.a.cross(&x.b, x.dim); x.a.prod(x.dim); x.a.prod_all(); x.a.atan2(&x.b); x.a.floor_divide(&x.b);
+    x.a.median(x.dim).map(|it| it.0); x.a.median_all(); x.a.searchsorted_with(&x.b, x.flag);
+    sparse::diags(&[&x.a, &x.b], &[0, x.dim], [x.size, 3], x.layout);
 }
 
 calls! { AUTOGRAD = |x|

@@ -116,7 +116,7 @@ template <int N, class T> DEVICE Pack<T, N> splat(T value) {
 }
 
 // As in `segments/fold.rs`.
-enum Fold { SUM, MAX, MIN };
+enum Fold { SUM, MAX, MIN, PRODUCT };
 
 // Folds the rows of each segment, in the order of `members`. A column is a pack of `N` elements,
 // which `pack_at` gives by its row-major number.
@@ -124,10 +124,12 @@ template <int FOLD, int N, class T>
 DEVICE void fold_packs(T* out, const i32* members, Split split, auto pack_at) {
     Share share = split.share();
     auto combine = [](T a, T b) {
+        if (FOLD == PRODUCT) return times(a, b);
         return FOLD == SUM ? plus(a, b) : FOLD == MAX ? larger(a, b) : smaller(a, b);
     };
+    T start = FOLD == MAX ? lowest<T>() : FOLD == MIN ? highest<T>() : T(FOLD == PRODUCT);
     split.reduce(
-        share, splat<N>(FOLD == SUM ? T(0) : FOLD == MAX ? lowest<T>() : highest<T>()),
+        share, splat<N>(start),
         [&](i64 entry) {
             return pack_at((members ? members[entry] : entry) * split.columns + share.column);
         },

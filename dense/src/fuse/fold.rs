@@ -55,6 +55,7 @@ impl Lazy {
             Fold::Sum => (&formulas::ADD, 0.),
             Fold::Max => (&formulas::MAXIMUM, f64::NEG_INFINITY),
             Fold::Min => (&formulas::MINIMUM, f64::INFINITY),
+            Fold::Product => (&formulas::MUL, 1.),
         };
         let (dtype, mut total) = (self.dtype().widened(), None);
         for slice in slices {

@@ -6,6 +6,7 @@ mod facts;
 mod grouping;
 mod list;
 mod map;
+mod order;
 mod pairs;
 mod radix;
 mod residence;

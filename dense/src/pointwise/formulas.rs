@@ -94,6 +94,14 @@ fn less_target<T: Real>(tail: T, x: T, target: T) -> T {
     choose(x < T::ZERO, tail - target, T::of(1.) - target - tail)
 }
 
+/// The quotient of a division that rounds down, from a whole one that leaves this `remainder`.
+#[inline(always)]
+fn floored<T: Number>(quotient: T, remainder: T, divisor: T) -> T {
+    let differs = remainder != T::ZERO && (remainder < T::ZERO) != (divisor < T::ZERO);
+    let floor = choose(differs, quotient.plus(T::from_scalar((-1).into())), quotient);
+    choose(remainder.is_unordered(), remainder, floor)
+}
+
 fn integer_power(base: i64, exponent: i64) -> i64 {
     match base {
         -1 | 1 => choose(exponent % 2 == 0, 1, base),
@@ -134,6 +142,11 @@ formulas! {
     [80] POW(a, b) = math.pow(a, b), int: integer_power(a, b) => "pow(a, b)";
     [8] REMAINDER(a, b) = with_sign_of(math.near_remainder(a, b), b); or with_sign_of(a % b, b),
         int: with_sign_of(a.checked_rem(b).unwrap_or(0), b) => "with_sign_of(fmod(a, b), b)";
+    [8] FLOOR_DIVIDE(a, b) = floored((a / b).trunc(), math.near_remainder(a, b), b);
+        or if b == 0. { a / b } else { floored(((a - a % b) / b).round(), a % b, b) },
+        int: if b == 0 { 0 } else { floored(a.wrapping_div(b), a.wrapping_rem(b), b) }
+        => "floor_divide(a, b)";
+    [16] ATAN2(y, x) = math.near_atan2(y, x); or y.atan2(x) => "atan2(y, x)";
     [2] MAXIMUM(a, b) = a.larger(b), int: a.max(b) => "larger(a, b)";
     [2] MINIMUM(a, b) = a.smaller(b), int: a.min(b) => "smaller(a, b)";
     [2] CLAMP(x, low, high) = x.larger(low).smaller(high), int: x.max(low).min(high)

@@ -1,4 +1,4 @@
-//! The sum, maximum or minimum of each segment, and where an extreme lies.
+//! The sum, product, maximum or minimum of each segment, and where an extreme lies.
 
 use super::{Segments, Task, cuda, row_width};
 use crate::simd::{opaque, prefetch, vectorized, with_known_width};
@@ -24,6 +24,8 @@ pub enum Fold {
     Max,
     /// NaN wins. The highest value for an empty segment.
     Min,
+    /// One for an empty segment.
+    Product,
 }
 
 impl Segments {
@@ -49,14 +51,15 @@ impl Segments {
         let mut out = Array::empty(&shape::resized(x.shape(), 0, self.count()), dtype, x.device())?;
         let x = x.packed(dtype)?;
         with_number!(dtype, T => {
-            let rows = Rows::<T> { all: x.as_slice(), width: row_width(&x), members };
-            let out = out.as_mut_slice();
-            match fold {
-                Fold::Sum => self.fold_with(&rows, out, T::ZERO, T::plus),
-                Fold::Max => self.fold_with(&rows, out, T::LOWEST, T::larger),
-                Fold::Min => self.fold_with(&rows, out, T::HIGHEST, T::smaller),
-            }
-        })?;
+                   let rows = Rows::<T> { all: x.as_slice(), width: row_width(&x), members };
+                   let out = out.as_mut_slice();
+                   match fold {
+                       Fold::Sum => self.fold_with(&rows, out, T::ZERO, T::plus),
+                       Fold::Max => self.fold_with(&rows, out, T::LOWEST, T::larger),
+                       Fold::Min => self.fold_with(&rows, out, T::HIGHEST, T::smaller),
+        Fold::Product => self.fold_with(&rows, out, T::from_scalar(1.into()), T::times),
+                   }
+               })?;
         Ok(out)
     }
 

@@ -36,7 +36,7 @@ pub use profiler::{Phase, Profile, ProfileRow, profile};
 pub(crate) use record::{Joint, Output, Record, record_joint};
 pub use rushlight_autograd::is_grad_enabled;
 use rushlight_autograd::with_grad_enabled;
-pub(crate) use scope::{call, is_inside_op, op, outside_ops, reading_once};
+pub(crate) use scope::{call, is_inside_op, op, outside_ops, reading_once, user_code};
 pub(crate) use sparse::{Plan, Recording};
 pub use sparse::{SparseHessian, SparseJacobian, sparse_hessian, sparse_jacobian};
 pub(crate) use walk::{name_and_place, nodes_below};

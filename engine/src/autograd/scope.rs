@@ -143,7 +143,7 @@ pub(super) fn backward_of(
 
 /// Runs a user's closure from inside an op or a pass. The ops in it are the user's own calls, with
 /// their own lines and nodes, and its error says that it came from `place`.
-pub(super) fn user_code<R>(
+pub(crate) fn user_code<R>(
     place: impl FnOnce() -> String,
     body: impl FnOnce() -> Result<R>,
 ) -> Result<R> {

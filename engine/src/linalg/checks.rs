@@ -1,21 +1,17 @@
 //! What the solvers ask of their operands.
 
 use rushlight_dense::{bail, ensure};
+use rushlight_solve::Failure;
 
-use crate::ops::check_alike;
+use super::host::explain;
 use crate::{DType, Result, Tensor};
 
 /// How many roundings may lie between an entry and its mirror image, as after an assembly.
 const SYMMETRY_ROUNDINGS: f64 = 64.;
 
-/// Fails unless `a` is one square matrix of floats.
-pub(super) fn check_square(a: &Tensor) -> Result<()> {
-    let (shape, dtype) = (a.shape(), a.dtype());
-    ensure!(
-        matches!(shape, [rows, columns] if rows == columns),
-        Shape,
-        "needs one square matrix, got shape {shape:?}"
-    );
+/// The rows and the columns of `a`, if it is a matrix of floats or a batch of them.
+pub(super) fn check_matrices(a: &Tensor) -> Result<[usize; 2]> {
+    let (shape, dtype) = (a.matrix_shape()?, a.dtype());
     ensure!(
         !a.is_sparse() || a.dense_dim() == 0,
         Layout,
@@ -26,26 +22,29 @@ pub(super) fn check_square(a: &Tensor) -> Result<()> {
         DType,
         "needs f32 or f64, got {dtype}; use `to_dtype`"
     );
-    Ok(())
+    Ok(shape)
 }
 
-/// Fails unless `a` is square and `b` holds right-hand sides for it.
-pub(super) fn check_system(a: &Tensor, b: &Tensor) -> Result<()> {
-    check_square(a)?;
-    check_alike(a, b)?;
-    let size = a.shape()[0];
-    ensure!(
-        matches!(*b.dense()?.shape(), [rows] | [rows, _] if rows == size),
-        Shape,
-        "the right-hand side of a {size}x{size} matrix must be [{size}] or [{size}, k], got {:?}",
-        b.shape()
-    );
-    Ok(())
+/// The rows of `a`, if it is a square matrix of floats or a batch of them.
+pub(super) fn check_square(a: &Tensor) -> Result<usize> {
+    let [rows, columns] = check_matrices(a)?;
+    ensure!(rows == columns, Shape, "needs a square matrix, got shape {:?}", a.shape());
+    Ok(rows)
+}
+
+/// The same for what takes no batch.
+pub(super) fn check_one_square(a: &Tensor) -> Result<usize> {
+    ensure!(a.dim() == 2, Shape, "needs one square matrix, got shape {:?}", a.shape());
+    check_square(a)
 }
 
 pub(super) fn check_finite(a: &Tensor) -> Result<()> {
-    ensure!(is_finite(a)?, Numerical, "the matrix holds a NaN or an infinity");
-    Ok(())
+    if is_finite(a)? { Ok(()) } else { Err(explain(Failure::NotFinite)) }
+}
+
+/// The distance from 1 to the next number of `dtype`.
+pub(super) fn epsilon(dtype: DType) -> f64 {
+    if dtype == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON }
 }
 
 pub(super) fn is_finite(x: &Tensor) -> Result<bool> {
@@ -56,9 +55,9 @@ pub(super) fn is_finite(x: &Tensor) -> Result<bool> {
 /// Fails unless each row of `a` equals its column but for rounding, and names the way out.
 pub(super) fn check_symmetric(a: &Tensor, instead: &str) -> Result<()> {
     let a = a.detach();
-    let rounding = if a.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
-    let allowed = a.abs()?.sum(1)?.mul(SYMMETRY_ROUNDINGS * rounding)?;
-    match first_true(&a.sub(a.t()?)?.abs()?.sum(1)?.gt(allowed)?)? {
+    let row_sums = |a: &Tensor| a.abs()?.sum(-1)?.to_dense();
+    let allowed = row_sums(&a)?.mul(SYMMETRY_ROUNDINGS * epsilon(a.dtype()))?;
+    match first_true(&row_sums(&a.sub(a.transpose(-1, -2)?)?)?.gt(allowed)?)? {
         Some(row) => bail!(
             Numerical,
             "the matrix is not symmetric: row {row} differs from column {row}; use {instead}"
@@ -67,6 +66,12 @@ pub(super) fn check_symmetric(a: &Tensor, instead: &str) -> Result<()> {
     }
 }
 
+/// The position along the last dimension of the first flag that is set.
 pub(super) fn first_true(flags: &Tensor) -> Result<Option<i64>> {
-    Ok(flags.nonzero()?.to_vec()?.first().copied())
+    Ok(flags.nonzero()?.to_vec()?.get(flags.dim() - 1).copied())
+}
+
+/// The dense diagonal of each matrix.
+pub(super) fn diagonal(a: &Tensor) -> Result<Tensor> {
+    a.diagonal_with(0, -2, -1)?.to_dense()
 }

@@ -3,19 +3,23 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rushlight_dense::Array;
+use rushlight_solve::dense::{Kernel, Triangle};
 use rushlight_solve::{Analysis, Factors};
+use rushlight_sparse::Pattern;
 
-use super::adjoint::{self, NODE, Solver};
-use super::checks::{check_square, check_symmetric, check_system};
-use super::host::{HostMatrix, Weighed, attempt, solve_copy};
+use super::adjoint::{self, NODE, Sides, Solver};
+use super::checks::{check_square, check_symmetric};
+use super::host::{self, attempt, from_host, to_host};
 use crate::autograd::{call, is_grad_enabled, op};
 use crate::{Result, Tensor};
 
-/// The options of [`solve_with`].
+/// The options of [`solve_with`] and [`Factorization::new`].
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct SolveOptions {
     cholesky: bool,
+    allow_singular: bool,
 }
 
 impl SolveOptions {
@@ -27,13 +31,19 @@ impl SolveOptions {
     /// Whether to use Cholesky's method, which does less work than LU but needs a symmetric
     /// positive definite matrix, with both triangles stored.
     pub fn cholesky(self, cholesky: bool) -> Self {
-        Self { cholesky }
+        Self { cholesky, ..self }
+    }
+
+    /// Whether to solve with a matrix that is singular to working precision. The solution is then
+    /// that of a matrix within rounding of it, and may be huge, as inverse iteration wants.
+    pub fn allow_singular(self, allow_singular: bool) -> Self {
+        Self { allow_singular, ..self }
     }
 }
 
-/// The `x` with `a @ x = b`, by a sparse LU factorisation that backward uses again.
+/// The `x` with `a @ x = b`, by an LU factorisation that backward uses again.
 ///
-/// The pattern of `a` remembers its ordering, so new values on it are factorised sooner. A matrix
+/// The pattern of a sparse `a` remembers its ordering, so new values on it are factorised sooner. A matrix
 /// that is singular to working precision is an error.
 #[track_caller]
 pub fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -44,8 +54,9 @@ pub fn solve(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 #[track_caller]
 pub fn solve_with(a: &Tensor, b: &Tensor, options: SolveOptions) -> Result<Tensor> {
     op("linalg::solve", NODE, &[a, b], || {
-        check_system(a, b)?;
-        Factorization::new(a, options)?.solve(b)
+        check_square(a)?;
+        let sides = Sides::new(a, b)?;
+        Factorization::new(a, options)?.solve_sides(&sides, false)
     })
 }
 
@@ -77,22 +88,50 @@ pub fn cholesky_factor(a: &Tensor) -> Result<Factorization> {
 pub struct Factorization {
     matrix: Tensor,
     factors: Arc<dyn Solver>,
+    options: SolveOptions,
+    analysed: Option<(Pattern, Analysis)>,
 }
 
 impl Factorization {
-    fn new(a: &Tensor, options: SolveOptions) -> Result<Self> {
+    /// [`lu_factor`] or [`cholesky_factor`], with options.
+    #[track_caller]
+    pub fn new(a: &Tensor, options: SolveOptions) -> Result<Self> {
+        call("Factorization::new", || Self::of(a, options, None))
+    }
+
+    /// The factors of another matrix, by the same method. If it has this one's entries, the
+    /// ordering and the symbolic analysis are kept, even if its pattern was built anew.
+    #[track_caller]
+    pub fn refactor(&self, a: &Tensor) -> Result<Self> {
+        call("Factorization::refactor", || Self::of(a, self.options, self.analysed.as_ref()))
+    }
+
+    fn of(a: &Tensor, options: SolveOptions, known: Option<&(Pattern, Analysis)>) -> Result<Self> {
         check_square(a)?;
         // Not the handle, whose values an optimizer may change.
-        let a = Tensor::with_edge(a.data().into_owned(), a.edge().filter(|_| is_grad_enabled()));
-        let HostMatrix { matrix, structure, keeper } = HostMatrix::of(&a)?;
-        if options.cholesky {
-            check_symmetric(&a, "LU")?;
+        let matrix = if is_grad_enabled() { a.snapshot() } else { a.detach() };
+        let SolveOptions { cholesky, allow_singular } = options;
+        if !a.is_sparse() {
+            let kernel = match cholesky {
+                true => Kernel::Cholesky { allow_singular },
+                false => Kernel::Lu { allow_singular },
+            };
+            let factors = Arc::new(DenseFactors(host::run(kernel, &[&to_host(a)?])?));
+            return Ok(Self { matrix, factors, options, analysed: None });
         }
-        let analyse = if options.cholesky { Analysis::cholesky } else { Analysis::lu };
-        let Weighed(analysis, _) = keeper.view("analysis", &[options.cholesky.into()], || {
-            Ok(Weighed(attempt(|| analyse(&structure))?, Analysis::bytes(&structure)))
-        })?;
-        Ok(Self { matrix: a, factors: Arc::new(attempt(|| analysis.factorize(&matrix))?) })
+        let (pattern, values) = host::entries(a)?;
+        host::check_enough_entries(&pattern)?;
+        if cholesky {
+            check_symmetric(a, "LU")?;
+        }
+        let analysis = match known {
+            Some((known, analysis)) if *known == pattern => analysis.clone(),
+            _ => host::analysis(&pattern)?,
+        };
+        let columns = host::matrix(&analysis, &values)?;
+        let factorize = if cholesky { Analysis::cholesky } else { Analysis::lu };
+        let factors = Arc::new(attempt(|| factorize(&analysis, &columns, allow_singular))?);
+        Ok(Self { matrix, factors, options, analysed: Some((pattern, analysis)) })
     }
 
     /// The `x` with `a @ x = b`.
@@ -110,9 +149,21 @@ impl Factorization {
     #[track_caller]
     fn solve_as(&self, name: &'static str, b: &Tensor, transposed: bool) -> Result<Tensor> {
         op(name, NODE, &[&self.matrix, b], || {
-            check_system(&self.matrix, b)?;
-            adjoint::solve(&self.factors, &self.matrix, b, transposed)
+            self.solve_sides(&Sides::new(&self.matrix, b)?, transposed)
         })
+    }
+
+    /// The solution for one vector, outside the graph and with no checks.
+    pub(super) fn apply(&self, x: &Tensor, transposed: bool) -> Result<Tensor> {
+        self.factors.solve(&x.unsqueeze(1)?, transposed)?.squeeze(1)
+    }
+
+    pub(super) fn shape(&self) -> &[usize] {
+        self.matrix.shape()
+    }
+
+    fn solve_sides(&self, sides: &Sides, transposed: bool) -> Result<Tensor> {
+        sides.restore(&adjoint::solve(&self.factors, &self.matrix, &sides.columns, transposed)?)
     }
 }
 
@@ -123,7 +174,26 @@ impl fmt::Debug for Factorization {
 }
 
 impl Solver for Factors {
-    fn solve(&self, sides: &Tensor, transposed: bool) -> Result<Tensor> {
-        solve_copy(sides, |sides| attempt(|| Factors::solve(self, transposed, sides)))
+    fn solve(&self, b: &Tensor, transposed: bool) -> Result<Tensor> {
+        host::solve_columns(b, |sides| Factors::solve(self, transposed, sides))
+    }
+}
+
+/// The outputs of the kernel for LU or for Cholesky's method.
+struct DenseFactors(Vec<Array>);
+
+impl Solver for DenseFactors {
+    fn solve(&self, b: &Tensor, transposed: bool) -> Result<Tensor> {
+        let (sides, mut x) = (b.size(-1)?, to_host(b)?);
+        if let [lu, swaps] = &self.0[..] {
+            x = host::run(Kernel::SolveLu { sides, transposed }, &[lu, swaps, &x])?.remove(0);
+        } else {
+            let triangle = Triangle { upper: false, unit: false };
+            for transposed in [false, true] {
+                let kernel = Kernel::Substitute { sides, triangle, transposed };
+                x = host::run(kernel, &[&self.0[0], &x])?.remove(0);
+            }
+        }
+        Ok(Tensor::constant(from_host(&x, b)?))
     }
 }

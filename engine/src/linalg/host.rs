@@ -1,20 +1,15 @@
-//! Tensors as the plain matrices and slices that the direct solvers take.
+//! Tensors as the plain matrices and slices that the factorisations take, in the host's memory.
 
 use rushlight_dense::memory::{Footprint, Tally, giving_way, try_with_capacity};
-use rushlight_dense::{Ints, ensure, error};
-use rushlight_solve::{Failure, Matrix, Structure};
+use rushlight_dense::threads::{self, Disjoint, GRAIN};
+use rushlight_dense::{Array, Dims, error, shape};
+use rushlight_solve::dense::Kernel;
+use rushlight_solve::{Analysis, Failure, Matrix, Structure};
 use rushlight_sparse::Pattern;
 
 use super::checks::check_finite;
-use crate::{Device, Error, Layout, Result, Tensor};
-
-/// A square matrix in compressed columns.
-pub(super) struct HostMatrix {
-    pub matrix: Matrix,
-    pub structure: Structure,
-    /// The pattern that remembers what follows from the structure: the user's, if there is one.
-    pub keeper: Pattern,
-}
+use crate::ops::Parts;
+use crate::{DType, Device, Error, Result, Tensor};
 
 /// Something of the solver's that a pattern remembers, and its bytes.
 #[derive(Clone)]
@@ -26,44 +21,121 @@ impl<T> Footprint for Weighed<T> {
     }
 }
 
-impl HostMatrix {
-    pub fn of(a: &Tensor) -> Result<Self> {
-        ensure!(
-            a.device() == Device::Cpu,
-            Device,
-            "a direct solve runs on the CPU, got a tensor on {}; use `linalg::cg` or \
-             `linalg::bicgstab`, or `to_device`",
-            a.device()
-        );
-        let a = a.detach().coalesce()?;
-        check_finite(&a)?;
-        let columns = a.to_layout(Layout::Csc)?;
-        let keeper = if a.is_sparse() { &a } else { &columns }.expect_sparse()?.pattern;
-        let Weighed(structure, _) = keeper.view("solver structure", &[], || {
-            let list = |indices: Tensor| -> Result<_> {
-                let indices = indices.array()?;
-                let (ints, mut list) = (Ints::of(&indices), try_with_capacity(indices.numel())?);
-                list.extend((0..indices.numel()).map(|position| ints.at(position)));
-                Ok(list)
-            };
-            let structure =
-                Structure::new(list(columns.ccol_indices()?)?, list(columns.row_indices()?)?);
-            let bytes = structure.bytes();
-            Ok(Weighed(structure, bytes))
-        })?;
-        let matrix = Matrix::new(structure.clone(), columns.values()?.to_vec()?);
-        Ok(Self { matrix, structure, keeper })
+/// The numbers of a dense tensor, as a contiguous array of `F64` on the CPU.
+pub(super) fn to_host(x: &Tensor) -> Result<Array> {
+    Ok(x.array()?.to_device(Device::Cpu)?.packed(DType::F64)?.into_owned())
+}
+
+/// A result with the dtype and the device of `like`.
+pub(super) fn from_host(result: &Array, like: &Tensor) -> Result<Array> {
+    result.to_dtype(like.dtype())?.to_device(like.device())
+}
+
+/// The pattern of a sparse matrix, and its finite values on the host.
+pub(super) fn entries(a: &Tensor) -> Result<(Pattern, Array)> {
+    let Parts { pattern, values } = a.detach().parts()?;
+    check_finite(&values)?;
+    Ok((pattern, to_host(&values)?))
+}
+
+/// The shape of the block-diagonal matrix that a batch makes, and its entries' rows and columns.
+pub(super) fn positions(pattern: &Pattern) -> Result<([usize; 2], [Vec<usize>; 2])> {
+    let side = |dim: usize| -> Result<_> {
+        let dims: Dims = (0..pattern.rank() - 2).chain([dim]).collect();
+        let (map, mut list) = (pattern.positions_in(&dims)?, try_with_capacity(pattern.entries())?);
+        list.extend(map.sources().to_host()?.iter());
+        Ok((map.bound(), list))
+    };
+    let (rows, columns) = (side(pattern.rank() - 2)?, side(pattern.rank() - 1)?);
+    Ok(([rows.0, columns.0], [rows.1, columns.1]))
+}
+
+/// The analysis of square matrices, which their pattern remembers.
+pub(super) fn analysis(pattern: &Pattern) -> Result<Analysis> {
+    let Weighed(analysis, _) = pattern.view("analysis", &[], || {
+        let (shape, [rows, columns]) = positions(pattern)?;
+        let analysis = Analysis::new(attempt(|| Structure::new(shape, &rows, &columns))?);
+        let bytes = analysis.bytes();
+        Ok(Weighed(analysis, bytes))
+    })?;
+    Ok(analysis)
+}
+
+pub(super) fn matrix(analysis: &Analysis, values: &Array) -> Result<Matrix> {
+    attempt(|| Matrix::new(analysis.structure().clone(), values.as_slice()))
+}
+
+/// Fails for square matrices with fewer entries than rows, before any memory is spent on those.
+pub(super) fn check_enough_entries(pattern: &Pattern) -> Result<()> {
+    match pattern.entries() < shape::count(&pattern.shape()[..pattern.rank() - 1])? {
+        true => Err(explain(Failure::Singular)),
+        false => Ok(()),
     }
 }
 
-/// A copy of `sides` after `solve` has worked on it.
-pub(super) fn solve_copy(
-    sides: &Tensor,
-    solve: impl FnOnce(&mut [f64]) -> Result<()>,
+/// The `[batch..., rows, k]` that `solve` writes for the columns of `b`, which it gets one after
+/// another, each through the whole batch.
+pub(super) fn map_columns(
+    b: &Tensor,
+    rows: usize,
+    solve: impl Fn(&[f64], &mut [f64]) -> Result<(), Failure>,
 ) -> Result<Tensor> {
-    let mut copy = sides.array()?.copy()?;
-    solve(copy.as_mut_slice())?;
-    Ok(Tensor::constant(copy))
+    let (batch, &[height, count]) = b.shape().split_last_chunk().expect("columns");
+    let matrices = shape::count(batch)?;
+    let sides = to_host(&b.view_as(&[matrices * height, count])?.t()?)?;
+    let mut x = Array::empty(&[count, matrices * rows], DType::F64, Device::Cpu)?;
+    if x.numel() > 0 {
+        attempt(|| solve(sides.as_slice(), x.as_mut_slice()))?;
+    }
+    let x = from_host(&x.transpose(0, 1), b)?;
+    Ok(Tensor::constant(x.reshape(&shape::join(&[batch, &[rows, count]]))?))
+}
+
+/// [`map_columns`] for a solver that works in place.
+pub(super) fn solve_columns(
+    b: &Tensor,
+    solve: impl Fn(&mut [f64]) -> Result<(), Failure>,
+) -> Result<Tensor> {
+    map_columns(b, b.size(-2)?, |sides, x| {
+        x.copy_from_slice(sides);
+        solve(x)
+    })
+}
+
+/// The outputs of `kernel` for `inputs` on the host, which all have the first one's batch.
+pub(super) fn run(kernel: Kernel, inputs: &[&Array]) -> Result<Vec<Array>> {
+    let (batch, &size) = inputs[0].shape().split_last_chunk().expect("matrices");
+    let empty = |own: Vec<_>| Array::empty(&shape::join(&[batch, &own]), DType::F64, Device::Cpu);
+    let mut outputs = kernel.outputs(size).into_iter().map(empty).collect::<Result<Vec<_>>>()?;
+    if outputs.iter().all(|output| output.numel() == 0) {
+        return Ok(outputs);
+    }
+    let count = shape::count(batch)?;
+    let numbers = inputs.iter().map(|input| input.numel() / count).sum::<usize>();
+    let grain = GRAIN / numbers.saturating_mul(size[0].min(size[1])).max(16);
+    let inputs = [0, 1, 2].map(|at| inputs.get(at).map_or(&[][..], |input| input.as_slice()));
+    let mut slices = outputs.iter_mut().map(Array::as_mut_slice::<f64>);
+    let slices = [(); 3].map(|()| slices.next().unwrap_or_default());
+    let slices = slices.map(|slice| (slice.len() / count, Disjoint::new(slice)));
+    giving_way(|| {
+        let outcomes = threads::map_ranges(count, grain, |range| {
+            let span = |len: usize| range.start * len..range.end * len;
+            let inputs = inputs.map(|input| &input[span(input.len() / count)]);
+            // SAFETY: the ranges don't overlap.
+            let outputs = slices.each_ref().map(|(len, slice)| unsafe { slice.part(span(*len)) });
+            kernel
+                .run(size, range.len(), inputs, outputs)
+                .map_err(|(at, it)| (range.start + at, it))
+        });
+        outcomes.into_iter().collect::<Result<(), _>>().map_err(|(at, failure)| {
+            let (error, at) = (explain(failure), shape::unravel(at, batch));
+            match batch {
+                [] => error,
+                _ => Error::new(error.kind(), format!("at {at:?} of the batch, {error}")),
+            }
+        })
+    })?;
+    Ok(outputs)
 }
 
 /// Runs a `step` of the solver that may be tried again.
@@ -71,21 +143,35 @@ pub(super) fn attempt<T>(mut step: impl FnMut() -> Result<T, Failure>) -> Result
     giving_way(|| step().map_err(explain))
 }
 
-fn explain(failure: Failure) -> Error {
+pub(super) fn explain(failure: Failure) -> Error {
     match failure {
         Failure::Singular => error!(
             Numerical,
             "the matrix is singular to working precision; look for an empty or repeated row or \
-             column, or a missing boundary condition"
+             column, or a missing boundary condition. A solve goes on regardless with \
+             `allow_singular`"
         ),
         Failure::Indefinite => error!(
             Numerical,
             "the matrix is indefinite or singular, and Cholesky's method needs a positive \
              definite one; use LU"
         ),
+        Failure::NotSymmetric => error!(
+            Numerical,
+            "the matrix is not symmetric; give both triangles, or the mean of it and its transpose"
+        ),
+        Failure::RankDeficient => error!(
+            Numerical,
+            "the matrix does not have full rank, so many solutions fit equally well; choose one \
+             with `damping`"
+        ),
+        Failure::NotFinite => error!(Numerical, "the matrix holds a NaN or an infinity"),
+        Failure::NotConverged => {
+            error!(Numerical, "the iteration for its spectrum did not converge")
+        }
         Failure::OutOfMemory => error!(
             OutOfMemory,
-            "out of memory for the factors; `linalg::cg` and `linalg::bicgstab` need none"
+            "out of memory for the factors; `linalg::cg` and `linalg::gmres` need none"
         ),
     }
 }

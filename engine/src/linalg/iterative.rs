@@ -1,27 +1,24 @@
 //! Iterative solves: when to stop, and what to say if that is too early.
 
-use std::sync::Arc;
-
 use rushlight_dense::{bail, ensure};
 
-use super::adjoint::{self, NODE, Solver};
-use super::checks::{check_finite, check_symmetric, check_system, first_true};
-use super::krylov::{self, Method, Run, norm};
-use crate::autograd::op;
+use super::krylov::{Map, Method, Run, norm};
+use super::{Preconditioner, System};
 use crate::{DType, Result, Tensor};
 
-/// The options of [`cg_with`] and [`bicgstab_with`]. They hold for backward too.
+/// The options of [`cg_with`], [`bicgstab_with`] and [`gmres_with`]. They hold for backward too.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct IterativeOptions {
-    tolerance: f64,
+    pub(super) tolerance: Option<f64>,
     max_iterations: Option<usize>,
-    jacobi: bool,
+    pub(super) jacobi: bool,
+    restart: usize,
 }
 
 impl Default for IterativeOptions {
     fn default() -> Self {
-        Self { tolerance: 1e-8, max_iterations: None, jacobi: true }
+        Self { tolerance: None, max_iterations: None, jacobi: true, restart: 30 }
     }
 }
 
@@ -31,9 +28,10 @@ impl IterativeOptions {
         Self::default()
     }
 
-    /// The `|b - a @ x| / |b|` that each right-hand side must reach in `F64`. Default: 1e-8.
+    /// The `|b - a @ x| / |b|` that each right-hand side must reach in `F64`. Default: 1e-8, or
+    /// 1e-5 for a closure in `F32`.
     pub fn tolerance(self, tolerance: f64) -> Self {
-        Self { tolerance, ..self }
+        Self { tolerance: Some(tolerance), ..self }
     }
 
     /// The most iterations for each right-hand side. Default: 10 times the rows, as in SciPy.
@@ -41,10 +39,27 @@ impl IterativeOptions {
         Self { max_iterations: Some(max_iterations), ..self }
     }
 
-    /// Whether to precondition with the diagonal. Default: true.
+    /// Whether to precondition with the diagonal of a matrix that has no other preconditioner.
+    /// Default: true.
     pub fn jacobi(self, jacobi: bool) -> Self {
         Self { jacobi, ..self }
     }
+
+    /// The iterations after which GMRES starts again. It keeps a vector for each. Default: 30.
+    pub fn restart(self, restart: usize) -> Self {
+        Self { restart, ..self }
+    }
+
+    pub(super) fn check(self) -> Result<()> {
+        ensure!(self.restart > 0, Argument, "`restart` must be at least 1");
+        self.tolerance.map_or(Ok(()), check_tolerance)
+    }
+}
+
+pub(super) fn check_tolerance(tolerance: f64) -> Result<()> {
+    let is_valid = tolerance > 0. && tolerance < 1.;
+    ensure!(is_valid, Argument, "the tolerance must be between 0 and 1, got {tolerance}");
+    Ok(())
 }
 
 /// The `x` with `a @ x = b` for a symmetric positive definite `a`, by conjugate gradients.
@@ -67,19 +82,7 @@ pub fn cg(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 /// [`cg`] with options.
 #[track_caller]
 pub fn cg_with(a: &Tensor, b: &Tensor, options: IterativeOptions) -> Result<Tensor> {
-    op("linalg::cg", NODE, &[a, b], || {
-        check_system(a, b)?;
-        let iteration = Iteration::new(krylov::cg, a, options)?;
-        check_symmetric(a, "`linalg::bicgstab`")?;
-        if let Some(at) = first_true(&iteration.diagonal.le(0.)?)? {
-            bail!(
-                Numerical,
-                "the matrix is indefinite or singular: its diagonal is not positive at ({at}, \
-                 {at}); use `linalg::bicgstab`"
-            );
-        }
-        iteration.record(a, b)
-    })
+    System::new(a).options(options).cg(b)
 }
 
 /// The `x` with `a @ x = b`, by the stabilised biconjugate gradient method. See [`cg`].
@@ -91,81 +94,83 @@ pub fn bicgstab(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 /// [`bicgstab`] with options.
 #[track_caller]
 pub fn bicgstab_with(a: &Tensor, b: &Tensor, options: IterativeOptions) -> Result<Tensor> {
-    op("linalg::bicgstab", NODE, &[a, b], || {
-        check_system(a, b)?;
-        Iteration::new(krylov::bicgstab, a, options)?.record(a, b)
-    })
+    System::new(a).options(options).bicgstab(b)
 }
 
-struct Iteration {
-    method: Method,
-    matrix: Tensor,
-    diagonal: Tensor,
-    options: IterativeOptions,
+/// The `x` with `a @ x = b`, by restarted GMRES. See [`cg`].
+///
+/// Its residual never grows, but it can stall if it restarts too soon. It is preconditioned from the
+/// right, so that residual is the true one.
+#[track_caller]
+pub fn gmres(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    gmres_with(a, b, IterativeOptions::new())
+}
+
+/// [`gmres`] with options.
+#[track_caller]
+pub fn gmres_with(a: &Tensor, b: &Tensor, options: IterativeOptions) -> Result<Tensor> {
+    System::new(a).options(options).gmres(b)
+}
+
+/// How to solve with a matrix, and with its transpose.
+#[derive(Clone)]
+pub(super) struct Iteration {
+    pub method: Method,
+    pub options: IterativeOptions,
+    pub preconditioner: Option<Preconditioner>,
 }
 
 impl Iteration {
-    fn new(method: Method, a: &Tensor, options: IterativeOptions) -> Result<Self> {
-        let tolerance = options.tolerance;
-        let is_valid = tolerance > 0. && tolerance < 1.;
-        ensure!(is_valid, Argument, "the tolerance must be between 0 and 1, got {tolerance}");
-        let matrix = a.detach().coalesce()?.to_dtype(DType::F64)?;
-        check_finite(&matrix)?;
-        Ok(Self { method, diagonal: matrix.diagonal(0)?.to_dense()?, matrix, options })
-    }
-
-    fn record(self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-        adjoint::solve(&(Arc::new(self) as _), a, b, false)
-    }
-
-    /// The solution for one vector.
-    fn converge(&self, matrix: &Tensor, b: &Tensor) -> Result<Tensor> {
-        let IterativeOptions { tolerance, max_iterations, jacobi } = self.options;
+    /// The solution for the vector `b`, and like it, where `times` is the matrix or its transpose.
+    pub fn converge(
+        &self,
+        times: Map,
+        transposed: bool,
+        b: &Tensor,
+        guess: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let IterativeOptions { tolerance, max_iterations, restart, .. } = self.options;
+        let (tolerance, dtype) = (tolerance.unwrap_or(1e-8), b.dtype());
         // In these units no square of a residual overflows or vanishes.
-        let unit: f64 = b.abs()?.amax(0)?.item()?;
+        let unit: f64 = if b.numel()? == 0 { 0. } else { b.abs()?.amax(0)?.item()? };
         if unit == 0. {
             return Ok(b.clone());
         }
-        let (b, allowed) = (b.div(unit)?, max_iterations.unwrap_or(10 * b.shape()[0]));
-        let divisors = jacobi.then(|| self.diagonal.eq(0.)?.where_cond(1., &self.diagonal));
-        let (divisors, size) = (divisors.transpose()?, norm(&b)?);
-        let mut run = Run { matrix, divisors, goal: tolerance * size, iterations_left: allowed };
+        let scaled = |x: &Tensor| x.detach().to_dtype(DType::F64)?.div(unit)?.compute();
+        let (b, allowed) = (scaled(b)?, max_iterations.unwrap_or(10 * b.shape()[0]));
+        let precondition = &|x: &Tensor| match &self.preconditioner {
+            Some(preconditioner) => preconditioner.apply(x, transposed, dtype),
+            None => Ok(x.clone()),
+        };
+        let size = norm(&b)?;
+        let mut run =
+            Run { times, precondition, goal: tolerance * size, iterations_left: allowed, restart };
 
         // A method's own residual drifts from the true one, so it starts again while that helps.
-        let (mut x, mut residual, mut before) = (b.zeros_like()?, b.clone(), size);
+        let mut x = guess.map_or_else(|| b.zeros_like(), scaled)?;
+        let mut residual = if guess.is_some() { b.sub(times(&x)?)? } else { b.clone() };
+        let mut before = f64::INFINITY;
         loop {
-            x = x.add((self.method)(&mut run, residual)?)?;
-            residual = b.sub(matrix.matmul(&x)?)?;
             let now = norm(&residual)?;
-            if now <= run.goal {
-                return x.mul(unit);
-            }
             let advice = match run.iterations_left {
+                _ if now <= run.goal => return x.mul(unit)?.to_dtype(dtype),
                 0 => "raise `max_iterations`",
                 _ if now < 0.9 * before => {
-                    before = now;
+                    x = x.add((self.method)(&mut run, residual)?)?;
+                    (residual, before) = (b.sub(times(&x)?)?, now);
                     continue;
                 }
-                _ => "it has stalled, so the matrix may be singular; raise `tolerance`",
+                _ => {
+                    "it has stalled, so the matrix may be singular; raise `tolerance`, or `restart` for GMRES"
+                }
             };
             bail!(
                 Numerical,
                 "did not converge: after {} iterations the relative residual is {:.2e}, above \
-                 {tolerance:e}; {advice}, or use `linalg::solve`",
+                 {tolerance:e}; {advice}, or use a preconditioner or `linalg::solve`",
                 allowed - run.iterations_left,
                 now / size
             );
         }
-    }
-}
-
-impl Solver for Iteration {
-    fn solve(&self, sides: &Tensor, transposed: bool) -> Result<Tensor> {
-        if sides.numel()? == 0 {
-            return Ok(sides.clone());
-        }
-        let matrix = if transposed { self.matrix.t()? } else { self.matrix.clone() };
-        let solve = |side: usize| self.converge(&matrix, &sides.select(0, side)?);
-        Tensor::stack(&(0..sides.shape()[0]).map(solve).collect::<Result<Vec<_>>>()?, 0)
     }
 }

@@ -1,14 +1,18 @@
-//! Solving `a @ x = b` for a square matrix of any layout, with gradients.
+//! Solves, spectra, determinants and factorisations, with gradients of any order.
 //!
-//! | Matrix | On the CPU | On any device |
+//! | Matrix | Direct, on the host | Iterative, on its device |
 //! | --- | --- | --- |
-//! | any | [`solve`], [`lu_factor`] | [`bicgstab`] |
+//! | square | [`solve`], [`lu_factor`], [`logdet`] | [`gmres`], [`bicgstab`] |
 //! | symmetric positive definite | [`cholesky_factor`] | [`cg`] |
+//! | symmetric | | [`eigsh`] |
 //! | triangular | [`solve_triangular`] | |
+//! | tall or wide | [`lstsq`] | |
+//! | dense only | [`inv`], [`cholesky`], [`qr`], [`eigh`], [`svd`] | |
 //!
-//! `b` is a dense `[n]` or `[n, k]` of the matrix's dtype, `F32` or `F64`, and `x` is like it. The
-//! work is done in `F64`. Gradients of any order come from solves with the transpose, and reach a
-//! sparse matrix on its pattern.
+//! A matrix has any layout and is `F32` or `F64`; the work is done in `F64`. Leading dimensions are a
+//! batch. A right-hand side `b` is dense, with the matrix's dtype and device. It is `[n]`, or a vector
+//! for each matrix, or `[..., n, k]` with a batch that broadcasts. Direct methods copy tensors on a GPU
+//! to the host, and their results back. Gradients reach a sparse matrix on its pattern.
 //!
 //! ```
 //! use rushlight::{Device, Layout, Tensor, linalg};
@@ -24,15 +28,32 @@
 //! ```
 
 mod adjoint;
+mod basis;
 mod checks;
+mod dense;
+mod determinant;
 mod direct;
+mod eigsh;
+mod eigsh_gradient;
 mod host;
 mod iterative;
 mod krylov;
+mod lanczos;
+mod lstsq;
 mod nonlinear;
+mod preconditioner;
+mod spectral;
+mod system;
 mod triangular;
 
+pub use dense::{cholesky, inv, qr};
+pub use determinant::{det, logdet, slogdet};
 pub use direct::{Factorization, SolveOptions, cholesky_factor, lu_factor, solve, solve_with};
-pub use iterative::{IterativeOptions, bicgstab, bicgstab_with, cg, cg_with};
+pub use eigsh::{EigshOptions, eigsh, eigsh_with};
+pub use iterative::{IterativeOptions, bicgstab, bicgstab_with, cg, cg_with, gmres, gmres_with};
+pub use lstsq::{LstsqOptions, lstsq, lstsq_with};
 pub use nonlinear::{NewtonOptions, newton, newton_with};
+pub use preconditioner::Preconditioner;
+pub use spectral::{SvdOptions, eigh, eigvalsh, svd, svd_with, svdvals};
+pub use system::System;
 pub use triangular::{TriangularOptions, solve_triangular, solve_triangular_with};

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use rushlight_dense::bail;
-use rushlight_dense::memory::try_filled;
+use rushlight_dense::{Array, bail};
 use rushlight_solve::Matrix;
+use rushlight_solve::dense::{Kernel, Triangle};
 
-use super::adjoint::{self, Solver};
-use super::checks::{check_finite, check_system};
-use super::host::{HostMatrix, solve_copy};
+use super::adjoint::{self, Sides, Solver};
+use super::checks::{check_finite, check_square, diagonal, first_true};
+use super::host::{self, from_host, to_host};
 use crate::autograd::op;
 use crate::{Result, Tensor};
 
@@ -61,45 +61,47 @@ pub fn solve_triangular_with(
     options: TriangularOptions,
 ) -> Result<Tensor> {
     op("linalg::solve_triangular", "LinalgSolveTriangularBackward0", &[a, b], || {
-        check_system(a, b)?;
-        let triangle = |a: &Tensor, gap: i64| if upper { a.triu(gap) } else { a.tril(-gap) };
-        let read = triangle(a, options.unitriangular.into())?;
-        let strict = HostMatrix::of(&triangle(&a.detach(), 1)?)?.matrix;
-        let diagonal = match options.unitriangular {
-            true => try_filled(1., a.shape()[0])?,
-            false => nonzero_diagonal(a)?,
-        };
-        let solver: Arc<dyn Solver> = Arc::new(Substitution { strict, diagonal, upper });
-        adjoint::solve(&solver, &read, b, options.transpose)
+        check_square(a)?;
+        let (sides, unit) = (Sides::new(a, b)?, options.unitriangular);
+        let part = |a: &Tensor, gap: i64| if upper { a.triu(gap) } else { a.tril(-gap) };
+        let read = part(a, unit.into())?;
+        check_finite(&read)?;
+        let diagonal = diagonal(&a.detach())?;
+        let diagonal = if unit { diagonal.ones_like()? } else { diagonal };
+        if let Some(at) = first_true(&diagonal.eq(0.)?)? {
+            bail!(
+                Numerical,
+                "the matrix is singular: its diagonal is zero at ({at}, {at}); if ones are meant, \
+                 use `unitriangular`"
+            );
+        }
+        let solver: Arc<dyn Solver> = Arc::new(if a.is_sparse() {
+            let (pattern, values) = host::entries(&part(&a.detach(), 1)?)?;
+            let strict = host::matrix(&host::analysis(&pattern)?, &values)?;
+            Substitution::Sparse { strict, diagonal: to_host(&diagonal)?, upper }
+        } else {
+            Substitution::Dense(to_host(&read)?, Triangle { upper, unit })
+        });
+        sides.restore(&adjoint::solve(&solver, &read, &sides.columns, options.transpose)?)
     })
 }
 
-fn nonzero_diagonal(a: &Tensor) -> Result<Vec<f64>> {
-    let diagonal = a.detach().diagonal(0)?.to_dense()?;
-    check_finite(&diagonal)?;
-    let diagonal = diagonal.to_vec()?;
-    match diagonal.iter().position(|&value| value == 0.) {
-        Some(at) => bail!(
-            Numerical,
-            "the matrix is singular: its diagonal is zero at ({at}, {at}); if ones are meant, use \
-             `unitriangular`"
-        ),
-        None => Ok(diagonal),
-    }
-}
-
-struct Substitution {
-    /// The triangle without its diagonal.
-    strict: Matrix,
-    diagonal: Vec<f64>,
-    upper: bool,
+enum Substitution {
+    Dense(Array, Triangle),
+    Sparse { strict: Matrix, diagonal: Array, upper: bool },
 }
 
 impl Solver for Substitution {
-    fn solve(&self, sides: &Tensor, transposed: bool) -> Result<Tensor> {
-        solve_copy(sides, |sides| {
-            self.strict.substitute(&self.diagonal, self.upper, transposed, sides);
-            Ok(())
-        })
+    fn solve(&self, b: &Tensor, transposed: bool) -> Result<Tensor> {
+        match self {
+            &Self::Dense(ref a, triangle) => {
+                let kernel = Kernel::Substitute { sides: b.size(-1)?, triangle, transposed };
+                Ok(Tensor::constant(from_host(&host::run(kernel, &[a, &to_host(b)?])?[0], b)?))
+            }
+            Self::Sparse { strict, diagonal, upper } => host::solve_columns(b, |sides| {
+                strict.substitute(diagonal.as_slice(), *upper, transposed, sides);
+                Ok(())
+            }),
+        }
     }
 }

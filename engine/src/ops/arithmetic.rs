@@ -1,11 +1,11 @@
 //! Adding, subtracting, multiplying, dividing and powers.
 
-use rushlight_dense::pointwise::formulas;
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::pointwise::{Formula, formulas};
+use rushlight_dense::{Lazy, ensure, shape};
 
 use super::Parts;
 use super::elementwise::{aligned, compute, on_any_layouts, result_dtype, would_densify};
-use crate::autograd::{Output, Record, op};
+use crate::autograd::{Derivative, Output, Record, op};
 use crate::{DType, Operand, Result, Tensor};
 
 /// An op on two dense tensors or numbers.
@@ -94,6 +94,47 @@ impl Tensor {
         op("remainder", node, &[self, other], || on_any_layouts(self, other, remainder_dense))
     }
 
+    /// `self / other`, rounded down: Python's `//`. Integers stay integers, and the gradient is zero.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// assert_eq!(Tensor::new([7i64, -7], Device::Cpu)?.floor_divide(2)?.to_vec::<i64>()?, [3, -4]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn floor_divide(&self, other: impl Into<Operand>) -> Result<Self> {
+        let other = &other.into().0;
+        op("floor_divide", "DivBackward2", &[self, other], || {
+            on_any_layouts(self, other, |a, b| {
+                Record::new(whole_division(&formulas::FLOOR_DIVIDE, a, b)?)
+                    .input(a, [], |grad, []| grad.zeros_like())
+                    .input(b, [], |grad, []| grad.zeros_like())
+                    .finish_as(|| Derivative::Zero)
+            })
+        })
+    }
+
+    /// The angle of each point `(x, self)`, from -π to π. Its gradient at the origin is zero.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let angle = Tensor::new(0f32, Device::Cpu)?.atan2(-1)?;
+    /// assert_eq!(angle.item::<f32>()?, std::f32::consts::PI);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn atan2(&self, x: impl Into<Operand>) -> Result<Self> {
+        let x = &x.into().0;
+        op("atan2", "Atan2Backward0", &[self, x], || {
+            on_any_layouts(self, x, |y, x| {
+                Record::new(compute(&formulas::ATAN2, &[y, x])?)
+                    .input(y, [y, x], |grad, [y, x]| over_squared_length(grad, x, y))
+                    .input(x, [y, x], |grad, [y, x]| over_squared_length(grad, y, x)?.neg())
+                    .finish_pointwise()
+            })
+        })
+    }
+
     /// Each element times itself.
     #[track_caller]
     pub fn square(&self) -> Result<Self> {
@@ -138,11 +179,31 @@ fn div_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         .finish_pointwise()
 }
 
-fn remainder_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let result = compute(&formulas::REMAINDER, &[a, b])?;
+/// `grad * a / (a² + b²)`, in a unit that keeps the squares in range.
+fn over_squared_length(grad: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let (dtype, device) = (grad.dtype().widened(), grad.device());
+    let (a, b) = (
+        a.or_scalar(dtype, device)?.to_dtype(dtype)?,
+        b.or_scalar(dtype, device)?.to_dtype(dtype)?,
+    );
+    let unit = a.detach().abs()?.maximum(b.detach().abs()?)?;
+    let is_origin = unit.eq(0)?;
+    let unit = is_origin.where_cond(1, unit)?;
+    let (a, b) = (a.div(&unit)?, b.div(&unit)?);
+    let length = is_origin.where_cond(f64::INFINITY, a.square()?.add(b.square()?)?)?;
+    grad.mul(a.div(length)?.div(unit)?)
+}
+
+/// A quotient or a remainder, which integers don't have for a divisor of zero.
+fn whole_division(formula: &'static Formula, a: &Tensor, b: &Tensor) -> Result<Lazy> {
+    let result = compute(formula, &[a, b])?;
     let is_defined = result.dtype().is_float() || b.ne(0)?.all_all()?.item::<bool>()?;
     ensure!(is_defined, Argument, "integers can't be divided by zero");
-    Record::new(result)
+    Ok(result)
+}
+
+fn remainder_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    Record::new(whole_division(&formulas::REMAINDER, a, b)?)
         .input(a, [], |grad, []| Ok(grad.clone()))
         .input(b, [a, b], |grad, [a, b]| {
             grad.mul(a.widen()?.div(b.widen()?)?.detach().floor()?)?.neg()

@@ -51,6 +51,8 @@ reductions! {
     /// # Ok::<(), rushlight::Error>(())
     /// ```
     sum, sum_keepdim, sum_all () "SumBackward1" "SumBackward0" |x, over| over.sum(x);
+    /// The product over `dims`. Integers and bools give `I64`. An unstored zero makes it zero.
+    prod, prod_keepdim, prod_all () "ProdBackward1" "ProdBackward0" super::products::product;
     /// The mean over `dims`.
     mean, mean_keepdim, mean_all () "MeanBackward1" "MeanBackward0" |x, over| widened(x, |x| mean(x, over));
     /// The variance over `dims`, dividing by their count minus one.

@@ -127,7 +127,7 @@ impl Groups {
         Ok(())
     }
 
-    fn check_parameters(&self) -> Result<()> {
+    pub(super) fn check_parameters(&self) -> Result<()> {
         let parameters: Vec<_> = self.parameters().collect();
         ensure!(!parameters.is_empty(), Argument, "the optimizer was given no parameters");
         let mut seen = FxHashSet::default();

@@ -18,6 +18,8 @@ mod adagrad;
 mod adam;
 mod clip;
 mod groups;
+mod lbfgs;
+mod line_search;
 mod names;
 mod plateau;
 mod rule;
@@ -33,6 +35,7 @@ pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
 pub use clip::{ClipOptions, clip_grad_norm, clip_grad_norm_with, clip_grad_value};
 pub use groups::ParamGroup;
+pub use lbfgs::Lbfgs;
 pub(crate) use names::rescoped;
 pub use plateau::{PlateauOptions, ReduceLrOnPlateau};
 pub use schedule::Schedule;
@@ -112,8 +115,7 @@ pub trait Optimizer {
 
     /// One step on the loss that `closure` computes, which is returned.
     ///
-    /// The closure only runs the model. An optimizer that searches along a line may call it several
-    /// times; those of this module call it once.
+    /// The closure only runs the model. [`Lbfgs`] calls it several times, and the others once.
     #[track_caller]
     fn step_with(&mut self, closure: &mut dyn FnMut() -> Result<Tensor>) -> Result<Tensor> {
         let loss = enable_grad(closure)?;

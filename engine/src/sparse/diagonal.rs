@@ -1,13 +1,14 @@
 //! The diagonals of a sparse matrix.
 
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::{Indices, bail, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use super::create::build_in;
 use super::matrix_parts;
+use crate::args::{shape_of, tensors};
 use crate::autograd::op;
 use crate::ops::{Parts, result_dtype};
-use crate::{Layout, Operand, Result, Tensor};
+use crate::{IntList, Layout, Operand, Result, Tensor};
 
 /// The square matrix with the dense vector `values` on its diagonal. Leading dimensions are a batch.
 #[track_caller]
@@ -17,6 +18,61 @@ pub fn diag(values: &Tensor, layout: Layout) -> Result<Tensor> {
         let flat = values.view_as(&[values.dense()?.numel()])?;
         let pattern = Pattern::identity(&shape::join(&[values.shape(), &[values.size(-1)?]]))?;
         build_in(Parts { pattern, values: flat }, layout)
+    })
+}
+
+/// The matrix of `shape` with each of the dense `diagonals` at its offset above the main one.
+///
+/// A diagonal is a vector of its length, or one element that fills it. Offsets don't repeat.
+///
+/// ```
+/// # use rushlight::{Device, Layout, Tensor, sparse};
+/// let (side, middle) = (Tensor::new(-1f32, Device::Cpu)?, Tensor::new([2f32, 3.], Device::Cpu)?);
+/// let a = sparse::diags(&[&side, &middle, &side], &[-1, 0, 1], [2, 2], Layout::Csr)?;
+/// assert_eq!(a.values()?.to_vec::<f32>()?, [2., -1., -1., 3.]);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[track_caller]
+pub fn diags(
+    diagonals: &[impl AsRef<Tensor>],
+    offsets: &[i64],
+    shape: impl IntList,
+    layout: Layout,
+) -> Result<Tensor> {
+    let diagonals = tensors(diagonals);
+    op("sparse::diags", "DiagEmbedBackward0", &diagonals, || {
+        let sizes = shape_of(shape)?;
+        let [rows, columns] = sizes[..] else {
+            bail!(Shape, "needs rows and columns, got {sizes:?}")
+        };
+        let (count, given) = (diagonals.len(), offsets.len());
+        ensure!(count == given && count > 0, Argument, "got {given} offsets for {count} diagonals");
+        let mut order: Vec<_> = (0..count).collect();
+        order.sort_by_key(|&nth| offsets[nth]);
+        if let Some(pair) = order.windows(2).find(|pair| offsets[pair[0]] == offsets[pair[1]]) {
+            bail!(Argument, "the offset {} is given twice", offsets[pair[0]]);
+        }
+        let (mut values, mut lists) = (Vec::new(), [Vec::new(), Vec::new()]);
+        for (diagonal, offset) in order.into_iter().map(|nth| (diagonals[nth], offsets[nth])) {
+            let first =
+                [offset.min(0), offset.max(0)].map(|skipped| skipped.unsigned_abs() as usize);
+            let len = rows.saturating_sub(first[0]).min(columns.saturating_sub(first[1]));
+            ensure!(
+                matches!(diagonal.dense()?.shape(), [] | [1]) || diagonal.shape() == [len],
+                Shape,
+                "the diagonal at offset {offset} of {sizes:?} has {len} elements, got shape {:?}",
+                diagonal.shape()
+            );
+            Indices::check_len(len)?;
+            values.push(diagonal.expand_to(&[len])?);
+            for side in 0..2 {
+                lists[side].push(Indices::from_fn(len, sizes[side], |at| first[side] + at)?);
+            }
+        }
+        let values = Tensor::cat(&values, 0)?;
+        let lists = vec![Indices::cat(&lists[0], rows)?, Indices::cat(&lists[1], columns)?];
+        let pattern = Pattern::from_coordinates(lists, values.shape()[0], &sizes);
+        build_in(Parts { pattern, values }.apply(Pattern::coalesce)?, layout)
     })
 }
 

@@ -19,7 +19,7 @@ mod reduce;
 mod values;
 
 pub use create::{block_diag, eye, pad_batches, zeros};
-pub use diagonal::{diag, remove_diag, remove_diag_with, set_diag, set_diag_with};
+pub use diagonal::{diag, diags, remove_diag, remove_diag_with, set_diag, set_diag_with};
 pub use filter::{contains, prune, select_entries, topk};
 pub use graph::{from_edge_index, to_undirected};
 pub use product::{mm, sampled_addmm, sampled_dot};

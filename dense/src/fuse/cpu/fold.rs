@@ -13,13 +13,14 @@ pub(in crate::fuse) fn fold(
 ) -> Result<()> {
     let machine = Machine::new(program, out.dtype(), folding.members()?);
     with_number!(out.dtype(), T => {
-        let out = out.as_mut_slice::<T>();
-        match folding.fold {
-            Fold::Sum => fold_with(&machine, folding, out, T::ZERO, T::plus),
-            Fold::Max => fold_with(&machine, folding, out, T::LOWEST, T::larger),
-            Fold::Min => fold_with(&machine, folding, out, T::HIGHEST, T::smaller),
-        }
-    })
+           let out = out.as_mut_slice::<T>();
+           match folding.fold {
+               Fold::Sum => fold_with(&machine, folding, out, T::ZERO, T::plus),
+               Fold::Max => fold_with(&machine, folding, out, T::LOWEST, T::larger),
+               Fold::Min => fold_with(&machine, folding, out, T::HIGHEST, T::smaller),
+    Fold::Product => fold_with(&machine, folding, out, T::from_scalar(1.into()), T::times),
+           }
+       })
 }
 
 fn fold_with<T: Number>(

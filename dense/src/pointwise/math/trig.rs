@@ -74,6 +74,15 @@ impl Math {
         choose(is_small, complement, half + half)
     }
 
+    /// The angle of the point `(x, y)`. NaN if both are infinite.
+    #[inline(always)]
+    pub(crate) fn near_atan2<T: Real>(self, y: T, x: T) -> T {
+        let run = choose((x == T::ZERO) & (y == T::ZERO), T::of(1.), x.abs());
+        let (angle, (high, low)) = (self.atan(y.abs() / run), HALF_PI.parts::<T>());
+        let is_left = T::of(1.).copysign(x) < T::ZERO;
+        choose(is_left, (high + high) - (angle - (low + low)), angle).copysign(y)
+    }
+
     /// The inverse tangent.
     #[inline(always)]
     pub fn atan<T: Real>(self, x: T) -> T {

@@ -1,0 +1,147 @@
+//! Products of elements, and the cross and Kronecker products.
+
+use rushlight_dense::{Dims, Fold, IndexMap, Indices, ensure, shape};
+use rushlight_sparse::Pattern;
+
+use super::reducer::sum_dtype;
+use super::{Parts, Reducer, check_alike};
+use crate::args::dim_of;
+use crate::autograd::{Output, Record, op};
+use crate::{Int, Result, Tensor};
+
+impl Tensor {
+    /// The cross product of the vectors along `dim`, which has size 3. The other sizes broadcast.
+    ///
+    /// ```
+    /// # use rushlight::{Device, Tensor};
+    /// let (x, y) = (Tensor::new([1f32, 0., 0.], Device::Cpu)?, Tensor::new([0f32, 2., 0.], Device::Cpu)?);
+    /// assert_eq!(x.cross(&y, -1)?.to_vec::<f32>()?, [0., 0., 2.]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn cross(&self, other: &Self, dim: impl Int) -> Result<Self> {
+        op("cross", "LinalgCrossBackward0", &[self, other], || {
+            check_alike(self, other)?;
+            let dim = dim_of(dim, self.dim())?;
+            ensure!(
+                self.dim() == other.dim() && [self, other].iter().all(|x| x.shape()[dim] == 3),
+                Shape,
+                "needs equally many dimensions and size 3 in dimension {dim}, got shapes {:?} and {:?}",
+                self.shape(),
+                other.shape()
+            );
+            let (a, b) = (self.widen()?, other.widen()?);
+            let turned = a.mul(b.roll(-1, dim)?)?.sub(a.roll(-1, dim)?.mul(&b)?)?;
+            turned.roll(-1, dim)?.to_dtype(self.dtype())
+        })
+    }
+
+    /// The Kronecker product: a copy of `other` for each element, times that element. The sizes
+    /// multiply, and missing leading ones count as 1.
+    ///
+    /// With a sparse operand it is sparse, in the layout of the first such, but without blocks.
+    ///
+    /// ```
+    /// # use rushlight::{DType, Device, Layout, Tensor, sparse};
+    /// let block = Tensor::new([[1f32, 2.]], Device::Cpu)?;
+    /// let both = sparse::eye(2, Layout::Csr, DType::F32, Device::Cpu)?.kron(&block)?;
+    /// assert_eq!(both.to_dense()?.to_vec::<f32>()?, [1., 2., 0., 0., 0., 0., 1., 2.]);
+    /// # Ok::<(), rushlight::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn kron(&self, other: &Self) -> Result<Self> {
+        op("kron", "ViewBackward0", &[self, other], || {
+            let rank = self.dim().max(other.dim());
+            let [outer, inner] =
+                [self, other].map(|x| shape::join(&[&vec![1; rank - x.dim()], x.shape()]));
+            let sizes = outer.iter().zip(&inner).map(|(&a, &b)| shape::count(&[a, b]));
+            let sizes = sizes.collect::<Result<Dims>>()?;
+            let Some(first) = self.as_sparse().or(other.as_sparse()) else {
+                let left: Dims = outer.iter().flat_map(|&size| [size, 1]).collect();
+                let right: Dims = inner.iter().flat_map(|&size| [1, size]).collect();
+                return self.view_as(&left)?.mul(other.view_as(&right)?)?.view_as(&sizes);
+            };
+            let [a, b] = [self, other].map(|x| x.parts()?.with_dense_dim(0)?.with_rank(rank));
+            let (a, b) = (a?, b?);
+            let count = b.pattern.entries();
+            let len = shape::count(&[a.pattern.entries(), count])?;
+            Indices::check_len(len)?;
+            let coordinates = |dim: usize| {
+                let (high, low) = (
+                    a.pattern.coordinates(dim)?.to_host()?,
+                    b.pattern.coordinates(dim)?.to_host()?,
+                );
+                let (high, low, step) = (high.ints(), low.ints(), inner[dim]);
+                Indices::from_fn(len, sizes[dim], |at| {
+                    high.at(at / count) * step + low.at(at % count)
+                })
+            };
+            let lists = (0..rank).map(coordinates).collect::<Result<_>>()?;
+            let values = a.values.unsqueeze(1)?.mul(&b.values)?.view_as(&[len])?;
+            let (layout, index_dtype) = (first.pattern.layout(), first.pattern.index_dtype());
+            Parts { pattern: Pattern::from_coordinates(lists, len, &sizes), values }
+                .apply(Pattern::coalesce)?
+                .apply(|pattern| pattern.fit_to(layout.unblocked(), index_dtype))?
+                .build()
+        })
+    }
+}
+
+pub(super) fn product(x: &Tensor, over: &Reducer) -> Result<Tensor> {
+    over.check_defined(1.)?;
+    let rows = product_along(&x.widen()?, &over.dims)?;
+    let Some(map) = &over.groups else { return rows.to_dtype(sum_dtype(x.dtype())) };
+    // Only a group that stores all of its elements can have a product other than zero.
+    let (groups, dense_sizes) = (map.groups()?, shape::pick(x.shape(), &over.dims));
+    let needed = over.count / dense_sizes.iter().product::<usize>() as f64;
+    let bounds = groups.offsets.list().to_host()?;
+    let span = |group: usize| bounds.ints().span(group);
+    let full = Indices::filter(map.bound(), |group| span(group).len() as f64 == needed)?;
+    let (len, listed) = (if full.is_empty() { 1 } else { needed as usize }, full.ints());
+    let members = groups.members.as_ref().map(Indices::to_host).transpose()?;
+    let members = members.as_ref().map(Indices::ints);
+    let entries = Indices::from_fn(full.len() * len, map.targets(), |at| {
+        let place = span(listed.at(at / len)).start + at % len;
+        members.map_or(place, |members| members.at(place))
+    })?;
+    let factors = rows.gather_by(&IndexMap::injective(entries, map.targets()), 0)?;
+    let factors = factors.view_as(&shape::join(&[&[full.len(), len], &rows.shape()[1..]]))?;
+    let products = product_along(&factors, &[1])?.squeeze(1)?;
+    products.sum_by(&IndexMap::injective(full, map.bound()), 0)?.to_dtype(sum_dtype(x.dtype()))
+}
+
+/// The product over the sorted `dims` of a dense tensor, which stay with size 1.
+fn product_along(x: &Tensor, dims: &[usize]) -> Result<Tensor> {
+    let dims = Dims::from_slice(dims);
+    Record::new(x.dense()?.fold_dims(&dims, Fold::Product)?)
+        .input(x, [x, &Output], move |grad, [x, result]| {
+            let size = result.detach().abs()?;
+            let least = if x.dtype() == crate::DType::F64 {
+                f64::MIN_POSITIVE
+            } else {
+                f32::MIN_POSITIVE.into()
+            };
+            if size.ge(least)?.logical_and(&size.lt(f64::INFINITY)?)?.all_all()?.item()? {
+                return grad.mul(result.div(x)?);
+            }
+            let kept = shape::others(x.dim(), &dims);
+            let order = shape::join(&[&dims, &kept]);
+            let moved = x.permuted(&order)?;
+            let sizes = [&dims, &kept].map(|dims| shape::pick(x.shape(), dims).iter().product());
+            let others = product_of_others(&moved.view_as(&sizes)?)?.view_as(moved.shape())?;
+            grad.mul(others.permuted(&shape::inverse(&order))?)
+        })
+        .finish()
+}
+
+/// For each row, the product of all the others. It divides by nothing, so zeros do no harm.
+fn product_of_others(x: &Tensor) -> Result<Tensor> {
+    let (len, half) = (x.shape()[0], x.shape()[0].div_ceil(2));
+    if len <= 1 {
+        return x.ones_like();
+    }
+    let low = x.narrow(0, 0, half)?;
+    let high = x.narrow(0, half, len - half)?.pad([0, 0, 0, len % 2], 1)?;
+    let rest = product_of_others(&low.mul(&high)?)?;
+    Tensor::cat(&[rest.mul(high)?, rest.mul(low)?], 0)?.narrow(0, 0, len)
+}

@@ -1,6 +1,7 @@
 //! The integration tests, as one binary because linking is slow.
 
 mod accuracy;
+mod along;
 mod autograd;
 mod candle;
 mod cases;

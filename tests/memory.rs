@@ -350,7 +350,7 @@ mod when_memory_is_short {
                 ("topk", &[50, 200], &|| Ok(x.topk(10_000_000, 0)?.0)),
                 ("nonzero", &[30, 110], &|| x.nonzero()),
                 ("softmax", &[50, 70], &|| x.softmax(0)),
-                ("cumsum", &[100], &|| rows.cumsum(0)),
+                ("cumsum", &[50], &|| rows.cumsum(0)),
                 ("sparse::topk", &[100, 200], &|| sparse::topk(&row, 5, 1)),
                 ("matmul", &[100, 170], &|| row.narrow(1, 1, 1)?.matmul(&row)),
                 ("solve", &[100, 200], &|| linalg::solve(&square, &side)),

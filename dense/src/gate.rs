@@ -34,10 +34,16 @@ impl Array {
     /// The array with zeros where the `gate` of one of its shape is closed. It is changed in place
     /// if nothing else holds it.
     pub fn gated(mut self, gate: &Self) -> Result<Self> {
+        let mut shared = None;
+        if self.is_contiguous() && !self.is_writable() {
+            let out = Self::empty(self.shape(), self.dtype(), Device::Cpu)?;
+            shared = Some(std::mem::replace(&mut self, out));
+        }
         self.make_writable()?;
         let words = gate.as_slice::<u32>().as_chunks::<WORDS>().0;
         with_real!(self.dtype(), T => threads::for_each_chunk(self.as_mut_slice(), GRAIN, |start, x| {
-            vectorized(#[inline(always)] || close::<T>(x, &words[start / GROUP..]));
+            let source = shared.as_ref().map(|all| &all.as_slice::<T>()[start..][..x.len()]);
+            vectorized(#[inline(always)] move || close::<T>(source, x, &words[start / GROUP..]));
         }));
         Ok(self)
     }
@@ -64,9 +70,10 @@ fn rectify<T: Real>(x: &[T], out: &mut [T], words: &mut [[u32; WORDS]]) {
     }
 }
 
+/// Without a `source`, `out` is changed in place.
 #[inline(always)]
-fn close<T: Real>(x: &mut [T], words: &[[u32; WORDS]]) {
-    for (x, &open) in x.chunks_mut(GROUP).zip(words) {
+fn close<T: Real>(source: Option<&[T]>, out: &mut [T], words: &[[u32; WORDS]]) {
+    for (nth, (out, &open)) in out.chunks_mut(GROUP).zip(words).enumerate() {
         let mut bit = 1u32;
         let mut step = |x: &mut [T]| {
             for (x, open) in x.iter_mut().zip(open) {
@@ -74,13 +81,15 @@ fn close<T: Real>(x: &mut [T], words: &[[u32; WORDS]]) {
             }
             bit <<= 1;
         };
-        let (lines, rest) = x.as_chunks_mut::<WORDS>();
-        for line in lines {
+        let given = source.map(|all| all[nth * GROUP..][..out.len()].as_chunks::<WORDS>());
+        let (lines, rest) = out.as_chunks_mut::<WORDS>();
+        for (at, line) in lines.iter_mut().enumerate() {
             // Through a copy, which the compiler turns into whole vectors and not masked stores.
-            let mut copy = *line;
+            let mut copy = *given.map_or(&*line, |(lines, _)| &lines[at]);
             step(&mut copy);
             *line = copy;
         }
+        given.into_iter().for_each(|(_, given)| rest.copy_from_slice(given));
         step(rest);
     }
 }

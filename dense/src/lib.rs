@@ -6,10 +6,12 @@
 //! Kernels trust their callers for shapes and dtypes, which the engine checks with the user's op in
 //! mind. They check what memory safety rests on.
 
+mod along;
 mod array;
 pub mod attention;
 pub mod cuda;
 mod device;
+mod distance;
 mod dtype;
 mod error;
 pub mod fuse;
@@ -30,9 +32,11 @@ pub mod simd;
 pub mod threads;
 pub mod windows;
 
+pub use along::{Landing, Places};
 pub use array::transpose::transpose;
 pub use array::{Array, Stamp, View};
 pub use device::Device;
+pub use distance::Metric;
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use fuse::Lazy;

@@ -1,21 +1,10 @@
 //! Copies that keep every bit: packing a strided array, and joining arrays.
 
-use bytemuck::Pod;
-
-use super::transpose::transpose;
+use super::strided::{self, SQUARE};
 use super::{Array, walk};
 use crate::cuda::Launch;
-use crate::dtype::with_bits;
 use crate::pointwise::{self, formulas};
-use crate::simd::{CACHE_LINE, prefetch};
-use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Device, Result, shape};
-
-/// The side of the squares in which a matrix is transposed. Both must stay in the L2 cache.
-const SQUARE: usize = 64;
-
-/// Short rows to fetch ahead of their copy, since the hardware does not see across the gaps.
-const AHEAD: usize = 12;
+use crate::{Device, Result, Scalar, shape};
 
 impl Array {
     /// The array itself if it is contiguous, else a contiguous copy.
@@ -23,12 +12,16 @@ impl Array {
         if self.is_contiguous() { Ok(self.clone()) } else { self.copy() }
     }
 
-    /// Whether this is a CPU matrix in column-major order that does not fit the L1 cache.
+    /// Whether this holds CPU matrices in column-major order, and does not fit the L1 cache.
     #[inline]
     pub(crate) fn is_large_transpose(&self) -> bool {
         self.numel() >= 2 * SQUARE * SQUARE
             && self.device() == Device::Cpu
-            && matches!(walk::runs(&self.shape, &self.strides)[..], [(_, 1), (_, 2..)])
+            && match walk::runs(&self.shape, &self.strides)[..] {
+                [(_, 1), (_, 2..)] => true,
+                [ref outer @ .., (_, SQUARE..)] => outer.iter().map(|run| run.1).min() == Some(1),
+                _ => false,
+            }
     }
 
     /// The array, or a copy if it is a large transpose, which is slow to read in row-major order.
@@ -39,7 +32,7 @@ impl Array {
     /// A contiguous, writable copy.
     pub fn copy(&self) -> Result<Self> {
         let mut out = Self::empty(&self.shape, self.dtype(), self.device())?;
-        out.write_rows(self, self.numel(), 0)?;
+        out.write_at(0, self)?;
         Ok(out)
     }
 
@@ -61,6 +54,22 @@ impl Array {
         let shape = shape::resized(&self.shape, dim, size);
         let mut out = Self::zeros(&shape, self.dtype(), self.device())?;
         out.write_along(dim, start, self)?;
+        Ok(out)
+    }
+
+    /// The array amid `value`, at the coordinates `corner` of a larger `shape`.
+    pub fn framed(&self, corner: &[usize], shape: &[usize], value: Scalar) -> Result<Self> {
+        assert!((0..self.rank()).all(|dim| corner[dim] + self.shape[dim] <= shape[dim]));
+        let mut out = Self::full(shape, value, self.dtype(), self.device())?;
+        let start = corner.iter().zip(&out.strides).map(|(at, stride)| at * stride).sum();
+        out.write_at(start, self)?;
+        Ok(out)
+    }
+
+    /// A copy of this CPU array in reverse order along `dims`.
+    pub fn flipped(&self, dims: &[usize]) -> Result<Self> {
+        let mut out = Self::empty(&self.shape, self.dtype(), Device::Cpu)?;
+        strided::copy(&self.clone().readable()?, dims, &mut out, 0);
         Ok(out)
     }
 
@@ -92,91 +101,21 @@ impl Array {
     }
 
     fn write_along(&mut self, dim: usize, start: usize, source: &Self) -> Result<()> {
-        let [_, len, inner] = shape::around(&source.shape, dim);
-        self.write_rows(source, len * inner, start * inner)
+        self.write_at(start * shape::around(&self.shape, dim)[2], source)
     }
 
-    /// Sees both arrays as equally many rows, those of `source` being `width` long, and copies each
-    /// into its row of this writable array from column `start` on.
-    fn write_rows(&mut self, source: &Self, width: usize, start: usize) -> Result<()> {
+    /// Copies `source` into the box of its shape that begins at the element `start` of this
+    /// writable array.
+    fn write_at(&mut self, start: usize, source: &Self) -> Result<()> {
         let len = source.numel();
-        if len == 0 {
-            return Ok(());
-        }
-        let pitch = self.numel() / (len / width);
-        if self.device() != Device::Cpu {
-            let places = walk::runs(&[len / width, width], &[pitch, 1]);
+        if len > 0 && self.device() != Device::Cpu {
+            let places = walk::runs(&source.shape, &shape::row_major_strides(&self.shape));
             let launch = Launch::new(include_str!("copy.cu"), "write_rows").output(self).int(start);
             let launch = launch.runs(&places).broadcast(source, source.shape()).int(len);
-            // SAFETY: each source element has its own place within its row.
+            // SAFETY: each source element has its own place within the box.
             return unsafe { launch.run(len) };
         }
-        with_bits!(self.dtype(), T => {
-            write_rows::<T>(&mut self.as_mut_slice()[start..], pitch, source, width);
-        });
+        strided::copy(source, &[], self, start);
         Ok(())
     }
-}
-
-fn write_rows<T: Pod + Send + Sync>(out: &mut [T], pitch: usize, source: &Array, width: usize) {
-    let (memory, runs) = (source.memory::<T>(), walk::runs(&source.shape, &source.strides));
-    match runs[..] {
-        [(rows, 1), (columns, stride)] if width == pitch && stride > 1 => {
-            return write_transposed(&mut out[..rows * columns], memory, columns, stride);
-        }
-        [(rows, stride), (columns, 1)] if width == pitch => {
-            return close_gaps(&mut out[..rows * columns], memory, columns, stride);
-        }
-        _ => {}
-    }
-    let out = Disjoint::new(out);
-    let places = walk::runs(&[source.numel() / width, width], &[pitch, 1]);
-    threads::for_each_range(source.numel(), GRAIN, |range| {
-        walk::for_each_run(&places, range.clone(), |place, offset, stride| {
-            // Rows of one element form a single strided run.
-            let (pieces, len) = if stride == 1 { (1, place.len()) } else { (place.len(), 1) };
-            for piece in 0..pieces {
-                let offset = offset + piece * stride;
-                // SAFETY: each source element has its own place, and belongs to one task.
-                let out = unsafe { out.part(offset..offset + len) };
-                walk::read(memory, &runs, range.start + place.start + piece, out, |x| x);
-            }
-        });
-    });
-}
-
-/// `out[row, column] = memory[row * stride + column]`
-fn close_gaps<T: Pod + Send + Sync>(out: &mut [T], memory: &[T], columns: usize, stride: usize) {
-    threads::for_each_chunk(out, (GRAIN / 2 / columns).max(1) * columns, |start, out| {
-        let line = CACHE_LINE / size_of::<T>();
-        for (row, out) in (start / columns..).zip(out.chunks_exact_mut(columns)) {
-            for first in (0..columns.min(4 * line)).step_by(line) {
-                prefetch(memory.as_ptr().wrapping_add((row + AHEAD) * stride + first));
-            }
-            let source = &memory[row * stride..][..columns];
-            // A panel of a product. A known length saves the call of `memcpy`.
-            match (columns / line, columns % line) {
-                (2, 0) => out[..2 * line].copy_from_slice(&source[..2 * line]),
-                (4, 0) => out[..4 * line].copy_from_slice(&source[..4 * line]),
-                _ => out.copy_from_slice(source),
-            }
-        }
-    });
-}
-
-/// `out[row, column] = memory[row + column * stride]`
-fn write_transposed<T: Pod + Send + Sync>(
-    out: &mut [T],
-    memory: &[T],
-    columns: usize,
-    stride: usize,
-) {
-    let rows_per_task = (GRAIN / 2 / columns).max(1).next_multiple_of(SQUARE);
-    threads::for_each_chunk(out, rows_per_task * columns, |start, out| {
-        for (first, out) in
-            (start / columns..).step_by(SQUARE).zip(out.chunks_mut(SQUARE * columns))
-        {
-            transpose((&memory[first..], stride), [columns, out.len() / columns], (out, columns));
-        }
-    });
 }

@@ -1,7 +1,9 @@
 //! A strided view of a buffer.
 
+mod band;
 mod candle;
 mod copy;
+mod strided;
 mod transfer;
 pub(crate) mod transpose;
 mod view;
@@ -15,8 +17,9 @@ use bytemuck::Pod;
 use crate::memory::{Buffer, try_with_capacity};
 use crate::pointwise::{self, formulas};
 use crate::shape::{self, Dims};
+use crate::simd::vectorized;
 use crate::threads::{self, GRAIN};
-use crate::{DType, Device, Element, Result, Scalar};
+use crate::{DType, Device, Element, Result, Scalar, with_real};
 
 /// A dense n-dimensional array. Clones and views share the buffer, which is written only while a
 /// single array holds it.
@@ -224,6 +227,20 @@ impl Array {
         let mut elements = try_with_capacity(host.numel())?;
         elements.extend(host.as_slice().iter().map(|&stored| T::from_stored(stored)));
         Ok(elements)
+    }
+
+    /// Whether all elements of this `F32` or `F64` array on the CPU are finite and in `low..=high`.
+    pub fn is_within(&self, low: f64, high: f64) -> Result<bool> {
+        let all = self.unexpanded().contiguous()?;
+        Ok(with_real!(all.dtype(), T => {
+            let (all, low, high) = (all.as_slice::<T>(), (low as T).max(T::MIN), (high as T).min(T::MAX));
+            let has_stray = |part: usize| vectorized(#[inline(always)] || {
+                let part = &all[part * GRAIN..all.len().min((part + 1) * GRAIN)];
+                !part.iter().fold(true, |within, &x| within & (low <= x) & (x <= high))
+            });
+            let parts = all.len().div_ceil(GRAIN);
+            !threads::map_ranges(parts, 1, |part| has_stray(part.start)).contains(&true)
+        }))
     }
 
     /// The array with elements of `dtype`.

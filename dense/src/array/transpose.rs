@@ -12,15 +12,27 @@ type Rows<P> = (P, usize);
 
 /// `out[column * pitch + row] = source[row * stride + column]` for `[rows, columns]` of `source`.
 pub fn transpose<T: bytemuck::Pod>(
-    (source, stride): (&[T], usize),
+    source: (&[T], usize),
     [rows, columns]: [usize; 2],
     (out, pitch): (&mut [T], usize),
 ) {
-    if rows == 0 || columns == 0 {
-        return;
+    if rows > 0 && columns > 0 {
+        let out = out[..(columns - 1) * pitch + rows].as_mut_ptr();
+        // SAFETY: that slice holds the result.
+        unsafe { transpose_to(source, [rows, columns], (out, pitch)) }
     }
+}
+
+/// [`transpose`] of a matrix that is not empty, into rows whose gaps others may be writing.
+///
+/// # Safety
+/// The rows of the result are ours to write.
+pub(super) unsafe fn transpose_to<T: bytemuck::Pod>(
+    (source, stride): (&[T], usize),
+    [rows, columns]: [usize; 2],
+    out @ (_, pitch): Rows<*mut T>,
+) {
     let source = (source[..(rows - 1) * stride + columns].as_ptr(), stride);
-    let out = (out[..(columns - 1) * pitch + rows].as_mut_ptr(), pitch);
     #[cfg(target_arch = "x86_64")]
     if matches!(size_of::<T>(), 4 | 8)
         && rows.min(columns) * size_of::<T>() >= 64
@@ -35,10 +47,10 @@ pub fn transpose<T: bytemuck::Pod>(
     #[cfg(target_arch = "x86_64")]
     if size_of::<T>() == 4 && rows >= 8 && crate::simd::Level::current().vector_bytes() >= 32 {
         let (source, out) = ((source.0.cast(), stride), (out.0.cast(), pitch));
-        // SAFETY: the slices that were cut above hold both matrices, and that level has AVX.
+        // SAFETY: the caller's word and the slice that was cut above, and that level has AVX.
         return unsafe { with_avx(source, [rows, columns], out) };
     }
-    // SAFETY: the slices that were cut above hold both matrices.
+    // SAFETY: the caller's word and the slice that was cut above.
     unsafe { in_pieces::<T, 4>(source, [rows, columns], out, |from, to| square(from, to)) }
 }
 

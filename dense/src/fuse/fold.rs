@@ -18,6 +18,14 @@ impl Lazy {
         let (Some(&first), Some(&last)) = (dims.first(), dims.last()) else {
             return self.to_dtype(self.dtype().widened());
         };
+        if let Some(order) = self.order_in_memory() {
+            let dims: Dims = (0..order.len()).filter(|&dim| dims.contains(&order[dim])).collect();
+            if dims[dims.len() - 1] - dims[0] < dims.len() {
+                let folded =
+                    self.permute(&order).fold_dims(&dims, fold)?.permute(&shape::inverse(&order));
+                return if folded.is_contiguous() { Ok(folded) } else { folded.copy() };
+            }
+        }
         // Kept dimensions that lie between folded ones move in front of them.
         let before = shape::others(last, dims);
         let after: Dims = (last + 1..self.shape().len()).collect();
@@ -40,6 +48,16 @@ impl Lazy {
         let kept =
             dims.iter().fold(shape::copy(self.shape()), |kept, &dim| shape::resized(&kept, dim, 1));
         Ok(folded.reshape(&kept)?.into())
+    }
+
+    /// The other order of the dimensions in which a transposed array is contiguous.
+    fn order_in_memory(&self) -> Option<Dims> {
+        if self.is_contiguous() {
+            return None;
+        }
+        let mut order: Dims = (0..self.rank()).collect();
+        order.sort_by_key(|&dim| std::cmp::Reverse(self.strides()[dim]));
+        self.permute(&order).is_contiguous().then_some(order)
     }
 
     /// The fold over a short `dim` as a formula of its slices, since the result is not much smaller.

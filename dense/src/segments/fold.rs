@@ -129,17 +129,40 @@ impl Segments {
         with_number!(x.dtype(), T => {
             let (x, extremes) = (x.as_slice::<T>(), extremes.as_slice::<T>());
             self.for_each_whole(width, |task| {
-                for (segment, span) in task.segments.clone().zip(self.spans(task)) {
-                    for (column, place) in (segment * width..).take(width).enumerate() {
-                        let mut values = span.clone().map(|row| x[row * width + column]);
-                        let first = values.position(|x| x == extremes[place] || x.is_unordered());
-                        // SAFETY: each segment belongs to one task.
-                        unsafe { out.set(place, first.map_or(-1, |row| row as i64)) };
+                let own = task.segments.start * width..task.segments.end * width;
+                // SAFETY: each segment belongs to one task.
+                let found = unsafe { out.part(own.clone()) }.chunks_exact_mut(width);
+                let results = found.zip(extremes[own].chunks_exact(width));
+                vectorized(#[inline(always)] || {
+                    for (span, (found, extremes)) in self.spans(task).zip(results) {
+                        find_rows(&x[span.start * width..span.end * width], extremes, found);
                     }
-                }
+                });
             });
         });
         Ok(found)
+    }
+}
+
+/// For each column of `rows`, the first that holds its extreme or NaN, or else -1.
+#[inline(always)]
+fn find_rows<T: Number>(rows: &[T], extremes: &[T], found: &mut [i64]) {
+    let wins = |x: T, extreme: T| (x == extreme) | x.is_unordered();
+    if let [extreme] = *extremes {
+        let misses = |run: &&[T; LANES]| !run.iter().fold(false, |any, &x| any | wins(x, extreme));
+        let skipped = LANES * rows.as_chunks().0.iter().take_while(misses).count();
+        let rest = rows[skipped..].iter().take(LANES).enumerate();
+        let first = rest.rfold(
+            -1,
+            |first, (at, &x)| if wins(x, extreme) { (skipped + at) as i64 } else { first },
+        );
+        return found.fill(first);
+    }
+    found.fill(-1);
+    for (at, row) in rows.chunks_exact(found.len()).enumerate().rev() {
+        for ((first, &x), &extreme) in found.iter_mut().zip(row).zip(extremes) {
+            *first = if wins(x, extreme) { at as i64 } else { *first };
+        }
     }
 }
 
@@ -223,12 +246,15 @@ pub(crate) fn fold_run<T: Copy>(run: &[T], start: T, combine: impl Fn(T, T) -> T
     let mut total = start;
     // In blocks, so that the rounding error of a long sum does not grow like its length.
     for block in chunks.chunks(LANES * LANES) {
-        let mut lanes = block[0];
-        for chunk in &block[1..] {
+        let (mut lanes, mut next) = (block[0], 1);
+        while let Some(&chunk) = block.get(next) {
             for lane in 0..LANES {
                 lanes[lane] = combine(lanes[lane], chunk[lane]);
             }
+            next = opaque(next + 1);
         }
+        // Seeing how the lanes end, the compiler would vectorise the loop before in pairs.
+        let mut lanes = std::hint::black_box(lanes);
         for half in [16, 8, 4, 2, 1] {
             for lane in 0..half {
                 lanes[lane] = combine(lanes[lane], lanes[lane + half]);

@@ -1,8 +1,10 @@
 //! Running sums.
 
+use crate::along::for_each_strip;
 use crate::memory::{Shortage, try_filled};
-use crate::threads::{self, GRAIN};
-use crate::{Array, Device, Number, Result, Scalar, shape, with_number};
+use crate::simd::vectorized;
+use crate::threads::Disjoint;
+use crate::{Array, DType, Device, Number, Result, shape};
 
 impl Array {
     /// The running sum along `dim`, from its end if `reverse`, in the widened dtype.
@@ -10,33 +12,66 @@ impl Array {
         if self.device() != Device::Cpu {
             return super::cuda::cumsum(self, dim, reverse);
         }
-        let mut out = self.to_dtype(self.dtype().widened())?;
+        let mut out = Self::empty(self.shape(), self.dtype().widened(), Device::Cpu)?;
         if out.numel() > 0 {
-            out.make_writable()?;
-            let [_, len, width] = shape::around(self.shape(), dim);
-            with_number!(self.dtype(), T => scan::<T>(out.as_mut_slice(), len, width, reverse))?;
+            let (x, shape) = (self.packed(out.dtype())?, shape::around(self.shape(), dim));
+            // Totals in 64 bits, since a running sum can't be blocked.
+            match out.dtype() {
+                DType::F32 => scan(&x, shape, reverse, &mut out, |total: f64| total as f32),
+                DType::F64 => scan(&x, shape, reverse, &mut out, |total: f64| total),
+                _ => scan(&x, shape, reverse, &mut out, |total: i64| total),
+            }?;
         }
         Ok(out)
     }
 }
 
-fn scan<T: Number>(x: &mut [T], len: usize, width: usize, reverse: bool) -> Result<()> {
-    let (segment, shortage) = (len * width, Shortage::default());
-    threads::for_each_chunk(x, (GRAIN / segment).max(1) * segment, |_, x| {
-        // Totals in 64 bits, since a running sum can't be blocked.
-        let Some(mut totals) = shortage.note(try_filled((0f64, 0i64), width)) else { return };
-        for segment in x.chunks_exact_mut(segment) {
-            totals.fill((0., 0));
-            for row in (0..len).map(|row| if reverse { len - 1 - row } else { row }) {
-                for (x, (float, integer)) in segment[row * width..].iter_mut().zip(&mut totals) {
-                    let value: Scalar = (*x).into();
-                    (*float, *integer) = (*float + value.to_f64(), integer.plus(value.to_i64()));
-                    let total =
-                        if T::DTYPE.is_float() { (*float).into() } else { (*integer).into() };
-                    *x = T::from_scalar(total);
+fn scan<T: Number, Total: Number + From<T>>(
+    x: &Array,
+    shape @ [_, len, width]: [usize; 3],
+    reverse: bool,
+    out: &mut Array,
+    round: impl Fn(Total) -> T + Copy + Sync,
+) -> Result<()> {
+    let (x, out) = (x.as_slice::<T>(), Disjoint::new(out.as_mut_slice::<T>()));
+    let add = move |total: Total, (out, &x): (&mut T, &T)| {
+        let total = total.plus(Total::from(x));
+        *out = round(total);
+        total
+    };
+    let shortage = Shortage::default();
+    for_each_strip(shape, &|matrices, columns| {
+        let Some(mut totals) = shortage.note(try_filled(Total::ZERO, columns.len())) else {
+            return;
+        };
+        let pairs = |first: usize, len: usize| {
+            // SAFETY: these columns of the matrices are this task's.
+            unsafe { out.part(first..first + len) }.iter_mut().zip(&x[first..first + len])
+        };
+        vectorized(
+            #[inline(always)]
+            || {
+                for first in matrices.map(|matrix| matrix * len * width + columns.start) {
+                    if width == 1 {
+                        let line = pairs(first, len);
+                        if reverse {
+                            line.rfold(Total::ZERO, add)
+                        } else {
+                            line.fold(Total::ZERO, add)
+                        };
+                        continue;
+                    }
+                    totals.fill(Total::ZERO);
+                    for row in (0..len).map(|row| if reverse { len - 1 - row } else { row }) {
+                        for (total, pair) in
+                            totals.iter_mut().zip(pairs(first + row * width, columns.len()))
+                        {
+                            *total = add(*total, pair);
+                        }
+                    }
                 }
-            }
-        }
+            },
+        );
     });
     shortage.check()
 }

@@ -4,7 +4,7 @@ use rushlight_dense::{Groups, IndexMap, Softmax, shape};
 
 use super::Graph;
 use crate::autograd::{call, op};
-use crate::ops::{scatter_extreme, softmax_segments, widened};
+use crate::ops::{Picks, averaged, scatter_extreme, softmax_segments, widened};
 use crate::sparse::Reduce;
 use crate::{DType, Result, Tensor};
 
@@ -78,12 +78,17 @@ impl Tensor {
             || Self::constant(map.groups()?.offsets.lengths(self.device())?).as_column(self.dim());
         match how {
             Reduce::Sum => self.sum_by(map, 0),
-            Reduce::Mean => widened(self, |x| x.sum_by(map, 0)?.div(sizes()?.clamp_min(1)?)),
+            Reduce::Mean => widened(self, |x| {
+                let (count, spread) = (sizes()?.clamp_min(1)?, map.clone());
+                averaged(x, &count, |x| x.sum_by(map, 0), move |x| x.gather_by(&spread, 0))
+            }),
             Reduce::Max | Reduce::Min => {
                 op("scatter_reduce", "ScatterReduceBackward0", &[self], || {
                     let zeros = Self::zeros((), self.dtype(), self.device())?;
                     let zeros = zeros.expand_to(&shape::resized(self.shape(), 0, map.bound()))?;
-                    scatter_extreme(&zeros, &sizes()?.eq(0)?, self, map.clone(), how.fold())
+                    let picks =
+                        Picks::Listed { map: map.clone(), rows: shape::copy(zeros.shape()) };
+                    scatter_extreme(&zeros, &sizes()?.eq(0)?, self, &picks, how.fold())
                 })
             }
         }

@@ -32,8 +32,7 @@ impl Grouping {
     /// A row for each group from the rows of the dense `x`. An empty group gives zeros.
     pub(super) fn reduce(&self, x: &Tensor, how: Reduce) -> Result<Tensor> {
         match how {
-            Reduce::Sum => x.sum_by(&self.owners, 0),
-            Reduce::Mean => widened(x, |x| self.averaged(&x.sum_by(&self.owners, 0)?)),
+            Reduce::Sum | Reduce::Mean => x.reduce_by(&self.owners, how),
             Reduce::Max | Reduce::Min => {
                 let spread = Parts { pattern: self.members.clone(), values: x.clone() };
                 sparse::reduce(&spread.build()?, 1, how)

@@ -3,8 +3,8 @@
 use rushlight_dense::{IndexMap, Indices, ensure, shape};
 
 use crate::args::dims_of;
-use crate::autograd::op;
-use crate::{DType, Int, Result, Tensor};
+use crate::autograd::{Record, is_tracing, op};
+use crate::{DType, Device, Int, Result, Tensor};
 
 impl Tensor {
     /// The elements on and below the diagonal at `offset` above the main one, in the last two
@@ -49,6 +49,13 @@ impl Tensor {
         }
         if self.is_sparse() {
             return self.parts()?.map(|values| values.band(low, high))?.build();
+        }
+        if self.device() == Device::Cpu && !is_tracing() {
+            let rule = move |grad: &Self, _: &[Self; 0]| match low {
+                i64::MIN => grad.tril(high),
+                _ => grad.triu(low),
+            };
+            return Record::new(self.array()?.band(low, high)?).input(self, [], rule).finish();
         }
         let positions = |size: usize| Self::arange(0, size, DType::I64, self.device());
         let distance = positions(columns)?.sub(positions(rows)?.unsqueeze(1)?)?;

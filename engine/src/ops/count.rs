@@ -1,10 +1,14 @@
 //! Ops whose result's size depends on the values, and counting.
 
-use rushlight_dense::{IndexMap, ensure, shape};
+use rushlight_dense::{IndexMap, Places, ensure, shape};
 use rushlight_sparse::Pattern;
 
-use crate::autograd::{call, op};
-use crate::{DType, Layout, Result, Tensor, sparse};
+use super::Picks;
+use crate::autograd::{call, is_tracing, op};
+use crate::{DType, Device, Layout, Result, Tensor, sparse};
+
+/// With more bins than this for each element, sorting beats counting.
+const MAX_BINS_EACH: u64 = 4;
 
 /// The result of [`Tensor::unique_with_counts`].
 #[derive(Clone, Debug)]
@@ -23,6 +27,9 @@ impl Tensor {
     #[track_caller]
     pub fn nonzero(&self) -> Result<Self> {
         call("nonzero", || {
+            if !self.is_sparse() && self.device() == Device::Cpu {
+                return self.array()?.nonzero_coordinates().map(Self::constant);
+            }
             let pattern = if self.is_sparse() {
                 let elements = self.detach().converted(Layout::Coo, Some(0), false)?.build()?;
                 sparse::prune(&elements, 0.)?.expect_sparse()?.pattern
@@ -45,28 +52,73 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn unique(&self) -> Result<Self> {
-        call("unique", || Ok(self.unique_with_counts()?.values))
+        call("unique", || match self.tally()? {
+            Some((low, counts)) => {
+                counts.nonzero()?.flatten_all()?.add(low)?.to_dtype(self.dtype())
+            }
+            None => Ok(self.sorted_runs()?.0),
+        })
     }
 
     /// [`unique`](Self::unique), with where each element went and how many went there.
     #[track_caller]
     pub fn unique_with_counts(&self) -> Result<Unique> {
         call("unique_with_counts", || {
-            let (flat, len) = (self.flatten_all()?, self.dense()?.numel());
-            let (sorted, order) = flat.detach().sort(0, false)?;
-            let differs = sorted.i(1..)?.ne(sorted.i(..-1)?)?;
-            let starts =
-                Self::cat(&[Self::ones([len.min(1)], DType::Bool, self.device())?, differs], 0)?;
+            if let Some((low, counts)) = self.tally()? {
+                let bins = counts.nonzero()?.flatten_all()?;
+                let ranks = counts.gt(0)?.cumsum(0)?.sub(1)?;
+                return Ok(Unique {
+                    values: bins.add(low)?.to_dtype(self.dtype())?,
+                    inverse: ranks
+                        .index_select(0, &self.sub(low)?.flatten_all()?)?
+                        .view_as(self.shape())?,
+                    counts: counts.index_select(0, &bins)?,
+                });
+            }
+            let (values, order, starts) = self.sorted_runs()?;
             let ranks = starts.cumsum(0)?.sub(1)?;
-            let firsts = order.masked_select(0, &starts)?;
-            Ok(Unique {
-                values: op("unique", "Unique2Backward0", &[self], || {
-                    flat.index_select(0, &firsts)?.picked_among(|| flat.sum_all())
-                })?,
-                inverse: ranks.zeros_like()?.index_add(0, &order, &ranks)?.view_as(self.shape())?,
-                counts: ranks.bincount(0)?,
-            })
+            let inverse =
+                ranks.zeros_like()?.index_add(0, &order, &ranks)?.view_as(self.shape())?;
+            Ok(Unique { values, inverse, counts: ranks.bincount(0)? })
         })
+    }
+
+    /// The least element and how often each integer from there on occurs, if that beats sorting.
+    fn tally(&self) -> Result<Option<(i64, Self)>> {
+        let len = self.dense()?.numel();
+        if !self.is_index_on_cpu() || len == 0 {
+            return Ok(None);
+        }
+        let (low, high) = (self.amin_all()?.item::<i64>()?, self.amax_all()?.item::<i64>()?);
+        let span = high.abs_diff(low);
+        if span / MAX_BINS_EACH >= len.min(i32::MAX as usize / 4) as u64 {
+            return Ok(None);
+        }
+        Ok(self
+            .array()?
+            .histogram(low, span as usize + 1)?
+            .map(|counts| (low, Self::constant(counts))))
+    }
+
+    fn is_index_on_cpu(&self) -> bool {
+        self.device() == Device::Cpu && matches!(self.dtype(), DType::I32 | DType::I64)
+    }
+
+    /// The distinct elements, the order that sorts all, and whether each in that order is a new one.
+    fn sorted_runs(&self) -> Result<(Self, Self, Self)> {
+        let (flat, len) = (self.flatten_all()?, self.dense()?.numel());
+        let (sorted, order) = flat.detach().sort(0, false)?;
+        let differs = sorted.i(1..)?.ne(sorted.i(..-1)?)?;
+        let starts =
+            Self::cat(&[Self::ones([len.min(1)], DType::Bool, self.device())?, differs], 0)?;
+        let firsts = order.masked_select(0, &starts)?;
+        Ok((
+            op("unique", "Unique2Backward0", &[self], || {
+                flat.index_select(0, &firsts)?.picked_among(|| flat.sum_all())
+            })?,
+            order,
+            starts,
+        ))
     }
 
     /// How often each number from 0 to the largest occurs in this vector of integers, and zeros up
@@ -74,6 +126,12 @@ impl Tensor {
     #[track_caller]
     pub fn bincount(&self, minlength: usize) -> Result<Self> {
         call("bincount", || {
+            if self.dim() == 1
+                && self.is_index_on_cpu()
+                && let Some(counts) = self.array()?.histogram(0, self.bins(minlength)?)?
+            {
+                return Ok(Self::constant(counts));
+            }
             self.bincount_with(minlength, &Self::ones(self.shape(), DType::I64, self.device())?)
         })
     }
@@ -91,13 +149,20 @@ impl Tensor {
                 weights.shape()
             );
             self.device().expect_same(weights.device())?;
-            let bins = if self.shape() == [0] {
-                0
-            } else {
-                self.amax_all()?.item::<i64>()?.saturating_add(1).max(0)
-            };
-            weights.sum_by(&IndexMap::from_index(&self.array()?, minlength.max(bins as usize))?, 0)
+            let (index, bins) = (self.array()?, self.bins(minlength)?);
+            match self.device() {
+                Device::Cpu if !is_tracing() => {
+                    Picks::Along(Places::new(&index, 0, bins)?).sum(weights)
+                }
+                _ => weights.sum_by(&IndexMap::from_index(&index, bins)?, 0),
+            }
         })
+    }
+
+    /// The numbers from 0 to the largest element of this vector, or `least` if that is more.
+    fn bins(&self, least: usize) -> Result<usize> {
+        let largest = if self.shape() == [0] { -1 } else { self.amax_all()?.item::<i64>()? };
+        Ok(least.max(largest.saturating_add(1).max(0) as usize))
     }
 
     /// For each of these labels, a vector of `classes` zeros with a one at the label, as `I64`.

@@ -1,23 +1,19 @@
 //! Lengths of vectors, and distances between them.
 
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::{Metric, ensure, shape};
 
-use super::reduce::{norm, power_or_zero, widened};
+use super::reduce::{norm, widened};
 use super::{Reducer, check_alike};
 use crate::args::dims_of;
-use crate::autograd::{checkpoint, op};
+use crate::autograd::{Output, Record, checkpoint, is_grad_enabled, is_tracing, op};
 use crate::{DType, Int, Result, Tensor};
 
-/// Up to this many differences are laid out for Euclidean distances, which is exact. Beyond it, a
-/// matrix product in `f64` saves the memory.
+/// Up to this many differences are laid out at once, and kept for the backward pass.
 const MAX_DIFFERENCES: usize = 1 << 16;
 
 /// The numbers in a block of the work. Fewer stay in a nearer cache; more spend less on starting
 /// kernels.
 const BLOCK: usize = 1 << 20;
-
-/// The numbers that a Euclidean distance takes on its way through a matrix product.
-const EUCLIDEAN_COST: usize = 4;
 
 impl Tensor {
     /// The tensor divided by its `p`-norm along `dim`, or by 1e-12 if that is less. Any layout.
@@ -59,6 +55,10 @@ impl Tensor {
             ensure!(p >= 0., Argument, "p must be at least 0, got {p}");
             self.dense()?;
             other.dense()?;
+            if (p == 1. || p == 2.) && !is_tracing() {
+                let metric = if p == 1. { Metric::Manhattan } else { Metric::Euclidean };
+                return widened(self, |a| by_kernel(a, &other.widen()?, metric));
+            }
             let (left, right) = (self.unsqueeze(-2)?, other.unsqueeze(-3)?);
             let differences = shape::count(&shape::broadcast(left.shape(), right.shape())?)?;
             let direct = move |a: &Self, b: &Self| a.sub(b)?.norm(p, -1);
@@ -69,26 +69,57 @@ impl Tensor {
                 }
                 // A result that can't be had fails before the blocks take their time.
                 Self::zeros(differences / width, self.dtype(), self.device())?;
-                match p {
-                    2. => in_blocks(pair, EUCLIDEAN_COST, euclidean),
-                    _ => in_blocks(pair, width, direct),
-                }
+                in_blocks(pair, width, direct)
             })
         })
     }
 }
 
-/// The distances of `[..., m, 1, d]` and `[..., 1, n, d]`, by a matrix product in `F64`.
-fn euclidean(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let dtype = a.dtype();
-    let (a, b) = (a.squeeze(-2)?.to_dtype(DType::F64)?, b.squeeze(-3)?.to_dtype(DType::F64)?);
-    // Centred, so that what cancels is no larger than the spread of the points.
-    let centre = a.detach().mean_keepdim(-2)?;
+/// The distances of `[..., m, d]` and `[..., n, d]`, in one kernel for each of them and their gradients.
+fn by_kernel(a: &Tensor, b: &Tensor, metric: Metric) -> Result<Tensor> {
+    let batch = shape::broadcast(&a.shape()[..a.dim() - 2], &b.shape()[..b.dim() - 2])?;
+    let stacked = |x: &Tensor| {
+        let matrix = x.matrix_shape()?;
+        x.expand_to(&shape::join(&[&batch, &matrix]))?
+            .view_as(&shape::join(&[&[shape::count(&batch)?], &matrix]))
+    };
+    let (a, b) = (&stacked(a)?, &stacked(b)?);
+    let weights = move |grad: &Tensor, distances: &Tensor| match metric {
+        Metric::Manhattan => Ok(grad.clone()),
+        Metric::Euclidean => {
+            // An infinite divisor gives zero, to any order.
+            grad.div(distances.eq(0)?.where_cond(f64::INFINITY, distances)?)
+        }
+    };
+    let of_both = move |grad: &Tensor, [saved, _]: [&[Tensor]; 2]| {
+        let (weights, a, b) = (weights(grad, &saved[2])?, &saved[0], &saved[1]);
+        Ok([pull(metric, &weights, a, b)?, pull(metric, &weights.transpose(1, 2)?, b, a)?])
+    };
+    let distances = Record::new(metric.distances(&a.array()?, &b.array()?)?)
+        .input(a, [a, b, &Output], move |grad, [a, b, y]| pull(metric, &weights(grad, y)?, a, b))
+        .input(b, [a, b, &Output], move |grad, [a, b, y]| {
+            pull(metric, &weights(grad, y)?.transpose(1, 2)?, b, a)
+        })
+        .both_at_once(of_both)
+        .finish()?;
+    distances.view_as(&shape::join(&[&batch, &distances.shape()[1..]]))
+}
+
+/// [`Metric::gradient`], written with differentiable ops while the pass is recorded.
+fn pull(metric: Metric, weights: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    if !is_grad_enabled() {
+        return metric.gradient(&weights.array()?, &a.array()?, &b.array()?).map(Tensor::constant);
+    }
+    if metric == Metric::Manhattan {
+        let signs = a.detach().unsqueeze(2)?.sub(b.detach().unsqueeze(1)?)?.sign()?;
+        return weights.unsqueeze(3)?.mul(signs)?.sum(2);
+    }
+    // In `F64` and centred, so that what cancels is no larger than the spread of the points.
+    let [weights, a, b] = [weights, a, b].map(|x| x.to_dtype(DType::F64));
+    let (weights, a, b) = (weights?, a?, b?);
+    let centre = b.detach().mean_keepdim(1)?;
     let centre = centre.isnan()?.add(centre.isinf()?)?.where_cond(0, &centre)?;
-    let (a, b) = (a.sub(&centre)?, b.sub(&centre)?.transpose(-1, -2)?);
-    let lengths = a.square()?.sum_keepdim(-1)?.add(b.square()?.sum_keepdim(-2)?)?;
-    let squares = lengths.sub(a.mul(2)?.matmul(&b)?)?;
-    power_or_zero(&squares.clamp_min(0)?, 0.5)?.to_dtype(dtype)
+    a.sub(&centre)?.mul(weights.sum_keepdim(2)?)?.sub(weights.matmul(&b.sub(&centre)?)?)
 }
 
 /// The `distances` of the vectors in two tensors that broadcast, each of which takes `cost` numbers

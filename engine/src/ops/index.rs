@@ -1,7 +1,8 @@
 //! Reading and adding at listed positions. Indices are `I32` or `I64`, from 0.
 
-use rushlight_dense::{Array, Dims, IndexMap, ensure, shape};
+use rushlight_dense::{Array, IndexMap, ensure, shape};
 
+use super::Picks;
 use crate::args::dim_of;
 use crate::autograd::op;
 use crate::{DType, Int, Result, Tensor};
@@ -113,10 +114,9 @@ impl Tensor {
     #[track_caller]
     pub fn gather(&self, dim: impl Int, index: &Self) -> Result<Self> {
         op("gather", "GatherBackward0", &[self], || {
-            let Picks { map, rows } = self.picks(dim, index)?;
-            match rows.len() {
-                1 => self.gather_elements(&map),
-                _ => self.gather_by(&map, 0),
+            match self.picks(dim, index)? {
+                Picks::Listed { map, rows } if rows.len() == 1 => self.gather_elements(&map),
+                picks => picks.gather(self),
             }?
             .view_as(index.shape())
         })
@@ -129,57 +129,7 @@ impl Tensor {
         op("scatter_add", "ScatterAddBackward0", &[self, source], || {
             let picks = self.picks(dim, index)?;
             self.check_source(source)?;
-            self.add(picks.rows_of(source, index)?.sum_by(&picks.map, 0)?.view_as(self.shape())?)
+            picks.add(self, &picks.rows_of(source, index)?)
         })
-    }
-
-    /// What `index` names along `dim` of this dense tensor.
-    pub(crate) fn picks(&self, dim: impl Int, index: &Self) -> Result<Picks> {
-        self.dense()?.device().expect_same(index.device())?;
-        let (dim, own, given) = (dim_of(dim, self.dim())?, self.shape(), index.shape());
-        ensure!(
-            own.len() == given.len()
-                && (0..own.len()).all(|other| other == dim || given[other] <= own[other]),
-            Shape,
-            "the index of shape {given:?} must fit within {own:?} in all dimensions but {dim}"
-        );
-        let index = index.array()?;
-        let is_expanded = index.unexpanded().shape()[1..].iter().all(|&size| size == 1);
-        if dim == 0 && is_expanded && own[1..] == given[1..] {
-            let column = (1..own.len()).fold(index, |index, dim| index.narrow(dim, 0, 1));
-            return Ok(Picks {
-                map: IndexMap::from_index(&column, own[0])?,
-                rows: shape::copy(own),
-            });
-        }
-        let map = IndexMap::from_index_along(&index, own, dim)?;
-        Ok(Picks { rows: shape::copy(&[map.bound()]), map })
-    }
-}
-
-/// What the index of a `gather` or a `scatter` names: whole rows if it is the same along each, and
-/// else single elements.
-pub(crate) struct Picks {
-    pub(crate) map: IndexMap,
-    /// The shape of the indexed tensor with a row for each source of the map.
-    pub(crate) rows: Dims,
-}
-
-impl Picks {
-    /// The elements of `source` that have a counterpart in `index`, with a row for each target.
-    pub(crate) fn rows_of(&self, source: &Tensor, index: &Tensor) -> Result<Tensor> {
-        let (own, needed) = (source.shape(), index.shape());
-        let covers =
-            own.len() == needed.len() && own.iter().zip(needed).all(|(own, needed)| own >= needed);
-        ensure!(
-            covers,
-            Shape,
-            "the source of shape {own:?} must cover the index of shape {needed:?}"
-        );
-        let mut part = source.clone();
-        for dim in (0..own.len()).filter(|&dim| own[dim] != needed[dim]) {
-            part = part.narrow(dim, 0, needed[dim])?;
-        }
-        part.view_as(&shape::resized(&self.rows, 0, self.map.targets()))
     }
 }

@@ -1,10 +1,11 @@
 //! Repeating, reversing, rolling and padding.
 
 use rushlight_dense::{Dims, IndexMap, Indices, Offsets, bail, ensure, shape};
+use rushlight_sparse::circuit::Step;
 
 use crate::args::{dim_of, dims_of, shape_of};
-use crate::autograd::op;
-use crate::{DType, Int, IntList, Operand, Result, Scalar, Tensor};
+use crate::autograd::{Derivative, Record, is_tracing, op};
+use crate::{Device, Int, IntList, Operand, Result, Scalar, Tensor};
 
 impl Tensor {
     /// The whole tensor, `times[i]` times along each dimension. More counts add leading dimensions.
@@ -82,7 +83,16 @@ impl Tensor {
     #[track_caller]
     pub fn flip(&self, dims: impl IntList) -> Result<Self> {
         op("flip", "FlipBackward0", &[self], || {
-            dims_of(dims, self.dim())?.into_iter().try_fold(self.clone(), |result, dim| {
+            let dims = dims_of(dims, self.dim())?;
+            if !self.is_sparse()
+                && self.device() == Device::Cpu
+                && !dims.is_empty()
+                && !is_tracing()
+            {
+                let record = Record::new(self.array()?.flipped(&dims)?);
+                return record.input(self, [], move |grad, []| grad.flip(&dims[..])).finish();
+            }
+            dims.into_iter().try_fold(self.clone(), |result, dim| {
                 let size = self.shape()[dim];
                 let mirror = |at| size - 1 - at;
                 result.moved_along(dim, mirror, mirror)
@@ -96,7 +106,15 @@ impl Tensor {
         op("roll", "RollBackward0", &[self], || {
             let (dim, size) = (dim_of(dim, self.dim())?, self.size(dim)?);
             let shift = shift.rem_euclid(size.max(1) as i64) as usize;
-            self.moved_along(dim, |at| (at + shift) % size, |at| (at + size - shift) % size)
+            if self.is_sparse() {
+                return self.moved_along(
+                    dim,
+                    |at| (at + shift) % size,
+                    |at| (at + size - shift) % size,
+                );
+            }
+            let parts = self.split_with_sizes(&[size - shift, shift], dim)?;
+            Self::cat(&[&parts[1], &parts[0]], dim)
         })
     }
 
@@ -143,27 +161,48 @@ impl Tensor {
                 "got {} pairs of sizes for {rank} dimensions",
                 pairs.len()
             );
-            let pad = |x: &Self| {
-                (0..rank)
-                    .rev()
-                    .zip(pairs)
-                    .try_fold(x.clone(), |x, (dim, &pair)| x.pad_dim(dim, pair))
-            };
             let value = value.into().stored_as(self.dtype())?;
-            if value.to_f64() == 0. {
-                return pad(self);
-            }
             ensure!(
-                !self.is_sparse(),
+                !self.is_sparse() || value.to_f64() == 0.,
                 Layout,
                 "a sparse tensor can be padded with 0 only, got {value}; use `to_dense` first"
             );
-            pad(&Self::ones(self.shape(), DType::Bool, self.device())?)?
-                .where_cond(pad(self)?, value)
+            let (mut kept, mut corner) = (self.clone(), shape::copy(&vec![0; rank]));
+            let mut shape = shape::copy(self.shape());
+            for (dim, &pair) in (0..rank).rev().zip(pairs) {
+                (kept, corner[dim], shape[dim]) = kept.cut_for_padding(dim, pair)?;
+            }
+            let grown: Dims = (0..rank).filter(|&dim| shape[dim] > kept.shape()[dim]).collect();
+            if self.is_sparse() || grown.len() <= 1 && value.to_f64() == 0. {
+                return grown
+                    .into_iter()
+                    .try_fold(kept, |x, dim| x.padded(dim, corner[dim], shape[dim]));
+            }
+            kept.framed(corner, &shape, value)
         })
     }
 
-    fn pad_dim(&self, dim: usize, [before, after]: [i128; 2]) -> Result<Self> {
+    /// The dense tensor amid `value`, at the coordinates `corner` of a larger `shape`.
+    fn framed(&self, corner: Dims, shape: &[usize], value: Scalar) -> Result<Self> {
+        let (starts, inner) = (corner.clone(), shape::copy(self.shape()));
+        let rule = move |grad: &Self, _: &[Self; 0]| {
+            (0..inner.len()).try_fold(grad.clone(), |x, dim| x.narrow(dim, starts[dim], inner[dim]))
+        };
+        let step = |dim: usize| {
+            let so_far = shape::join(&[&shape[..=dim], &self.shape()[dim + 1..]]);
+            Step::narrow(&so_far, dim, corner[dim], self.shape()[dim]).t()
+        };
+        Record::new(self.array()?.framed(&corner, shape, value)?)
+            .input(self, [], rule)
+            .finish_as(|| Derivative::moves((0..self.dim()).map(step)))
+    }
+
+    /// What negative sizes leave along `dim`, where that starts once padded, and the padded size.
+    fn cut_for_padding(
+        &self,
+        dim: usize,
+        [before, after]: [i128; 2],
+    ) -> Result<(Self, usize, usize)> {
         let kept = self.shape()[dim] as i128 + before.min(0) + after.min(0);
         ensure!(
             kept >= 0,
@@ -172,6 +211,6 @@ impl Tensor {
             self.shape()
         );
         let sizes: Dims = shape_of([kept, before.max(0), kept + before.max(0) + after.max(0)])?;
-        self.narrow(dim, -before.min(0), sizes[0])?.padded(dim, sizes[1], sizes[2])
+        Ok((self.narrow(dim, -before.min(0), sizes[0])?, sizes[1], sizes[2]))
     }
 }

@@ -87,12 +87,12 @@ pub(crate) fn check_float(x: &Tensor) -> Result<()> {
 
 fn mean(x: &Tensor, over: &Reducer) -> Result<Tensor> {
     over.check_defined(1.)?;
-    over.sum(x)?.div(over.count)
+    over.mean(x, &Tensor::number(over.count.into()))
 }
 
 fn variance(x: &Tensor, over: &Reducer) -> Result<Tensor> {
     over.check_defined(2.)?;
-    let mean = mean(x, over)?;
+    let mean = over.sum(x)?.div(over.count)?;
     let mut squares = over.sum(&x.sub(over.spread(&mean)?)?.square()?)?;
     if let Some(zeros) = over.unstored()? {
         squares = squares.add(mean.square()?.mul(zeros.to_dtype(x.dtype())?)?)?;

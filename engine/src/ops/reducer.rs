@@ -83,6 +83,12 @@ impl Reducer {
         })
     }
 
+    /// The sum of the `F32` or `F64` elements of `x` over the constant `count`.
+    pub(crate) fn mean(&self, x: &Tensor, count: &Tensor) -> Result<Tensor> {
+        let reducer = self.clone();
+        super::averaged(x, count, |x| self.sum(x), move |x| reducer.spread(x))
+    }
+
     /// The steps that sum elements of this `shape`.
     fn steps(&self, shape: &[usize]) -> impl Iterator<Item = Step> {
         let rows = kept_shape(shape, &self.dims, true);

@@ -1,10 +1,11 @@
 //! Runs of positions along a dimension. Dense results are views.
 
-use rushlight_dense::{Array, IndexMap, ensure, shape};
+use rushlight_dense::{IndexMap, ensure, shape};
 use rushlight_sparse::circuit::Step;
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use super::Parts;
+use super::picks::add_to_elements;
 use crate::args::{dim_of, position_of};
 use crate::autograd::{Derivative, Record, call, op, record_joint};
 use crate::tensor::Sparse;
@@ -103,15 +104,8 @@ impl Tensor {
             return flat(self);
         }
         let (added, spread, shape) = (map.clone(), map.clone(), shape::copy(self.shape()));
-        let add = move |grad: &Array, total: &mut Array| {
-            let shape = shape::copy(total.shape());
-            *total = total.reshape(&[added.bound()])?;
-            let done = added.add_sum_to(grad, 0, total);
-            *total = total.reshape(&shape)?;
-            done
-        };
         Record::new(flat(&self.detach())?.array()?)
-            .adding_in_place(add)
+            .adding_in_place(move |grad, total| add_to_elements(&added, grad, total))
             .input(self, [], move |grad, []| grad.sum_by(&spread, 0)?.view_as(&shape))
             .finish_as(|| Derivative::moves([Step::select(&[map.bound()], 0, map)]))
     }
@@ -124,6 +118,9 @@ impl Tensor {
                 |pattern| pattern.pad(dim, start, size),
                 |values, dim| values.padded(dim, start, size),
             );
+        }
+        if size == self.shape()[dim] {
+            return Ok(self.clone());
         }
         op("pad", "SliceBackwardBackward0", &[self], || {
             let len = self.shape()[dim];

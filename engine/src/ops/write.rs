@@ -6,6 +6,7 @@ use rushlight_dense::{Fold, IndexMap, ensure, shape};
 
 use super::elementwise::would_densify;
 use super::reduce::widened;
+use super::{Picks, averaged};
 use crate::args::tensors;
 use crate::autograd::{Output, Record, op};
 use crate::sparse::Reduce;
@@ -102,7 +103,7 @@ impl Tensor {
     }
 
     /// Each row that `map` lists, replaced by the last row of `source` that names it.
-    fn overwrite(&self, map: &IndexMap, source: &Self) -> Result<Self> {
+    pub(super) fn overwrite(&self, map: &IndexMap, source: &Self) -> Result<Self> {
         if map.targets() == 0 {
             return self.add(source.sum_by(map, 0)?);
         }
@@ -126,8 +127,8 @@ impl Tensor {
             } else {
                 values
             };
-            self.view_as(&picks.rows)?
-                .overwrite(&picks.map, &picks.rows_of(&values, index)?)?
+            picks
+                .overwrite(&picks.arranged(self)?, &picks.rows_of(&values, index)?)?
                 .view_as(self.shape())
         })
     }
@@ -159,21 +160,30 @@ impl Tensor {
         op("scatter_reduce", "ScatterReduceBackward0", &[self, source], || {
             let picks = self.picks(dim, index)?;
             self.check_source(source)?;
-            let (own, source) = (self.view_as(&picks.rows)?, picks.rows_of(source, index)?);
-            let map = picks.map;
-            let landed = Self::constant(map.groups()?.offsets.lengths(self.device())?)
-                .as_column(own.dim())?;
-            let counts_self = landed.eq(0)?.add(include_self)?;
-            let sum = |own: &Self| {
-                counts_self
-                    .where_cond(own, false)?
-                    .add(source.to_dtype(own.dtype())?.sum_by(&map, 0)?)
+            let (own, source) = (picks.arranged(self)?, picks.rows_of(source, index)?);
+            let counts_self = || match include_self {
+                true => Self::ones((), DType::Bool, self.device()),
+                false => picks.counts(self.device())?.eq(0),
             };
             match how {
-                Reduce::Sum => sum(&own),
-                Reduce::Mean => widened(&own, |own| sum(own)?.div(landed.add(&counts_self)?)),
+                Reduce::Sum => picks.add(&counts_self()?.where_cond(&own, false)?, &source),
+                Reduce::Mean => widened(&own, |own| {
+                    let (landed, spread) = (picks.counts(self.device())?, picks.clone());
+                    let count = if include_self { landed.add(1)? } else { landed.clamp_min(1)? };
+                    let mean = averaged(
+                        &source.widen()?,
+                        &count,
+                        |x| picks.sum(x),
+                        move |x| spread.gather(x),
+                    )?;
+                    if include_self {
+                        mean.add(own.div(count)?)
+                    } else {
+                        landed.eq(0)?.where_cond(own, mean)
+                    }
+                }),
                 Reduce::Max | Reduce::Min => {
-                    scatter_extreme(&own, &counts_self, &source, map.clone(), how.fold())
+                    scatter_extreme(&own, &counts_self()?, &source, &picks, how.fold())
                 }
             }?
             .view_as(self.shape())
@@ -185,29 +195,33 @@ pub(crate) fn scatter_extreme(
     own: &Tensor,
     counts_self: &Tensor,
     source: &Tensor,
-    map: IndexMap,
+    picks: &Picks,
     fold: Fold,
 ) -> Result<Tensor> {
-    let (landed, old) = (Tensor::constant(source.dense()?.fold_by(&map, fold)?), own.detach());
+    let (landed, old) = (picks.extreme(source, fold)?, own.detach());
     let both = if fold == Fold::Max { landed.maximum(&old)? } else { landed.minimum(&old)? };
     let result = counts_self.where_cond(both, landed)?.to_dtype(own.dtype())?;
 
-    let rule = |for_source: bool| {
-        let (map, counts_self) = (map.clone(), counts_self.clone());
-        move |grad: &Tensor, [own, source, result]: &[Tensor; 3]| {
-            let own_wins = own.eq(result)?.mul(&counts_self)?;
-            let source_wins = source.eq(result.detach().gather_by(&map, 0)?)?;
-            let ties = source_wins.to_dtype(grad.dtype().widened())?.sum_by(&map, 0)?;
-            let share = grad.div(ties.add(&own_wins)?)?;
-            if for_source {
-                share.gather_by(&map, 0)?.mul(source_wins)
-            } else {
-                share.mul(own_wins)
-            }
+    let (picks, counts_self) = (picks.clone(), counts_self.clone());
+    // The last step of each gradient is left to whoever needs it.
+    let shares = move |grad: &Tensor, saved: &[Tensor], needed: [bool; 2]| -> Result<_> {
+        let (own, source, result) = (&saved[0], &saved[1], &saved[2]);
+        let own_wins = own.eq(result)?.mul(&counts_self)?;
+        let source_wins = source.eq(picks.gather(&result.detach())?)?;
+        let ties = picks.sum(&source_wins.to_dtype(grad.dtype().widened())?)?;
+        let share = grad.div(ties.add(&own_wins)?)?;
+        let of_own = if needed[0] { share.mul(own_wins)? } else { share.clone() };
+        Ok([of_own, if needed[1] { picks.gather(&share)?.mul(source_wins)? } else { share }])
+    };
+    let rule = |nth: usize| {
+        let shares = shares.clone();
+        move |grad: &Tensor, saved: &[Tensor; 3]| {
+            Ok(shares(grad, saved, [nth == 0, nth == 1])?[nth].clone())
         }
     };
     Record::new(result.array()?)
-        .input(own, [own, source, &Output], rule(false))
-        .input(source, [own, source, &Output], rule(true))
+        .input(own, [own, source, &Output], rule(0))
+        .input(source, [own, source, &Output], rule(1))
+        .both_at_once(move |grad, [saved, _]| shares(grad, saved, [true; 2]))
         .finish()
 }

@@ -55,10 +55,13 @@ pub fn reduce(a: &Tensor, dim: impl Int, how: Reduce) -> Result<Tensor> {
             Reduce::Sum => over.sum(x),
             Reduce::Mean => widened(x, |x| {
                 let count = over.stored()?;
-                over.sum(x)?.div(match count.as_number() {
-                    Some(count) => Tensor::number(count.to_f64().max(1.).into()),
-                    None => count.to_dtype(x.dtype())?,
-                })
+                over.mean(
+                    x,
+                    &match count.as_number() {
+                        Some(count) => Tensor::number(count.to_f64().max(1.).into()),
+                        None => count.to_dtype(x.dtype())?,
+                    },
+                )
             }),
             Reduce::Max | Reduce::Min => {
                 first_extreme(x, over, how.fold())?.picked_among(|| over.sum(x))

@@ -97,7 +97,7 @@ fn power_of_two<T: Real>(n: T) -> T {
 impl Math {
     /// `a * b + c`, rounded once or twice.
     #[inline(always)]
-    fn mul_add<T: Real>(self, a: T, b: T, c: T) -> T {
+    pub(crate) fn mul_add<T: Real>(self, a: T, b: T, c: T) -> T {
         if self.has_fma { a.fma(b, c) } else { a * b + c }
     }
 

@@ -32,7 +32,10 @@ impl Reduction {
     /// Combines `losses`. A mean is their sum over `total`.
     fn apply(self, losses: Tensor, total: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
         match self {
-            Self::Mean => losses.sum_all()?.div(total()?),
+            Self::Mean => match total()? {
+                total if total.requires_grad() => losses.sum_all()?.div(total),
+                total => losses.reduce((), false, |x, over| over.mean(x, &total)),
+            },
             Self::Sum => losses.sum_all(),
             Self::None => Ok(losses),
         }

@@ -93,6 +93,7 @@ impl GraphNorm {
             );
             let mean = |x: &Tensor| global_pool(x, batch, num_graphs, Reduce::Mean);
             widened(x, |x| {
+                let x = &in_safe_units(x, batch, num_graphs)?;
                 let shift = mean(x)?.mul(fitted("mean_scale", mean_scale, width, width, x)?)?;
                 let centred = x.sub(shift.index_select(0, batch)?)?;
                 let scale = mean(&centred.square()?)?.add(*eps)?.rsqrt()?;
@@ -101,4 +102,19 @@ impl GraphNorm {
             })
         })
     }
+}
+
+/// `x` in a unit for each graph and channel in which no sum of squares overflows.
+fn in_safe_units(x: &Tensor, batch: &Tensor, graphs: usize) -> Result<Tensor> {
+    let is_double = x.dtype() == DType::F64;
+    let limit = 2f64.powi(if is_double { 400 } else { 40 });
+    if x.is_surely_within(-limit, limit)? {
+        return Ok(x.clone());
+    }
+    let peaks = global_pool(&x.detach().abs()?, batch, graphs, Reduce::Max)?;
+    // Powers of two, which change no digit.
+    let octaves = peaks.div(limit)?.clamp(1, limit * limit * limit.sqrt())?.log2()?.ceil()?;
+    let units = Tensor::number(0.5.into()).pow(octaves)?;
+    // Beside numbers near the limit, `eps` only keeps a constant channel from dividing by zero.
+    x.mul(units.index_select(0, batch)?)
 }

@@ -7,15 +7,20 @@ use rushlight_dense::{Array, Lazy};
 
 use super::elementwise::{compute, fused, on_any_layout};
 use super::unary::Slope::{OfInput, OfOutput};
-use super::unary::unary_ops;
+use super::unary::{Gradient, unary_ops};
 use crate::autograd::{Derivative, Record, is_grad_enabled, op};
 use crate::{Result, Tensor};
 
+static SIGMOID_GRADIENT: Gradient = Gradient {
+    name: "sigmoid_backward",
+    node: "SigmoidBackwardBackward0",
+    formula: &formulas::SIGMOID_GRAD,
+    curvature: |y| 1 - (y * 2)?,
+};
+
 unary_ops! {
     /// `1 / (1 + exp(-x))`. Dense only.
-    sigmoid: "SigmoidBackward0", SIGMOID, OfOutput(|grad, y| {
-        fused(&formulas::SIGMOID_GRAD, &[grad, y], || (grad * y)? * (1 - y))
-    });
+    sigmoid: "SigmoidBackward0", SIGMOID, OfOutput(|grad, y| SIGMOID_GRADIENT.apply(grad, y));
     /// `log(1 + exp(x))`, without overflow. Dense only.
     softplus: "SoftplusBackward0", SOFTPLUS, OfInput(|grad, x| grad * x.sigmoid());
     /// `x * sigmoid(x)`

@@ -214,7 +214,10 @@ impl Rows {
         const MIN_ENTRIES: usize = 4096;
         let &[rows, heads, width] = x.shape() else { panic!("x is [rows, heads, width]") };
         // Fewer vectors would spend more on an entry's index and weight than on its row.
-        let panel_bytes = (4 * Level::current().vector_bytes()).max(2 * CACHE_LINE);
+        let roomy = (4 * Level::current().vector_bytes()).max(2 * CACHE_LINE);
+        // A transposed panel shares the L2 cache with its result's, and with what both come from.
+        let is_crowded = is_column_major(x) && rows.max(self.offsets.count()) * roomy > 256 << 10;
+        let panel_bytes = if is_crowded { 2 * CACHE_LINE } else { roomy };
         let panel = panel_bytes / x.dtype().widened().size_in_bytes();
         let reads = self.columns.len() / rows.max(self.offsets.count());
         let is_worth_copying = reads >= 8 && reads * (width / panel) >= 80 || is_column_major(x);

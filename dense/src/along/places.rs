@@ -137,6 +137,7 @@ impl Places {
                 Landing::Fold(Fold::Sum) => all.scatter(inputs, out, &has_stray, T::plus),
                 Landing::Fold(Fold::Max) => all.scatter(inputs, out, &has_stray, T::larger),
                 Landing::Fold(Fold::Min) => all.scatter(inputs, out, &has_stray, T::smaller),
+                Landing::Fold(Fold::Product) => all.scatter(inputs, out, &has_stray, T::times),
                 Landing::Replace => all.scatter(inputs, out, &has_stray, |_, new| new),
             }
         }));

@@ -31,6 +31,7 @@ const DENSE_OPS: &[Op] = &[
     Op("cumsum", |a, _, c| a.to_dense()?.cumsum(c % 3)),
     Op("sort", |a, _, c| Ok(a.to_dense()?.sort(c % 3, c < 30)?.0)),
     Op("topk", |a, _, c| Ok(three(a, c % 3)?.topk(2, c % 3)?.0)),
+    Op("neg", |a, _, _| a.neg()),
     Op("roll", |a, _, c| a.roll(c as i64 / 3, c % 3)),
     Op("pad", |a, _, _| a.to_dense()?.pad([1, 0, 0, 1], 0.5)),
     Op("where", |a, b, _| {

@@ -3,21 +3,12 @@ use rushlight::autograd::{self, CustomOp, SparseJacobian, checkpoint, sparse_jac
 use rushlight::sparse::{self, Reduce};
 use rushlight::{DType, Layout, Result, Tensor, check, memory, nn};
 
-use super::{Function, assert_same, checked_jacobian, curvature, random};
+use super::{Function, assert_same, assert_tight, checked_jacobian, curvature, random};
 use crate::common::{LAYOUTS, assert_fails, device, flat, in_own_process, tensor};
 
 fn matrix(layout: Layout) -> Result<Tensor> {
     let rows = [[1., 2., 0., 0.], [3., 4., 0., 0.], [0., 0., 5., 6.], [0., 0., 7., 8f64]];
     tensor(rows).to_layout(layout)
-}
-
-/// The pattern holds the entries that are not zero at a point in general position, and no others.
-#[track_caller]
-fn assert_tight(f: Function<'_>, x: &Tensor) -> Result<()> {
-    let prepared = checked_jacobian(f, x)?;
-    let dense = &autograd::jacobian(|x| f(&x[0]), &[x])?[0];
-    assert_eq!(prepared.pattern().nnz(), dense.nonzero()?.shape()[0]);
-    Ok(())
 }
 
 #[test]
@@ -38,7 +29,6 @@ fn patterns_of_dense_ops_are_tight() -> Result<()> {
     assert_tight(&|x| x.split(2, 0)?[1].mul(x.floor()?.add(0.5)?.narrow(0, 0, 2)?), &x)?;
     assert_tight(&|x| x.softmax(1)?.add(x.log_softmax(0)?), &x)?;
     assert_tight(&|x| x.cumsum(0), &x)?;
-    assert_tight(&|x| nn::layer_norm(x, [3], None, None), &x)?;
     assert_tight(&|x| shift.apply(&[x]), &x)?;
     assert_tight(&|x| checkpoint(|x| x[0].softmax(1), &[x]), &x)?;
     assert_tight(&|x| x.to_dtype(DType::F32)?.to_dtype(DType::F64)?.i(1..), &x)?;

@@ -3,6 +3,7 @@
 mod forward;
 mod hessians;
 mod jacobians;
+mod layers;
 mod newton;
 
 use rushlight::autograd::{self, SparseHessian, SparseJacobian};
@@ -31,6 +32,15 @@ pub fn checked_jacobian(f: Function<'_>, x: &Tensor) -> Result<SparseJacobian> {
     assert_same(&autograd::sparse_jacobian(f, x)?, expected)?;
     assert_same(&SparseJacobian::with_pattern(f, x, prepared.pattern())?.at(f, x)?, expected)?;
     Ok(prepared)
+}
+
+/// The pattern holds the entries that are not zero at a point in general position, and no others.
+#[track_caller]
+fn assert_tight(f: Function<'_>, x: &Tensor) -> Result<()> {
+    let prepared = checked_jacobian(f, x)?;
+    let dense = &autograd::jacobian(|x| f(&x[0]), &[x])?[0];
+    assert_eq!(prepared.pattern().nnz(), dense.nonzero()?.shape()[0]);
+    Ok(())
 }
 
 /// [`checked_jacobian`] for a Hessian.

@@ -146,7 +146,7 @@ fn add_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::ADD, &[a, b])?)
         .input_in_place(a, [], |grad, []| Ok(grad))
         .input_in_place(b, [], |grad, []| Ok(grad))
-        .finish_pointwise()
+        .finish_sum([a, b], false)
 }
 
 fn sub_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -155,7 +155,7 @@ fn sub_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::SUB, &[a, b])?)
         .input(a, [], |grad, []| Ok(grad.clone()))
         .input(b, [], |grad, []| grad.neg())
-        .finish_pointwise()
+        .finish_sum([a, b], true)
 }
 
 fn mul_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {

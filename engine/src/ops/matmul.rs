@@ -187,6 +187,6 @@ fn derivative(a: &Tensor, b: &Tensor, bias: Option<&Tensor>, shape: &[usize]) ->
         Partial::linear(move |tangent| tangent.matmul(&right), steps(a, 1)),
         Partial::linear(move |tangent| left.matmul(tangent), steps(b, 2)),
     ];
-    let bias = bias.map(|bias| Partial::Moves(vec![Step::expand(bias.shape(), shape)]));
+    let bias = bias.map(|bias| Partial::added(bias, shape));
     Derivative::Partials(bias.into_iter().chain(factors).collect())
 }

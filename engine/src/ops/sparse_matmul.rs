@@ -41,7 +41,7 @@ pub(crate) fn spmm(
             .input(x, [values], move |grad, [values]| spmm(&transposed, values, grad, None));
         let derivative = || {
             let shape = [matrix.height(), x.shape()[1] * x.shape()[2]];
-            let bias = bias.map(|bias| Partial::Moves(vec![Step::expand(bias.shape(), &shape)]));
+            let bias = bias.map(|bias| Partial::added(bias, &shape));
             let factors = [by_values(matrix, x), by_rows(matrix, values, x.shape())];
             Derivative::Partials(factors.into_iter().chain(bias).collect())
         };

@@ -6,6 +6,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
 use rushlight_dense::ensure;
 use rushlight_dense::pointwise::{Formula, formulas};
+use rushlight_sparse::circuit::Step;
 
 use super::elementwise::{compute, on_any_layout};
 use crate::autograd::{Derivative, Output, Record, is_grad_enabled, op};
@@ -97,7 +98,7 @@ impl Tensor {
             }
             Record::new(compute(&formulas::NEG, &[self])?)
                 .input(self, [], |grad, []| grad.neg())
-                .finish_pointwise()
+                .finish_as(|| Derivative::moves([Step::Negate]))
         })
     }
 }

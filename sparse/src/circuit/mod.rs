@@ -3,12 +3,13 @@
 //! A [`Circuit`] has *places*, each a flat list of numbers, and *links* that add a linear function
 //! of one place to another. A link is a few [`Step`]s, which say where numbers go.
 
+mod program;
 mod reach;
 mod step;
 mod terms;
 
+pub use program::{Accumulation, Arithmetic, Instruction};
 pub use step::{Pick, Selection, Step};
-pub use terms::{Accumulation, Instruction};
 
 /// A linear map from place 0 to the place `output`.
 #[derive(Default, PartialEq)]

@@ -11,6 +11,10 @@ pub enum Step {
     Sum(Pick),
     /// Multiplies the numbers by factors that broadcast to this shape.
     Scale(Dims),
+    /// [`Scale`](Self::Scale) in which a factor of zero drops its number, be that finite or not.
+    Mask(Dims),
+    /// Changes the signs.
+    Negate,
 }
 
 /// Some elements of a row-major array, in some order.
@@ -87,7 +91,7 @@ impl Step {
         match self {
             Self::Gather(pick) => Self::Sum(pick),
             Self::Sum(pick) => Self::Gather(pick),
-            Self::Scale(shape) => Self::Scale(shape),
+            Self::Scale(_) | Self::Mask(_) | Self::Negate => self,
         }
     }
 

@@ -4,54 +4,19 @@
 //! a register. Moving numbers only changes the lists, and that is done here, once. What is left for
 //! each evaluation is a few products and sums of vectors.
 
-use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, Offsets, Result};
+use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, Offsets, Result, is_sorted};
 
-use super::{Circuit, Pick, Step};
-use crate::{Pattern, Plan, Transfer};
+use super::Arithmetic::{Add, Mask, Multiply};
+use super::program::{ONE, Program};
+use super::{Accumulation, Circuit, Instruction, Pick, Step};
+use crate::Pattern;
 
-/// A place with more terms gets them merged. Each term costs an op for each factor on its way.
+/// A place with more terms gets them merged. Each term costs an op for each move on its way.
 const MAX_TERMS: usize = 16;
 
 /// The most numbers to compute for each one in the circuit or in its result. The lists take four
 /// bytes for each.
 const MAX_WORK: usize = 16;
-
-/// Computes the values of a circuit's entries.
-///
-/// Register 0 holds a one, instruction `i` fills register `i + 1`, and the last has the values. A
-/// register with a single number stands for any count of them.
-pub struct Accumulation {
-    /// The instructions, in order.
-    pub instructions: Vec<Instruction>,
-    /// For each register, the last instruction that reads it.
-    pub last_reader: Vec<usize>,
-}
-
-/// Registers, each with its length.
-type Registers = Vec<(usize, usize)>;
-
-/// Fills a register from earlier ones.
-pub enum Instruction {
-    /// A register times the factors of a link, or those of them that a map lists.
-    Scale(usize, usize, Option<IndexMap>),
-    /// The sum of two registers.
-    Add(usize, usize),
-    /// The listed numbers of a register.
-    Gather(usize, IndexMap),
-    /// These registers, one after another, and then moved.
-    Merge(Registers, Transfer),
-}
-
-impl Instruction {
-    /// The registers that it reads.
-    pub fn operands(&self) -> Vec<usize> {
-        match self {
-            Self::Scale(register, ..) | Self::Gather(register, _) => vec![*register],
-            Self::Add(first, second) => vec![*first, *second],
-            Self::Merge(parts, _) => parts.iter().map(|&(register, _)| register).collect(),
-        }
-    }
-}
 
 #[derive(Clone)]
 struct Term {
@@ -59,9 +24,21 @@ struct Term {
     rows: Option<Indices>,
     columns: Indices,
     register: usize,
+    /// A register with a factor for each row, by which the values are yet to be multiplied. A run of
+    /// elementwise ops so costs the rows, and not the entries.
+    factors: usize,
+    is_negated: bool,
 }
 
 impl Term {
+    fn new(rows: Option<Indices>, columns: Indices, register: usize) -> Self {
+        Self { rows, columns, register, factors: ONE, is_negated: false }
+    }
+
+    fn negated(self) -> Self {
+        Self { is_negated: !self.is_negated, ..self }
+    }
+
     fn len(&self) -> usize {
         self.columns.len()
     }
@@ -73,7 +50,7 @@ impl Term {
 
 struct Compiler {
     inputs: usize,
-    instructions: Vec<Instruction>,
+    program: Program,
     /// How many more numbers may be computed. Once that is negative, all terms are dropped.
     budget: isize,
 }
@@ -89,10 +66,10 @@ impl Circuit {
         let size = self.sizes.iter().sum::<usize>();
         let budget = size.saturating_mul(sweeps).min(MAX_WORK * (size + pattern.entries()));
         let budget = (budget + pattern.entries()).min(MAX_ENTRIES) as isize;
-        let mut compiler = Compiler { inputs, instructions: Vec::new(), budget };
+        let mut compiler = Compiler { inputs, program: Program::default(), budget };
         let mut places = vec![Vec::new(); self.sizes.len()];
         let columns = Indices::from_fn(inputs, inputs, |column| column)?;
-        places[0].push(Term { rows: None, columns, register: 0 });
+        places[0].push(Term::new(None, columns, ONE));
 
         for (number, link) in self.links.iter().enumerate() {
             let mut size = self.sizes[link.from];
@@ -111,24 +88,25 @@ impl Circuit {
                 (terms, size) = match step {
                     Step::Gather(pick) => (compiler.gather(terms, pick)?, pick.len()),
                     Step::Sum(pick) => (compiler.sum(terms, pick)?, pick.bound()),
-                    Step::Scale(_) => (compiler.scale(terms, number, size), size),
+                    Step::Scale(_) => (compiler.scale(terms, number), size),
+                    Step::Mask(_) => (compiler.mask(terms, number, size), size),
+                    Step::Negate => (terms.into_iter().map(Term::negated).collect(), size),
                 };
             }
-            terms.into_iter().for_each(|term| compiler.add(&mut places[link.to], term));
+            terms.into_iter().for_each(|term| compiler.add(&mut places[link.to], term, size));
             if compiler.budget < 0 {
                 return Ok(None);
             }
         }
-        compiler.finish(&places[self.output], pattern)
+        compiler.finish(std::mem::take(&mut places[self.output]), pattern)
     }
 }
 
-/// The rows and the columns of all `terms`, and their registers with their lengths.
-fn entries(terms: &[Term], shape: &[usize]) -> Result<(Vec<Indices>, Registers)> {
+/// The rows and the columns of all `terms` in a matrix of this `shape`.
+fn coordinates(terms: &[Term], shape: &[usize]) -> Result<Vec<Indices>> {
     let rows = terms.iter().map(Term::listed_rows).collect::<Result<Vec<_>>>()?;
     let columns: Vec<_> = terms.iter().map(|term| term.columns.clone()).collect();
-    let lists = vec![Indices::cat(&rows, shape[0])?, Indices::cat(&columns, shape[1])?];
-    Ok((lists, terms.iter().map(|term| (term.register, term.len())).collect()))
+    Ok(vec![Indices::cat(&rows, shape[0])?, Indices::cat(&columns, shape[1])?])
 }
 
 impl Compiler {
@@ -137,45 +115,75 @@ impl Compiler {
         self.budget >= 0
     }
 
-    fn emit(&mut self, instruction: Instruction) -> usize {
-        self.instructions.push(instruction);
-        self.instructions.len()
+    /// For each entry of `term`, its row's number in a `register` of length `size`.
+    fn by_entry(&mut self, register: usize, size: usize, term: &Term) -> usize {
+        term.rows.as_ref().map_or(register, |rows| self.program.gather(register, size, rows))
     }
 
-    /// The `entries` of `term`, in these `rows`.
-    fn picked(&mut self, term: &Term, entries: Indices, rows: Option<Indices>) -> Result<Term> {
-        let columns = term.columns.pick(&entries)?;
-        let register = match term.register {
-            0 => 0,
-            register => {
-                self.emit(Instruction::Gather(register, IndexMap::new(entries, term.len())))
-            }
-        };
-        Ok(Term { rows, columns, register })
-    }
-
-    fn add(&mut self, terms: &mut Vec<Term>, term: Term) {
-        let is_alike = |other: &&mut Term| other.columns == term.columns && other.rows == term.rows;
-        match terms.iter_mut().take(MAX_TERMS).find(is_alike) {
-            Some(other) => {
-                self.affords(term.len());
-                other.register = self.emit(Instruction::Add(other.register, term.register));
-            }
-            None => terms.extend((term.len() > 0).then_some(term)),
+    /// Multiplies the values of a `term` of a place of `size` rows by its factors.
+    fn settle(&mut self, term: &mut Term, size: usize) {
+        if term.factors != ONE {
+            self.affords(term.len());
+            let factors = self.by_entry(std::mem::replace(&mut term.factors, ONE), size, term);
+            term.register = self.program.compute(Multiply(factors, term.register));
         }
     }
 
-    fn scale(&mut self, mut terms: Vec<Term>, link: usize, size: usize) -> Vec<Term> {
-        for term in &mut terms {
-            let rows = term.rows.clone().map(|rows| IndexMap::new(rows, size));
+    /// The `entries` of the settled `term`, in these `rows`.
+    fn picked(&mut self, term: &Term, entries: &Indices, rows: Option<Indices>) -> Result<Term> {
+        let register = self.program.gather(term.register, term.len(), entries);
+        Ok(Term { rows, columns: term.columns.pick(entries)?, register, ..*term })
+    }
+
+    fn add(&mut self, terms: &mut Vec<Term>, mut term: Term, size: usize) {
+        let is_alike = |other: &&mut Term| other.columns == term.columns && other.rows == term.rows;
+        let Some(other) = terms.iter_mut().take(MAX_TERMS).find(is_alike) else {
+            return terms.extend((term.len() > 0).then_some(term));
+        };
+        let negates = other.is_negated != term.is_negated;
+        let (total, addend) = if other.register == term.register {
+            (&mut other.factors, term.factors)
+        } else {
             self.affords(term.len());
-            term.register = self.emit(Instruction::Scale(term.register, link, rows));
+            self.settle(other, size);
+            self.settle(&mut term, size);
+            (&mut other.register, term.register)
+        };
+        let addend = self.program.negate_if(negates, addend);
+        *total = self.program.compute(Add(*total, addend));
+    }
+
+    fn scale(&mut self, mut terms: Vec<Term>, link: usize) -> Vec<Term> {
+        let factors = self.program.emit(Instruction::Factors(link));
+        for term in &mut terms {
+            term.factors = self.program.compute(Multiply(factors, term.factors));
         }
         terms
     }
 
-    /// The same sum with at most one term that lists its rows. That one is sorted and has no
-    /// duplicates, which a gather would multiply.
+    fn mask(&mut self, mut terms: Vec<Term>, link: usize, size: usize) -> Vec<Term> {
+        let factors = self.program.emit(Instruction::Factors(link));
+        for term in &mut terms {
+            self.affords(term.len());
+            self.settle(term, size);
+            let factors = self.by_entry(factors, size, term);
+            term.register = self.program.compute(Mask(factors, term.register));
+        }
+        terms
+    }
+
+    /// The register in which each value of the `terms` is added to its place among `targets`.
+    fn merge(&mut self, terms: Vec<Term>, size: usize, targets: IndexMap) -> Result<usize> {
+        let part = |mut term: Term| {
+            self.settle(&mut term, size);
+            (self.program.negate_if(term.is_negated, term.register), term.len())
+        };
+        let parts: Vec<_> = terms.into_iter().map(part).collect();
+        self.program.merge(&parts, targets)
+    }
+
+    /// The same sum in few terms. Those that list their rows are sorted and share no entry, which a
+    /// gather would multiply.
     fn compact(&mut self, terms: Vec<Term>, size: usize) -> Result<Vec<Term>> {
         let is_crowded = terms.len() > MAX_TERMS;
         let (merged, mut kept): (Vec<_>, _) =
@@ -184,25 +192,28 @@ impl Compiler {
         if len == 0 || !self.affords(len) {
             return Ok(kept);
         }
-        let (lists, parts) = entries(&merged, &shape)?;
-        let Plan { pattern, transfer } =
-            Pattern::from_coordinates(lists, len, &shape).coalesce()?;
-        let register = match (&parts[..], &transfer) {
-            (&[(register, _)], Transfer::Same) => register,
-            _ => self.emit(Instruction::Merge(parts, transfer)),
-        };
-        let (rows, columns) = (Some(pattern.coordinates(0)?), pattern.coordinates(1)?);
-        kept.push(Term { rows, columns, register });
+        let lists = coordinates(&merged, &shape)?;
+        let pattern = Pattern::from_coordinates(lists.clone(), len, &shape).coalesce()?.pattern;
+        let is_in_order =
+            |term: &Term| term.rows.iter().all(|it| is_sorted(&[it], it.len(), false));
+        if !is_crowded && pattern.entries() == len && merged.iter().all(is_in_order) {
+            kept.extend(merged);
+            return Ok(kept);
+        }
+        let targets = IndexMap::new(pattern.locate(&lists, len)?, pattern.entries());
+        let register = self.merge(merged, size, targets)?;
+        kept.push(Term::new(Some(pattern.coordinates(0)?), pattern.coordinates(1)?, register));
         Ok(kept)
     }
 
     /// The picked rows of the [compact](Self::compact) `terms`.
     fn gather(&mut self, terms: Vec<Term>, pick: &Pick) -> Result<Vec<Term>> {
         let (positions, mut picked) = (pick.positions()?, Vec::new());
-        for term in &terms {
+        for mut term in terms {
+            self.settle(&mut term, pick.bound());
             if term.rows.is_none() && pick.is_total() {
                 if self.affords(pick.len()) {
-                    picked.push(self.picked(term, positions.clone(), None)?);
+                    picked.push(self.picked(&term, &positions, None)?);
                 }
                 continue;
             }
@@ -220,7 +231,7 @@ impl Compiler {
                     out.iter_mut().zip(span(row)).for_each(|(out, entry)| *out = entry as i32);
                 })?;
                 let rows = (!has_one_each).then(|| rows.segment_of_each_entry()).transpose()?;
-                picked.push(self.picked(term, entries, rows)?);
+                picked.push(self.picked(&term, &entries, rows)?);
             }
         }
         Ok(picked)
@@ -229,6 +240,7 @@ impl Compiler {
     fn sum(&mut self, mut terms: Vec<Term>, pick: &Pick) -> Result<Vec<Term>> {
         let positions = pick.positions()?;
         for term in &mut terms {
+            self.settle(term, pick.len());
             let rows = positions.reordered(term.rows.as_ref())?;
             if pick.is_total() {
                 term.rows = Some(rows);
@@ -238,29 +250,18 @@ impl Compiler {
             let kept = Indices::filter(rows.len(), |entry| at[entry] >= 0)?;
             let rows =
                 Indices::from_fn(kept.len(), pick.bound(), |nth| at[kept.ints().at(nth)] as usize)?;
-            *term = self.picked(term, kept, Some(rows))?;
+            *term = self.picked(term, &kept, Some(rows))?;
         }
         Ok(terms)
     }
 
-    fn finish(mut self, terms: &[Term], pattern: &Pattern) -> Result<Option<Accumulation>> {
-        let (len, count) = (terms.iter().map(Term::len).sum(), pattern.entries());
-        if !self.affords(len) {
+    fn finish(mut self, terms: Vec<Term>, pattern: &Pattern) -> Result<Option<Accumulation>> {
+        let len = terms.iter().map(Term::len).sum();
+        if len == 0 || !self.affords(len) {
             return Ok(None);
         }
-        let (lists, parts) = entries(terms, pattern.shape())?;
-        let map = IndexMap::new(pattern.locate(&lists, len)?, count);
-        let groups = map.groups()?;
-        let transfer = match (len == count && groups.offsets.longest() == Some(1), &groups.members)
-        {
-            (true, None) => Transfer::Same,
-            (true, Some(members)) => Transfer::Gather(IndexMap::new(members.clone(), len)),
-            (false, _) => Transfer::Sum(map.clone()),
-        };
-        let mut last_reader = vec![0; self.emit(Instruction::Merge(parts, transfer))];
-        for (number, instruction) in self.instructions.iter().enumerate() {
-            instruction.operands().into_iter().for_each(|register| last_reader[register] = number);
-        }
-        Ok(Some(Accumulation { instructions: self.instructions, last_reader }))
+        let targets = pattern.locate(&coordinates(&terms, pattern.shape())?, len)?;
+        self.merge(terms, pattern.shape()[0], IndexMap::new(targets, pattern.entries()))?;
+        Ok(Some(self.program.finish()))
     }
 }

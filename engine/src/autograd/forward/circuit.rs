@@ -35,8 +35,8 @@ impl Wiring {
         Ok(wiring)
     }
 
-    /// The factors of a link as a vector, or nothing if they are all ones.
-    pub(crate) fn factors(&self, link: usize) -> Result<Option<Tensor>> {
+    /// The factors of a link, as a vector.
+    pub(crate) fn factors(&self, link: usize) -> Result<Tensor> {
         let (node, input) = &self.origins[link];
         let factors = match node.note().derivative.get() {
             Some(Derivative::Partials(partials)) => match &partials[*input] {
@@ -44,22 +44,16 @@ impl Wiring {
                 _ => unreachable!("only a link with factors scales"),
             },
             _ => {
-                let ones = node.slots()[0].filled(1.)?;
-                match slope_times(node, *input, ones.clone())? {
-                    Some(slopes) if slopes.is(&ones) => return Ok(None),
-                    slopes => slopes.map_or_else(|| node.slots()[0].filled(0.), Ok)?,
-                }
+                let slot = &node.slots()[0];
+                slope_times(node, *input, slot.filled(1.)?)?.map_or_else(|| slot.filled(0.), Ok)?
             }
         };
-        let mut steps = self.circuit.links[link].steps.iter();
-        let shape = steps.find_map(|step| if let Step::Scale(it) = step { Some(it) } else { None });
+        let shape = self.circuit.links[link].steps.iter().find_map(|step| match step {
+            Step::Scale(shape) | Step::Mask(shape) => Some(shape),
+            _ => None,
+        });
         let shape = shape.expect("a link with factors scales");
-        factors.expand_to(shape)?.view_as(&[shape.iter().product()]).map(Some)
-    }
-
-    /// Whether a factor of zero in this link drops its number, be that finite or not.
-    pub(crate) fn chooses(&self, link: usize) -> bool {
-        matches!(self.origins[link].0.note().derivative.get(), Some(Derivative::Choice))
+        factors.expand_to(shape)?.view_as(&[shape.iter().product()])
     }
 
     /// The places of the tape, and the links of its stages. A node that knows no derivative is
@@ -95,9 +89,11 @@ impl Wiring {
             let (steps, is_exact) = match stage.derivative() {
                 None | Some(Derivative::Custom(_)) => (Vec::new(), true),
                 Some(Derivative::Zero) => continue,
-                Some(Derivative::Pointwise | Derivative::Choice) => {
+                Some(kind @ (Derivative::Pointwise | Derivative::Choice)) => {
+                    let scale =
+                        if matches!(kind, Derivative::Choice) { Step::Mask } else { Step::Scale };
                     let broadcast = Step::expand(&stage.edge(input).slot().shape, shape);
-                    (vec![broadcast, Step::Scale(shape.clone())], true)
+                    (vec![broadcast, scale(shape.clone())], true)
                 }
                 Some(Derivative::Join(dim, lens)) => {
                     joined = (input, joined.1 + lens[joined.0..input].iter().sum::<usize>());

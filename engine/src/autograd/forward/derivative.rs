@@ -51,7 +51,7 @@ pub(crate) enum Derivative {
 
 /// How the only output follows one input.
 pub(crate) enum Partial {
-    /// By these gathers and sums alone.
+    /// By these steps alone, which have no factors.
     Moves(Vec<Step>),
     /// By a rule, whose entries some steps cover.
     Linear {
@@ -70,6 +70,11 @@ impl Derivative {
 }
 
 impl Partial {
+    /// That of a `term` that is broadcast to `shape` and added.
+    pub(crate) fn added(term: &Tensor, shape: &[usize]) -> Self {
+        Self::Moves(vec![Step::expand(term.shape(), shape)])
+    }
+
     /// A `rule` from the input's tangent to the output's, and `steps` that reach all of its entries
     /// at any point. The closures may hold snapshots of the op's inputs.
     pub(crate) fn linear(
@@ -115,6 +120,18 @@ impl Record {
     #[inline]
     pub(crate) fn finish_as(self, derivative: impl FnOnce() -> Derivative) -> Result<Tensor> {
         self.finish().inspect(|result| result.annotate(derivative))
+    }
+
+    /// [`finish`](Self::finish) for the sum of two `terms`, or with `subtracts` their difference.
+    #[inline]
+    pub(crate) fn finish_sum(self, [a, b]: [&Tensor; 2], subtracts: bool) -> Result<Tensor> {
+        self.finish().inspect(|sum| {
+            sum.annotate(|| {
+                let second = [Step::expand(b.shape(), sum.shape())].into_iter();
+                let second = second.chain(subtracts.then_some(Step::Negate)).collect();
+                Derivative::Partials(vec![Partial::added(a, sum.shape()), Partial::Moves(second)])
+            });
+        })
     }
 
     /// [`finish`](Self::finish) for an op that is [pointwise](Derivative::Pointwise).

@@ -129,7 +129,7 @@ fn sum_over(
     Ok(total)
 }
 
-/// `x` after a gather or a sum.
+/// `x` after a step without factors.
 fn moved(x: Tensor, step: &Step) -> Result<Tensor> {
     match step {
         _ if step.is_identity() => Ok(x),
@@ -151,7 +151,8 @@ fn moved(x: Tensor, step: &Step) -> Result<Tensor> {
                 Selection::Listed(dim, map) => x.sum_by(map, *dim),
             }
         }
-        Step::Scale(_) => unreachable!("a move has no factors"),
+        Step::Negate => x.neg(),
+        Step::Scale(_) | Step::Mask(_) => unreachable!("a move has no factors"),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Jacobians and Hessians as sparse matrices.
 
+mod accumulate;
 mod plan;
 mod recording;
 

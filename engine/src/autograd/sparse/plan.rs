@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use rushlight_autograd::{is_grad_enabled, with_grad_enabled};
 use rushlight_dense::{bail, ensure, shape};
-use rushlight_sparse::circuit::{Accumulation, Circuit, Instruction};
+use rushlight_sparse::circuit::{Accumulation, Circuit};
 use rushlight_sparse::{Coloring, Products};
 
 use super::Recording;
+use super::accumulate::accumulate;
 use crate::autograd::forward::Wiring;
 use crate::autograd::{Tape, pull_back};
 use crate::ops::Parts;
@@ -128,7 +129,8 @@ impl Plan {
                 // An op may take another way for other values, and still have its pattern.
                 self.check_unchanged(&recording.completed(wiring.circuit.pattern()?)?)?;
             } else if let Some(accumulation) = accumulation {
-                return accumulate(accumulation, &wiring, &recording.variable);
+                let values = accumulate(accumulation, &wiring, &recording.variable)?;
+                return values.expand_to(&[self.pattern.entries()]);
             }
         }
         self.sweep(recording, &tape)
@@ -171,47 +173,6 @@ impl Plan {
         }
         Tensor::cat(&found, 0)?.gather_by(order, 0)
     }
-}
-
-/// The values, by the instructions that were compiled for the circuit of `wiring`.
-fn accumulate(accumulation: &Accumulation, wiring: &Wiring, variable: &Tensor) -> Result<Tensor> {
-    let one = Tensor::ones([1], variable.dtype().widened(), variable.device())?;
-    let (mut registers, mut factors) = (vec![Some(one.clone())], (usize::MAX, None));
-    for (number, instruction) in accumulation.instructions.iter().enumerate() {
-        let at = |register: &usize| registers[*register].as_ref().expect("it has a reader left");
-        let result = match instruction {
-            Instruction::Scale(register, link, rows) => {
-                if factors.0 != *link {
-                    factors = (*link, wiring.factors(*link)?);
-                }
-                match &factors.1 {
-                    None => at(register).clone(),
-                    Some(all) => {
-                        let all = all.to_device(one.device())?.widen()?;
-                        let own =
-                            rows.as_ref().map_or(Ok(all.clone()), |it| all.gather_by(it, 0))?;
-                        match at(register) {
-                            x if x.is(&one) => own,
-                            x if wiring.chooses(*link) => own.eq(0)?.where_cond(0, own.mul(x)?)?,
-                            x => own.mul(x)?,
-                        }
-                    }
-                }
-            }
-            Instruction::Add(first, second) => at(first).add(at(second))?,
-            Instruction::Gather(register, _) if at(register).shape() == [1] => at(register).clone(),
-            Instruction::Gather(register, map) => at(register).gather_by(map, 0)?,
-            Instruction::Merge(parts, transfer) => {
-                let parts = parts.iter().map(|(register, len)| at(register).expand_to(&[*len]));
-                Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?.transfer(transfer)?
-            }
-        };
-        for register in instruction.operands() {
-            registers[register].take_if(|_| accumulation.last_reader[register] == number);
-        }
-        registers.push(Some(result));
-    }
-    Ok(registers.pop().flatten().expect("the last instruction gives the values"))
 }
 
 /// Fails unless a random vector times `matrix` is what a backward pass makes of that vector.

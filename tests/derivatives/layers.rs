@@ -54,3 +54,12 @@ fn convolutions_and_pooling() -> Result<()> {
     assert_eq!(checked_hessian(&loss, &x)?.pattern().nnz(), 8 * 16);
     Ok(())
 }
+
+#[test]
+fn a_checkpoint_repeats_the_forms_that_its_ops_took() -> Result<()> {
+    let (x, w) = (random(&[1, 3, 6, 6], 0)?.requires_grad_(true)?, random(&[2, 3, 3, 3], 1)?);
+    let layer = move |x: &[Tensor]| nn::avg_pool2d(&nn::conv2d(&x[0], &w, None)?, 3);
+    let expected = autograd::grad(&[layer(std::slice::from_ref(&x))?.sum_all()?], &[&x])?;
+    let (y, _) = autograd::jvp(|x| autograd::checkpoint(layer, x), &[&x], &[&x])?;
+    super::assert_same(&autograd::grad(&[y.sum_all()?], &[&x])?[0], &expected[0])
+}

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::record::{Joint, record_on_edges};
 use super::scope::user_code;
 use super::walk::{exits, identity};
-use super::{Edge, Outputs, call, enable_grad, is_grad_enabled};
+use super::{Edge, Outputs, call, enable_grad, is_grad_enabled, is_tracing, with_tracing};
 use crate::args::tensors;
 use crate::tensor::Journal;
 use crate::{Generator, Result, Tensor};
@@ -35,9 +35,11 @@ pub fn checkpoint<O: Outputs>(
     f: impl Fn(&[Tensor]) -> Result<O> + Send + Sync + 'static,
     inputs: &[impl AsRef<Tensor>],
 ) -> Result<O> {
+    // In a trace some ops take their composite form, which rounds differently.
+    let traces = is_tracing();
     let run = move |inputs: &[Tensor]| -> Result<Run> {
-        let first = next_sequence();
-        let outputs = user_code(|| "its closure".into(), || f(inputs))?.into_tensors();
+        let (first, body) = (next_sequence(), || with_tracing(traces, || f(inputs)));
+        let outputs = user_code(|| "its closure".into(), body)?.into_tensors();
         Ok(Run { exits: exits(first, &outputs), first, outputs })
     };
     call("checkpoint", || {

@@ -192,9 +192,13 @@ impl Tensor {
         }
         let array = self.dense()?;
         let parts = runs.map(|(start, len)| array.narrow(dim, start, len).into()).collect();
-        Ok(record_joint(node, &[self], parts, (&[], false), move |joint| {
+        let parts = record_joint(node, &[self], parts, (&[], false), move |joint| {
             Ok(vec![Some(Self::cat(joint.gradients, dim)?)])
-        }))
+        });
+        if let Some(part) = parts.first() {
+            part.annotate(|| Derivative::Split(dim));
+        }
+        Ok(parts)
     }
 }
 

@@ -89,6 +89,10 @@ impl Wiring {
             let (steps, is_exact) = match stage.derivative() {
                 None | Some(Derivative::Custom(_)) => (Vec::new(), true),
                 Some(Derivative::Zero) => continue,
+                Some(Derivative::Split(dim)) => {
+                    self.add_split(stage, from, *dim);
+                    continue;
+                }
                 Some(kind @ (Derivative::Pointwise | Derivative::Choice)) => {
                     let scale =
                         if matches!(kind, Derivative::Choice) { Step::Mask } else { Step::Scale };
@@ -107,6 +111,15 @@ impl Wiring {
             self.add_link(Link { from, to: stage.first, steps, is_exact }, &stage.node, input);
         }
         Ok(())
+    }
+
+    fn add_split(&mut self, stage: &Stage, from: usize, dim: usize) {
+        let (whole, mut start) = (&stage.edge(0).slot().shape, 0);
+        for (to, part) in (stage.first..).zip(stage.node.slots()) {
+            let steps = vec![Step::narrow(whole, dim, start, part.shape[dim])];
+            self.add_link(Link { from, to, steps, is_exact: true }, &stage.node, 0);
+            start += part.shape[dim];
+        }
     }
 
     /// Adds the circuit of the node's backward rule, run the other way, if that can be recorded.

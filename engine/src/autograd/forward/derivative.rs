@@ -43,6 +43,8 @@ pub(crate) enum Derivative {
     Choice,
     /// The inputs, of these lengths, are put one after another along a dimension.
     Join(usize, Vec<usize>),
+    /// The outputs are the one input's runs along a dimension.
+    Split(usize),
     /// The sum of a part for each input.
     Partials(Vec<Partial>),
     /// A user's rule. The pattern comes from the backward rule.

@@ -57,6 +57,11 @@ impl Tape {
                 };
                 return outputs.enumerate().map(numbers).collect();
             }
+            Some(Derivative::Split(dim)) => {
+                let Some(whole) = &inputs[0] else { return Ok(Vec::new()) };
+                let lens: Vec<_> = stage.node.slots().iter().map(|it| it.shape[*dim]).collect();
+                return Ok(whole.split_with_sizes(&lens, *dim)?.into_iter().map(Some).collect());
+            }
             Some(Derivative::Zero) => None,
             Some(Derivative::Pointwise | Derivative::Choice) => {
                 sum_over(inputs, |input, tangent| {

@@ -14,6 +14,9 @@ const AHEAD: usize = 16;
 /// The same for rows within a cache line, whose copies take less time.
 const SHORT_AHEAD: usize = 64;
 
+/// Single numbers from so few bytes come from a near cache, and a prefetch only adds to each.
+const NEAR_BYTES: usize = 1 << 20;
+
 /// Slice `i` of the result along `dim` is slice `list[i]` of `x`, or zero for "no position".
 pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
     list.assert_within(Extent::BelowOrNone(x.shape()[dim]));
@@ -64,10 +67,14 @@ fn gather_rows<T: Pod + Send + Sync>(
 #[inline(always)]
 fn gather_run<T: Pod>(x: &[T], width: usize, list: Ints<'_>, first: usize, out: &mut [T]) {
     if let (1, Ints::Narrow(list)) = (width, list) {
+        let at = |row: i32| x.get(row as usize).copied().unwrap_or(T::zeroed());
+        if size_of_val(x) <= NEAR_BYTES {
+            return out.iter_mut().zip(&list[first..]).for_each(|(out, &row)| *out = at(row));
+        }
         let ahead = items_ahead(list, first..first + out.len(), SHORT_AHEAD);
         for ((out, &row), &later) in out.iter_mut().zip(&list[first..]).zip(ahead) {
             prefetch(x.as_ptr().wrapping_add(later as usize));
-            *out = x.get(row as usize).copied().unwrap_or(T::zeroed());
+            *out = at(row);
         }
         return;
     }

@@ -3,13 +3,13 @@
 //! The temperature `u` obeys `-div(k grad u) = f`, and is zero on the rim. Finite elements turn
 //! that into a sparse system whose values depend on `k`, and gradients flow back through its solve.
 
-use std::fmt::Write;
 use std::path::PathBuf;
 
 use clap::{Parser, value_parser};
 use indicatif::ProgressIterator;
 use rushlight::optim::{Adam, Optimizer, Schedule};
 use rushlight::{DType, Device, Pattern, Result, Tensor, linalg};
+use rushlight_examples::{Panel, side_by_side};
 
 const CPU: Device = Device::Cpu;
 
@@ -97,30 +97,6 @@ fn heat_sources(size: i64) -> Result<Tensor> {
     Tensor::stack(&(0..9).map(spot).collect::<Result<Vec<_>>>()?, 1)
 }
 
-/// The fields side by side, from blue at -1 through white to red at 1.
-fn picture(size: i64, fields: [(&str, &Tensor); 2]) -> Result<String> {
-    let mut svg = String::from(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='660' height='360' \
-         font-family='sans-serif' shape-rendering='crispEdges'>\n\
-         <rect width='660' height='360' fill='#eee'/>\n",
-    );
-    for (left, (title, field)) in [20, 340].into_iter().zip(fields) {
-        let scale = 300. / size as f64;
-        _ = writeln!(svg, "<text x='{left}' y='28'>{title}</text>");
-        _ = writeln!(svg, "<g transform='translate({left} 40) scale({scale})'>");
-        for (element, value) in (0..).zip(field.to_vec::<f64>()?) {
-            let (x, y) = (element % size, element / size);
-            let [r, g, b] = [-value, value.abs(), value].map(|fade| 255 - (200. * fade) as u8);
-            _ = writeln!(
-                svg,
-                "<rect x='{x}' y='{y}' width='1' height='1' fill='rgb({r},{g},{b})'/>"
-            );
-        }
-        svg.push_str("</g>\n");
-    }
-    Ok(svg + "</svg>\n")
-}
-
 fn relative_squared_error(estimate: &Tensor, truth: &Tensor) -> Result<Tensor> {
     estimate.sub(truth)?.square()?.sum_all()?.div(truth.square()?.sum_all()?)
 }
@@ -141,8 +117,8 @@ fn main() -> Result<()> {
         optimizer.backward_step(&misfit()?.log()?)?;
     }
 
-    let fields = [("True log conductivity", &truth), ("Estimate", &estimate)];
-    std::fs::write(&out, picture(size, fields)?)?;
+    let left = Panel::of_field("True log conductivity", &truth)?;
+    std::fs::write(&out, side_by_side([left, Panel::of_field("Estimate", &estimate)?]))?;
     println!(
         "relative error: temperature {:.1e}, log conductivity {:.3}; wrote {}",
         misfit()?.sqrt()?.item::<f64>()?,

@@ -1,8 +1,9 @@
-//! What the training examples share: flags, data sets, and training loops.
+//! What the examples share: flags, data sets, training loops and pictures.
 
 mod dataset;
 mod fetch;
 mod karate;
+mod picture;
 mod ranks;
 mod training;
 
@@ -10,6 +11,7 @@ use std::path::PathBuf;
 
 pub use dataset::{Dataset, Split};
 use indicatif::{ProgressBar, ProgressStyle};
+pub use picture::{Panel, side_by_side};
 pub use ranks::{DeviceChoice, on_all_ranks, report, train_on_batches};
 use rushlight::Result;
 use rushlight::distributed::World;

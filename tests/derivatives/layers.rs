@@ -1,7 +1,7 @@
 //! Ops with kernels of their own must show the patterns of their composite forms.
 
 use rushlight::nn::{self, ConvOptions, CrossEntropyOptions, Reduction};
-use rushlight::{Result, Tensor, autograd};
+use rushlight::{Result, Tensor, autograd, linalg};
 
 use super::{Function, assert_tight, checked_hessian, checked_jacobian, random};
 use crate::common::tensor;
@@ -62,4 +62,24 @@ fn a_checkpoint_repeats_the_forms_that_its_ops_took() -> Result<()> {
     let expected = autograd::grad(&[layer(std::slice::from_ref(&x))?.sum_all()?], &[&x])?;
     let (y, _) = autograd::jvp(|x| autograd::checkpoint(layer, x), &[&x], &[&x])?;
     super::assert_same(&autograd::grad(&[y.sum_all()?], &[&x])?[0], &expected[0])
+}
+
+#[test]
+fn batches_of_matrices_stay_apart() -> Result<()> {
+    let (a, b) = (random(&[3, 2, 2], 0)?, random(&[3, 2, 2], 1)?);
+    // The patterns are found at zero.
+    let shift = random(&[3, 2, 2], 2)?;
+    assert_both_tight(&|a| linalg::det(&a.add(&shift)?), &a)?;
+    assert_both_tight(&|a| linalg::inv(&a.add(&shift)?), &a)?;
+    assert_both_tight(&|a| linalg::solve(&a.add(&shift)?, &b), &a)?;
+    assert_both_tight(&|b| linalg::solve(&a, b), &b)?;
+    assert_both_tight(&|b| linalg::lstsq(&a, b), &b)?;
+    assert_both_tight(&|a| Ok(linalg::svd(&a.add(&shift)?)?.1), &a)?;
+    assert_both_tight(&|a| a.prod(-1), &a)?;
+
+    let entries = |f: Function<'_>| autograd::sparse_jacobian(f, &a)?.nnz();
+    assert_eq!(entries(&|a| linalg::cholesky(&a.matmul(&a.transpose(1, 2)?)?)?.sum(1))?, 6 * 4);
+    assert_eq!(entries(&|a| linalg::qr(a)?.0.sum(1))?, 6 * 4);
+    assert_eq!(entries(&|a| Ok(a.reshape((4, 3))?.median(1)?.0))?, 4 * 3);
+    Ok(())
 }

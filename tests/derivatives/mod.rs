@@ -4,6 +4,7 @@ mod forward;
 mod hessians;
 mod jacobians;
 mod layers;
+mod least_squares;
 mod newton;
 
 use rushlight::autograd::{self, SparseHessian, SparseJacobian};

@@ -6,10 +6,11 @@
 //! through a node that sends the stand-in's gradient on to the root.
 
 use rushlight_autograd::grad_since;
+use rushlight_dense::Dims;
 
 use super::record::{Joint, record_on_edges};
 use super::walk::{exits, identity};
-use super::{Edge, Recording, is_grad_enabled};
+use super::{Derivative, Edge, Recording, is_grad_enabled};
 use crate::{Result, Tensor};
 
 /// The graph from sequence `first` on.
@@ -32,7 +33,7 @@ impl Recording {
         let own = identity(&self.variable.edge().expect("a variable has an edge"));
         let mut parameters = exits(self.first, std::slice::from_ref(&self.output));
         parameters.retain(|exit| identity(exit) != own);
-        let edges = parameters.iter().cloned().map(Some).collect();
+        let (edges, count) = (parameters.iter().cloned().map(Some).collect(), parameters.len());
         let root = vec![self.variable.data().into_owned()];
         let rule = move |joint: Joint<'_>| {
             let stand_ins = vec![(own, joint.saved[0].edge())];
@@ -43,7 +44,9 @@ impl Recording {
             let residual = self.output.edge().expect("it depends on a parameter");
             inner.pull_back(vec![(residual, seed)], &parameters, joint.needed)
         };
-        record_on_edges(name, edges, root, (&[], true), rule).remove(0)
+        let root = record_on_edges(name, edges, root, (&[], true), rule).remove(0);
+        root.annotate(|| Derivative::Mixes(vec![Dims::new(); count]));
+        root
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rushlight_dense::{Dims, bail, ensure, shape};
 
 use super::checks::is_finite;
-use crate::autograd::record_joint;
+use crate::autograd::{Derivative, record_joint};
 use crate::ops::check_alike;
 use crate::{Result, Tensor, sparse};
 
@@ -104,7 +104,18 @@ pub(super) fn record(
         let of_matrix = joint.needed[0].then(|| outer_on(a, &left.neg()?, right)).transpose()?;
         Ok(vec![of_matrix, joint.needed[1].then_some(y)])
     });
-    Ok(outputs.remove(0))
+    Ok(annotated(outputs.remove(0), a))
+}
+
+/// The solutions `x` that were just recorded for `a` and some columns. Each follows its own matrix
+/// and its own column.
+pub(super) fn annotated(x: Tensor, a: &Tensor) -> Tensor {
+    x.annotate(|| {
+        let of_columns = shape::resized(x.shape(), x.dim() - 2, 1);
+        let of_matrices = shape::resized(&of_columns, x.dim() - 1, 1);
+        Derivative::Mixes(vec![if a.is_sparse() { Dims::new() } else { of_matrices }, of_columns])
+    });
+    x
 }
 
 /// `left @ rightᵀ` at the entries of `a`.

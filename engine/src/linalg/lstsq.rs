@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rushlight_dense::{ensure, shape};
 use rushlight_solve::{Failure, Qr, QrAnalysis};
 
-use super::adjoint::{Sides, checked, flipped, outer_on};
+use super::adjoint::{Sides, annotated, checked, flipped, outer_on};
 use super::checks::{check_matrices, diagonal};
 use super::host::{self, Weighed, attempt, explain};
 use super::{TriangularOptions, qr, solve_triangular, solve_triangular_with};
@@ -130,7 +130,7 @@ fn fit(factors: &Factors, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let of_matrix = || outer_on(a, &b.sub(a.matmul(x)?)?, &y)?.sub(outer_on(a, &image, x)?);
         Ok(vec![joint.needed[0].then(of_matrix).transpose()?, joint.needed[1].then_some(image)])
     });
-    Ok(outputs.remove(0))
+    Ok(annotated(outputs.remove(0), a))
 }
 
 /// The `x` with `(aᵀ a + damping²) x = b`.
@@ -150,5 +150,5 @@ fn solve_gram(factors: &Factors, a: &Tensor, b: &Tensor) -> Result<Tensor> {
             || outer_on(a, &a.matmul(&y)?, x)?.add(outer_on(a, &a.matmul(x)?, &y)?)?.neg();
         Ok(vec![joint.needed[0].then(of_matrix).transpose()?, joint.needed[1].then_some(y)])
     });
-    Ok(outputs.remove(0))
+    Ok(annotated(outputs.remove(0), a))
 }

@@ -9,6 +9,8 @@
 //! | tall or wide | [`lstsq`] | |
 //! | dense only | [`inv`], [`cholesky`], [`qr`], [`eigh`], [`svd`] | |
 //!
+//! [`newton`] and [`least_squares`] solve nonlinear problems that are given as closures.
+//!
 //! A matrix has any layout and is `F32` or `F64`; the work is done in `F64`. Leading dimensions are a
 //! batch. A right-hand side `b` is dense, with the matrix's dtype and device. It is `[n]`, or a vector
 //! for each matrix, or `[..., n, k]` with a batch that broadcasts. Direct methods copy tensors on a GPU
@@ -52,7 +54,7 @@ pub use direct::{Factorization, SolveOptions, cholesky_factor, lu_factor, solve,
 pub use eigsh::{EigshOptions, eigsh, eigsh_with};
 pub use iterative::{IterativeOptions, bicgstab, bicgstab_with, cg, cg_with, gmres, gmres_with};
 pub use lstsq::{LstsqOptions, lstsq, lstsq_with};
-pub use nonlinear::{NewtonOptions, newton, newton_with};
+pub use nonlinear::{NewtonOptions, least_squares, least_squares_with, newton, newton_with};
 pub use preconditioner::Preconditioner;
 pub use spectral::{SvdOptions, eigh, eigvalsh, svd, svd_with, svdvals};
 pub use system::System;

@@ -106,7 +106,8 @@ impl Tensor {
         op("roll", "RollBackward0", &[self], || {
             let (dim, size) = (dim_of(dim, self.dim())?, self.size(dim)?);
             let shift = shift.rem_euclid(size.max(1) as i64) as usize;
-            if self.is_sparse() {
+            // As one gather, it gives a sparse derivative one list of entries and not two.
+            if self.is_sparse() || is_tracing() {
                 return self.moved_along(
                     dim,
                     |at| (at + shift) % size,

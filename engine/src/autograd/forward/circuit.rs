@@ -99,6 +99,12 @@ impl Wiring {
                     let broadcast = Step::expand(&stage.edge(input).slot().shape, shape);
                     (vec![broadcast, scale(shape.clone())], true)
                 }
+                Some(Derivative::Mixes(groups)) => {
+                    let [own, result] =
+                        [stage.edge(input).slot(), &stage.node.slots()[0]].map(Slot::stored_shape);
+                    let groups = &groups[input];
+                    (vec![Step::sum_to(&own?, groups), Step::expand(groups, &result?)], false)
+                }
                 Some(Derivative::Join(dim, lens)) => {
                     joined = (input, joined.1 + lens[joined.0..input].iter().sum::<usize>());
                     (vec![Step::narrow(shape, *dim, joined.1, lens[input]).t()], true)

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
 use rushlight_autograd::{is_grad_enabled, release, with_flag};
+use rushlight_dense::Dims;
 use rushlight_sparse::circuit::Step;
 
 use crate::autograd::{Node, Record};
@@ -47,6 +48,9 @@ pub(crate) enum Derivative {
     Split(usize),
     /// The sum of a part for each input.
     Partials(Vec<Partial>),
+    /// The only output's numbers follow all of an input's that lie in the same group. For each input
+    /// this has the shape of the groups, which broadcasts to both. Tangents come from the backward rule.
+    Mixes(Vec<Dims>),
     /// A user's rule. The pattern comes from the backward rule.
     Custom(Box<JointRule>),
 }

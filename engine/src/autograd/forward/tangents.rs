@@ -48,7 +48,7 @@ impl Tape {
         let slot = &stage.node.slots()[0];
         let total = match stage.derivative() {
             None if stage.node.is_face() => inputs.swap_remove(0),
-            None => return self.run_transposed(stage, &inputs),
+            None | Some(Derivative::Mixes(_)) => return self.run_transposed(stage, &inputs),
             Some(Derivative::Custom(rule)) => {
                 let outputs = rule(&stage.node, &stage.in_layouts(&inputs)?)?.into_iter();
                 let numbers = |(output, tangent): (usize, Option<Tensor>)| {

@@ -116,8 +116,9 @@ impl Tape {
 
     /// Whether tangents can go through all nodes.
     pub(crate) fn has_forward_mode(&self) -> Result<bool> {
-        for stage in self.stages.iter().filter(|stage| stage.derivative().is_none()) {
-            if !stage.node.is_face() && self.transpose_if_any(stage)?.is_none() {
+        for stage in &self.stages {
+            let has_rule = !matches!(stage.derivative(), None | Some(Derivative::Mixes(_)));
+            if !has_rule && !stage.node.is_face() && self.transpose_if_any(stage)?.is_none() {
                 return Ok(false);
             }
         }

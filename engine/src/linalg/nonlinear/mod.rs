@@ -1,16 +1,18 @@
 //! Roots and least squares of a closure, by its sparse Jacobian, with implicit gradients.
 
+mod least_squares;
 mod newton;
 
 use std::sync::Arc;
 
+pub use least_squares::{least_squares, least_squares_with};
 pub use newton::{newton, newton_with};
 use rushlight_dense::ensure;
 
 use crate::autograd::{Plan, Recording, SparseJacobian};
 use crate::{DType, Result, Tensor};
 
-/// The options of [`newton_with`].
+/// The options of [`newton_with`] and [`least_squares_with`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewtonOptions {

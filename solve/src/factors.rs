@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use faer::dyn_stack::MemStack;
 use faer::sparse::linalg::LuError;
+use faer::sparse::linalg::cholesky::supernodal::SupernodalLltRef;
 use faer::sparse::linalg::cholesky::{
     LltRef, SymbolicCholesky, SymbolicCholeskyRaw, factorize_symbolic_cholesky,
 };
@@ -12,6 +13,7 @@ use faer::{Conj, MatMut, Par, Side};
 
 use crate::condition::{Condition, System, condition};
 use crate::supernodal::Tree;
+use crate::vector::solve_cholesky;
 use crate::{
     Failure, Matrix, Result, Structure, Supernodal, collected, filled, largest, out_of_memory,
     scratch,
@@ -239,6 +241,9 @@ impl Factors {
         let (size, count) = (self.size(), sides.len() / self.size());
         match &self.numeric {
             Numeric::Empty => {}
+            Numeric::Supernodal(factors) if count == 1 => {
+                factors.solve_vector(transposed, sides)?
+            }
             Numeric::Supernodal(factors) => factors.solve(transposed, sides)?,
             Numeric::Lu(symbolic, numeric) => {
                 let sides = MatMut::from_column_major_slice_mut(sides, size, count);
@@ -252,6 +257,11 @@ impl Factors {
                 }
             }
             Numeric::Cholesky(symbolic, values) => {
+                if let (1, SymbolicCholeskyRaw::Supernodal(nodes), Some(order)) =
+                    (count, symbolic.raw(), symbolic.perm())
+                {
+                    return solve_cholesky(SupernodalLltRef::new(nodes, values), order, sides);
+                }
                 let sides = MatMut::from_column_major_slice_mut(sides, size, count);
                 let mut memory = scratch(symbolic.solve_in_place_scratch::<f64>(count, Par::Seq))?;
                 let (llt, stack) = (LltRef::new(symbolic, values), MemStack::new(&mut memory));

@@ -14,6 +14,7 @@ mod incomplete;
 mod matrix;
 mod qr;
 mod supernodal;
+mod vector;
 
 pub use factors::{Analysis, Factors};
 use faer::dyn_stack::{MemBuffer, StackReq};

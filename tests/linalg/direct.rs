@@ -237,8 +237,10 @@ fn sparse_and_dense_factors_agree() -> Result<()> {
         let (dense, a) = (a.to_dense()?, a.requires_grad_(true)?);
         let b = numbers(&[196, 3], 0)?.to_device(CPU)?;
         let lu = linalg::lu_factor(&a)?;
-        assert!(residual(&a, &lu.solve(&b)?, &b)? < 1e-12);
-        assert!(residual(&a.t()?, &lu.solve_transposed(&b)?, &b)? < 1e-12);
+        for b in [b.select(1, 0)?, b] {
+            assert!(residual(&a, &lu.solve(&b)?, &b)? < 1e-12);
+            assert!(residual(&a.t()?, &lu.solve_transposed(&b)?, &b)? < 1e-12);
+        }
         let ((sign, log), expected) = (linalg::slogdet(&a)?, linalg::slogdet(&dense)?);
         assert_eq!(sign, expected.0);
         assert_near(&log, &expected.1, 1e-11)?;

@@ -1,7 +1,7 @@
 //! Zeros, ties, NaN and the ends of the range, which the table's operands avoid.
 
 use rushlight::autograd::{self, BackwardOptions};
-use rushlight::check::gradgradcheck;
+use rushlight::check::{GradcheckOptions, gradcheck, gradcheck_with, gradgradcheck};
 use rushlight::{DType, Layout, Result, Tensor, sparse};
 
 use super::checks::assert_same;
@@ -99,9 +99,24 @@ fn diags_in_every_layout() -> Result<()> {
             |diagonals: &[Tensor]| sparse::diags(diagonals, &[2, 0, -1, i64::MIN], [2, 4], layout);
         let a = build(&diagonals)?;
         assert_eq!((a.layout(), flat(&a)), (layout, vec![5., 0., 1., 0., 7., 5., 0., 2.]));
-        rushlight::check::gradcheck(build, &diagonals)?;
+        gradcheck(build, &diagonals)?;
     }
     assert_fails(sparse::diags(&diagonals[..1], &[0], [3, 3], Layout::Csr), &["3 elements", "[2]"]);
     assert_fails(sparse::diags(&diagonals[1..3], &[1, 1], [3, 3], Layout::Csr), &["twice"]);
     Ok(())
+}
+
+#[test]
+fn the_faster_ways_of_cross_and_kron_agree_with_the_general_ones() -> Result<()> {
+    let inputs = [numbers(&[2, 4, 3], 0)?, numbers(&[2, 1, 3], 1)?];
+    let [a, b] = inputs.each_ref().map(|x| x.transpose(0, -1));
+    let general = a?.cross(&b?, 0)?.transpose(0, -1)?;
+    assert_same(&inputs[0].cross(&inputs[1], -1)?, &general, DType::F64)?;
+    gradcheck(|x| x[0].cross(&x[1], -1), &inputs)?;
+    gradgradcheck(|x| x[0].cross(&x[1], -1), &inputs)?;
+
+    let (a, b) = (numbers(&[9, 2], 0)?, numbers(&[2, 4, 3], 1)?);
+    assert_same(&a.kron(&b)?, &a.to_layout(Layout::Coo)?.kron(&b)?, DType::F64)?;
+    let options = GradcheckOptions::new().fast(true);
+    gradcheck_with(|x| x[0].kron(&x[1]), &[a, b], options).map(drop)
 }

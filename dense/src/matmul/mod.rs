@@ -2,6 +2,7 @@
 
 mod ahead;
 mod cpu;
+mod cross;
 mod dots;
 mod panel;
 mod partial;

@@ -77,8 +77,9 @@ pub(super) fn solve(
 
 /// What `solve` gives for the numbers of `b`, if both are finite.
 pub(super) fn checked(b: &Tensor, solve: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    ensure!(is_finite(b)?, Numerical, "the right-hand side holds a NaN or an infinity");
-    let x = solve(&b.detach())?;
+    let b = b.detach().contiguous()?;
+    ensure!(is_finite(&b)?, Numerical, "the right-hand side holds a NaN or an infinity");
+    let x = solve(&b)?;
     ensure!(
         is_finite(&x)?,
         Numerical,

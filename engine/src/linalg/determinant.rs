@@ -66,7 +66,7 @@ pub fn slogdet(a: &Tensor) -> Result<(Tensor, Tensor)> {
 /// let logdet = linalg::logdet(&a)?;
 /// assert!(logdet.item::<f64>()?.abs() < 1e-15);
 /// logdet.backward()?;
-/// assert_eq!(a.grad().unwrap().values()?.to_vec::<f32>()?.len(), 3);
+/// assert_eq!(a.grad().unwrap().values()?.to_vec::<f32>()?[0], 0.5);
 /// # Ok::<(), rushlight::Error>(())
 /// ```
 #[track_caller]

@@ -255,6 +255,6 @@ impl Batch {
 
 impl Solver for Batch {
     fn solve(&self, b: &Tensor, transposed: bool) -> Result<Tensor> {
-        self.solve_from(None, &b.contiguous()?, transposed)
+        self.solve_from(None, b, transposed)
     }
 }

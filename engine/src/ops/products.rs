@@ -6,8 +6,8 @@ use rushlight_sparse::Pattern;
 use super::reducer::sum_dtype;
 use super::{Parts, Reducer, check_alike};
 use crate::args::dim_of;
-use crate::autograd::{Output, Record, op};
-use crate::{Int, Result, Tensor};
+use crate::autograd::{Output, Record, is_tracing, op};
+use crate::{DType, Device, Int, Result, Tensor};
 
 impl Tensor {
     /// The cross product of the vectors along `dim`, which has size 3. The other sizes broadcast.
@@ -30,6 +30,16 @@ impl Tensor {
                 self.shape(),
                 other.shape()
             );
+            let is_plain = dim + 1 == self.dim() && !self.is_sparse() && !other.is_sparse();
+            if is_plain && self.dtype().is_float() && self.device() == Device::Cpu && !is_tracing()
+            {
+                let shape = shape::broadcast(self.shape(), other.shape())?;
+                let [a, b] = [self, other].map(|x| x.array()?.expand(&shape));
+                return Record::new(a?.cross(&b?)?)
+                    .input(self, [other], |grad, [other]| other.cross(grad, -1))
+                    .input(other, [self], |grad, [own]| grad.cross(own, -1))
+                    .finish();
+            }
             let (a, b) = (self.widen()?, other.widen()?);
             let turned = a.mul(b.roll(-1, dim)?)?.sub(a.roll(-1, dim)?.mul(&b)?)?;
             turned.roll(-1, dim)?.to_dtype(self.dtype())
@@ -57,9 +67,7 @@ impl Tensor {
             let sizes = outer.iter().zip(&inner).map(|(&a, &b)| shape::count(&[a, b]));
             let sizes = sizes.collect::<Result<Dims>>()?;
             let Some(first) = self.as_sparse().or(other.as_sparse()) else {
-                let left: Dims = outer.iter().flat_map(|&size| [size, 1]).collect();
-                let right: Dims = inner.iter().flat_map(|&size| [1, size]).collect();
-                return self.view_as(&left)?.mul(other.view_as(&right)?)?.view_as(&sizes);
+                return dense_kron([self, other], [&outer, &inner])?.view_as(&sizes);
             };
             let [a, b] = [self, other].map(|x| x.parts()?.with_dense_dim(0)?.with_rank(rank));
             let (a, b) = (a?, b?);
@@ -85,6 +93,25 @@ impl Tensor {
                 .build()
         })
     }
+}
+
+/// The products of all pairs of elements, for tensors with these sizes.
+fn dense_kron([a, b]: [&Tensor; 2], [outer, inner]: [&[usize]; 2]) -> Result<Tensor> {
+    /// The rows that both need for a copy of each to cost little beside the result.
+    const MANY_ROWS: usize = 8;
+    let left: Dims = outer.iter().flat_map(|&size| [size, 1]).collect();
+    let right: Dims = inner.iter().flat_map(|&size| [1, size]).collect();
+    let (a, b) = (a.view_as(&left)?, b.view_as(&right)?);
+    let last = outer.len().saturating_sub(1);
+    if [outer, inner].iter().any(|sizes| sizes[..last].iter().product::<usize>() < MANY_ROWS) {
+        return a.mul(b);
+    }
+    // A product runs faster along one long row than along many short ones.
+    let [a, b] = [a, b].map(|x| {
+        let rows = &x.shape()[..2 * last];
+        x.expand_to(&shape::join(&[rows, &[outer[last], inner[last]]]))?.flatten(-2, -1)?.compute()
+    });
+    a?.mul(b?)
 }
 
 pub(super) fn product(x: &Tensor, over: &Reducer) -> Result<Tensor> {
@@ -116,11 +143,8 @@ fn product_along(x: &Tensor, dims: &[usize]) -> Result<Tensor> {
     Record::new(x.dense()?.fold_dims(&dims, Fold::Product)?)
         .input(x, [x, &Output], move |grad, [x, result]| {
             let size = result.detach().abs()?;
-            let least = if x.dtype() == crate::DType::F64 {
-                f64::MIN_POSITIVE
-            } else {
-                f32::MIN_POSITIVE.into()
-            };
+            let least =
+                if x.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
             if size.ge(least)?.logical_and(&size.lt(f64::INFINITY)?)?.all_all()?.item()? {
                 return grad.mul(result.div(x)?);
             }

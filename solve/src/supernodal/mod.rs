@@ -14,6 +14,7 @@ use tree::Node;
 pub(crate) use tree::Tree;
 
 use crate::blocks::{Lu, lu, multiply};
+use crate::vector::{add_multiple, dot};
 use crate::{Matrix, Result, filled, largest};
 
 /// The columns of an update that are made at once. More would leave the cache before they are used.
@@ -138,6 +139,57 @@ impl Supernodal {
             let steps = tree.steps[1 - flip].iter();
             steps.zip(values).for_each(|(step, value)| *value = x[step * count + side]);
         }
+        Ok(())
+    }
+
+    /// [`solve`](Self::solve) for one vector.
+    pub(crate) fn solve_vector(&self, transposed: bool, side: &mut [f64]) -> Result<()> {
+        let (tree, flip) = (&*self.tree, usize::from(transposed));
+        let (mut x, mut moved) = (filled(0., side.len())?, filled(0., side.len())?);
+        tree.steps[flip].iter().zip(&*side).for_each(|(&step, &value)| x[step] = value);
+        let forward = (0..tree.len()).map(|index| (index, true));
+        for (index, is_forward) in forward.chain((0..tree.len()).rev().map(|index| (index, false)))
+        {
+            let Node { steps, later, values } = tree.node(index);
+            let (width, height, swaps) = (steps.len(), later.len(), &self.swaps[steps.clone()]);
+            let (square, blocks) = self.values[values].split_at(width * width);
+            let block = &blocks[usize::from(is_forward == transposed) * width * height..];
+            let columns =
+                |at: usize| (&square[at * width..][..width], &block[at * height..][..height]);
+            let moved = &mut moved[..height];
+            moved.iter_mut().zip(later).for_each(|(value, &step)| *value = x[step]);
+            let own = &mut x[steps];
+            if is_forward {
+                if !transposed {
+                    swaps.iter().enumerate().for_each(|(step, &row)| own.swap(step, row));
+                }
+                for (at, (inner, outer)) in (0..width).map(columns).enumerate() {
+                    let mut known = own[at];
+                    if transposed {
+                        known = (known - dot(&inner[..at], &own[..at])) / inner[at];
+                        own[at] = known;
+                    } else {
+                        add_multiple(&mut own[at + 1..], -known, &inner[at + 1..]);
+                    }
+                    add_multiple(moved, -known, outer);
+                }
+                moved.iter().zip(later).for_each(|(&value, &step)| x[step] = value);
+                continue;
+            }
+            for (at, (inner, outer)) in (0..width).map(columns).enumerate().rev() {
+                let rest = own[at] - dot(outer, moved);
+                if transposed {
+                    own[at] = rest - dot(&inner[at + 1..], &own[at + 1..]);
+                } else {
+                    own[at] = rest / inner[at];
+                    add_multiple(&mut own[..at], -rest / inner[at], &inner[..at]);
+                }
+            }
+            if transposed {
+                swaps.iter().enumerate().rev().for_each(|(step, &row)| own.swap(step, row));
+            }
+        }
+        side.iter_mut().zip(&tree.steps[1 - flip]).for_each(|(value, &step)| *value = x[step]);
         Ok(())
     }
 

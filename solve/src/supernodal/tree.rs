@@ -123,6 +123,7 @@ impl Tree {
         self.offsets[self.len()]
     }
 
+    #[inline]
     pub fn node(&self, index: usize) -> Node<'_> {
         let supernodes = self.supernodes();
         Node {

@@ -385,7 +385,9 @@ fn dense_products_are_exact_across_tiles() -> Result<()> {
 #[test]
 fn many_small_products_are_exact() -> Result<()> {
     rushlight::manual_seed(0);
-    for [m, k, n] in [[3, 3, 3], [7, 2, 4], [4, 4, 1], [1, 19, 1], [5, 6, 7], [1, 9, 17]] {
+    for [m, k, n] in
+        [[3, 3, 3], [7, 2, 4], [4, 4, 1], [1, 19, 1], [5, 6, 7], [1, 9, 17], [9, 8, 8], [11, 1, 1]]
+    {
         let a = integers(&[3, 500, k, m], DType::F32)?.permute([1, 0, 3, 2])?;
         for b in [
             integers(&[500, 3, k, n], DType::F32)?,

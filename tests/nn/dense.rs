@@ -222,3 +222,17 @@ fn bad_arguments_are_named() {
     assert_fails(nn::max_pool2d_with(&image, 2, PoolOptions::new().padding(2)), &["half"]);
     assert_fails(nn::avg_pool1d(&random([2, 3]), -1), &["avg_pool1d", "kernel"]);
 }
+
+#[test]
+fn a_bias_reaches_every_tile_of_a_product() -> Result<()> {
+    rushlight::manual_seed(0);
+    for [rows, inputs, outputs] in [[70, 19, 67], [130, 128, 68], [3, 129, 5]] {
+        let all = [random([rows, inputs]), random([outputs, inputs]), random(outputs)];
+        for dtype in [DType::F32, DType::F64] {
+            let [x, weight, bias] =
+                all.each_ref().map(|x| x.round().and_then(|x| x.to_dtype(dtype)).unwrap());
+            assert!(nn::linear(&x, &weight, Some(&bias))? == x.matmul(&weight.t()?)?.add(&bias)?);
+        }
+    }
+    Ok(())
+}

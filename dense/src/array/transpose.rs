@@ -142,14 +142,12 @@ unsafe fn by_lines<const N: usize>(
     for row in starts(rows) {
         for column in starts(columns) {
             let mut square = [halves[0]; N];
-            for (nth, line) in square.iter_mut().enumerate() {
+            let (mut from, mut to) = (row * stride + column, column * pitch + row);
+            for line in &mut square {
                 // SAFETY: the caller's word.
-                *line = unsafe {
-                    source
-                        .add(((row + nth) * stride + column) * (64 / N))
-                        .cast::<__m512i>()
-                        .read_unaligned()
-                };
+                *line = unsafe { source.add(from * (64 / N)).cast::<__m512i>().read_unaligned() };
+                // The compiler would compute the addresses in a vector, and take it apart again.
+                from = crate::simd::opaque(from + stride);
             }
             for _ in 0..N.ilog2() {
                 let old = square;
@@ -161,13 +159,10 @@ unsafe fn by_lines<const N: usize>(
                     );
                 }
             }
-            for (nth, line) in square.into_iter().enumerate() {
+            for line in square {
                 // SAFETY: the caller's word.
-                unsafe {
-                    out.add(((column + nth) * pitch + row) * (64 / N))
-                        .cast::<__m512i>()
-                        .write_unaligned(line)
-                };
+                unsafe { out.add(to * (64 / N)).cast::<__m512i>().write_unaligned(line) };
+                to = crate::simd::opaque(to + pitch);
             }
         }
     }

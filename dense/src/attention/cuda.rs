@@ -1,36 +1,19 @@
 //! Launches attention: one kernel forward, and two backward, so that no sum needs an atomic.
 
 use super::{Alike, Attention, Inputs, Sizes, TILE};
-use crate::array::walk;
+use crate::cuda::tiles::{matrices, reading};
 use crate::cuda::{BLOCK, Launch};
 use crate::random::threshold_and_scale;
 use crate::{Array, Result};
 
 const SOURCE: &str = concat!(
     include_str!("../random/random.cu"),
-    include_str!("tiles.cuh"),
+    include_str!("../cuda/tiles.cuh"),
     include_str!("attention.cu")
 );
 
 /// The threads that share a row, as in `tiles.cuh`.
 const SIDE: usize = 16;
-
-/// Adds the `Matrices` with this `shape` and these `strides`, whose `elements` are added first.
-fn matrices<'a>(
-    launch: Launch<'a>,
-    [shape, strides]: [&[usize]; 2],
-    elements: impl FnOnce(Launch<'a>) -> Launch<'a>,
-) -> Launch<'a> {
-    let rank = shape.len() - 2;
-    launch.group("Matrices", |launch| {
-        let launch = elements(launch).runs(&walk::runs(&shape[..rank], strides));
-        shape[rank..].iter().chain(&strides[rank..]).fold(launch, |launch, &size| launch.int(size))
-    })
-}
-
-fn reading<'a>(launch: Launch<'a>, x: &'a Array) -> Launch<'a> {
-    matrices(launch, [x.shape(), x.strides()], |launch| launch.strided(x))
-}
 
 fn writing<'a>(launch: Launch<'a>, out: &'a mut Alike) -> Launch<'a> {
     let view = out.view();

@@ -28,10 +28,11 @@ pub(super) struct Piece<'a> {
 }
 
 impl Piece<'_> {
-    /// Has its products fetch the rows of `operands` that follow its own, unless they have other work.
+    /// Has its products fetch the rows of `operands` that follow its own, unless they have other work
+    /// or are too short to hide it.
     pub(super) fn look_ahead<T: Real>(&self, operands: [Panel<'_, T>; 2]) {
         let (mut upcoming, next) = (self.upcoming.borrow_mut(), self.keys.end);
-        if upcoming.is_empty() {
+        if upcoming.is_empty() && !self.is_few {
             upcoming.extend(operands.map(|x| Ahead::of(x.rows(next..next + TILE))));
         }
     }

@@ -1,8 +1,18 @@
 //! Dense matrix products, by cuBLAS.
 
-use super::{Gpu, Launch};
+use super::tiles::reading;
+use super::{BLOCK, Gpu, Launch};
 use crate::pointwise::{self, formulas};
 use crate::{Array, DType, Result, error};
+
+const SOURCE: &str = concat!(include_str!("tiles.cuh"), include_str!("matmul.cu"));
+
+/// The side of a block's tile, as in `tiles.cuh`.
+const TILE: usize = 64;
+
+/// Up to this summed size and this many multiply-adds, a product takes about as long as a launch.
+/// One with a bias then runs as a single kernel of ours, since cuBLAS needs another to spread that.
+const BRIEF: [usize; 2] = [128, 1 << 25];
 
 /// Equally spaced matrices in a GPU's memory, as cuBLAS takes them: column by column.
 #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
@@ -33,14 +43,23 @@ pub(crate) fn matmul(a: &Array, b: &Array, bias: Option<&Array>, shape: &[usize]
     let (dtype, device, k) = (a.dtype(), a.device(), a.shape()[a.rank() - 1]);
     device.expect_same(b.device())?;
     let (batch, &[m, n]) = shape.split_last_chunk().expect("a matrix");
-    let batches = batch.iter().product();
+    let batches: usize = batch.iter().product();
     let mut out = Array::empty(shape, dtype, device)?;
     if let Some(bias) = bias {
+        if matches!(dtype, DType::F32 | DType::F64) && k <= BRIEF[0] && out.numel() <= BRIEF[1] / k
+        {
+            let (columns, bias) = (b.transpose(b.rank() - 2, b.rank() - 1), bias.packed(dtype)?);
+            let launch = Launch::new(SOURCE, "biased_matmul").output(&mut out).input(&bias);
+            let blocks = batches * m.div_ceil(TILE) * n.div_ceil(TILE);
+            // SAFETY: a block writes its own tile.
+            unsafe { reading(reading(launch, a), &columns).run(blocks * BLOCK) }?;
+            return Ok(out);
+        }
         out = pointwise::fill(out, &formulas::IDENTITY, &[bias.into()], dtype)?;
     }
     if !dtype.is_float() {
         let (a, b, total) = (a.contiguous()?, b.contiguous()?, out.numel());
-        let launch = Launch::new(include_str!("matmul.cu"), "integer_matmul").output(&mut out);
+        let launch = Launch::new(SOURCE, "integer_matmul").output(&mut out);
         let launch = launch.input(&a).input(&b).int(total).int(m).int(n).int(k);
         // SAFETY: the operands have these sizes, and a thread writes its own element.
         unsafe { launch.int(bias.is_some().into()).run(total) }?;

@@ -15,6 +15,7 @@ pub mod fault;
 mod launch;
 mod matmul;
 mod split;
+pub(crate) mod tiles;
 
 pub(crate) use driver::Gpu;
 pub use entry::BLOCK;

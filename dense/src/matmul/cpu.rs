@@ -1,8 +1,8 @@
 //! Picks the kernel for a product's shape, and cuts the result into tiles for the threads.
 
-use super::product::ROWS;
+use super::product::{LANES, ROWS};
 use super::tile::Tile;
-use super::{Batch, TASK_WORK, tiny, with_scratch};
+use super::{Batch, TASK_WORK, small, tiny, with_scratch};
 use crate::memory::Shortage;
 use crate::threads::{self, Disjoint};
 use crate::{Number, Result, shape};
@@ -40,9 +40,12 @@ pub(super) fn multiply<T: Number>(
         tiny::multiply(&a, &b, bias, out);
         return Ok(());
     }
-    if n == 1 && m > 1 && !left.has_contiguous_rows() && bias.is_none() {
+    if n == 1 && m > 1 && (k == 1 || !left.has_contiguous_rows()) && bias.is_none() {
         // A column lies in memory as a row does.
         return multiply([b.t(), a.t()], None, piece, out);
+    }
+    if piece == k && k * n.next_multiple_of(LANES) <= small::MAX_RIGHT && m <= small::MAX_ROWS {
+        return small::multiply(&a, &b, bias, out);
     }
     let is_narrow = n <= FEW_COLUMNS && k >= 8 * n || m <= FEW_ROWS && k >= 8 * m;
     let by_dots = is_narrow && left.has_contiguous_rows() && right.t().has_contiguous_rows();
@@ -54,7 +57,7 @@ pub(super) fn multiply<T: Number>(
     let widest = if is_streamed { STREAMS[1] } else { TILE[1] };
     let mut columns = n.div_ceil(n.div_ceil(widest)).next_multiple_of(64).min(n);
     let tall = (m / MANY_TILES).clamp(TILE[0], 2 * TILE[0]);
-    let rows = (TASK_WORK / (columns * piece)).max(tall);
+    let rows = (TASK_WORK / (columns.max(8) * piece.max(16))).max(tall);
     let mut rows = m.div_ceil(m.div_ceil(rows)).next_multiple_of(ROWS).min(m);
     // An element's sum is the same in any tile of a matrix, so here the threads may decide.
     while rows * columns * piece > 4 * TASK_WORK

@@ -4,7 +4,8 @@ use pulp::{Simd, WithSimd};
 
 use super::Rows;
 use super::partial::load_first;
-use crate::{Number, simd};
+use super::product::dispatch;
+use crate::Number;
 
 /// Rows of the left operand that are read side by side.
 const GROUP: usize = 4;
@@ -27,7 +28,7 @@ impl<T: Number> Dots<'_, T> {
     /// The pointers cover the sizes, and nothing else uses the elements of `out`.
     #[inline(never)]
     pub(crate) unsafe fn run(&self) {
-        simd::dispatch(self.sizes[2].max(8) * size_of::<T>(), Kernel(self));
+        dispatch::<T>(self.sizes[2], Kernel(self));
     }
 
     /// Computes `N` columns of a group of rows.

@@ -8,6 +8,7 @@ mod panel;
 mod partial;
 mod product;
 mod scratch;
+mod small;
 mod tile;
 mod tiny;
 

@@ -81,6 +81,18 @@ impl<T: Pod> Panel<'_, T> {
         self.has_contiguous_rows() && end <= self.memory.len()
     }
 
+    /// Writes the rows `pitch` apart, and leaves what lies between them.
+    #[inline(always)]
+    pub(super) fn copy_to(self, pitch: usize, out: &mut [T]) {
+        let Self { memory, shape: [rows, columns], strides } = self;
+        if !self.has_contiguous_rows() {
+            return transpose((memory, strides[1]), [columns, rows], (out, pitch));
+        }
+        for row in 0..rows {
+            out[row * pitch..][..columns].copy_from_slice(&memory[row * strides[0]..][..columns]);
+        }
+    }
+
     /// Writes strips of `width` columns, each row-major and the last filled up with zeros. Its rows
     /// or its columns must be contiguous.
     #[inline(always)]

@@ -5,8 +5,8 @@ use pulp::{Simd, WithSimd};
 
 use super::Ahead;
 use super::partial::{load_first, store_first};
-use crate::Number;
-use crate::simd;
+use crate::simd::Level;
+use crate::{DType, Number};
 
 /// Rows of a patch. With two vectors each they fill 12 of 16 registers, with four 24 of 32.
 pub(crate) const ROWS: usize = 6;
@@ -34,6 +34,33 @@ impl Rows<'_> {
             Self::Listed(offsets) => offsets[row],
         }
     }
+}
+
+/// Runs `kernel` with vectors that suit rows of this `len`. Fewer kinds than elsewhere, since each
+/// is much code.
+#[inline(always)]
+pub(super) fn dispatch<T: Number>(len: usize, kernel: impl WithSimd<Output = ()>) {
+    if const { matches!(T::DTYPE, DType::I64) } {
+        return kernel.with_simd(pulp::Scalar);
+    }
+    match (Level::current(), len * size_of::<T>()) {
+        (Level::Portable, _) => kernel.with_simd(pulp::Scalar),
+        #[cfg(target_arch = "x86_64")]
+        (Level::Avx512(simd), 33..) => Simd::vectorize(simd, kernel),
+        #[cfg(target_arch = "x86_64")]
+        (Level::Avx512(simd), _) => Simd::vectorize(*simd, kernel),
+        #[cfg(target_arch = "x86_64")]
+        (Level::Avx2(simd), _) => Simd::vectorize(simd, kernel),
+        #[cfg(target_arch = "aarch64")]
+        (Level::Neon(simd), _) => Simd::vectorize(simd, kernel),
+    }
+}
+
+/// Runs `body` with the instructions of `simd`. The bound makes it a plain `FnOnce`: any other
+/// closure is called through a shim that is not inlined, and so loses them.
+#[inline(always)]
+fn compiled_for<S: Simd>(simd: S, body: impl FnOnce()) {
+    simd.vectorize(body);
 }
 
 /// `out = start + a * b`, for operands that are in the cache.
@@ -68,7 +95,7 @@ impl<T: Number> Product<'_, T> {
     /// else uses the elements of `out`.
     #[inline(never)]
     pub(crate) unsafe fn run(&self, ahead: [Ahead; 2]) {
-        simd::dispatch(usize::MAX, Patches(self, ahead));
+        dispatch::<T>(self.sizes[1], Patches(self, ahead));
     }
 
     /// The columns in a strip of whole patches.
@@ -81,7 +108,7 @@ impl<T: Number> Product<'_, T> {
     ///
     /// # Safety
     /// As for [`run`](Self::run), and there are at most [`ROWS`] of them.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) unsafe fn patch<S: Simd>(&self, simd: S, row: usize, height: usize, column: usize) {
         let width = Self::strip_width::<S>().min(self.sizes[1] - column);
         let (at, shape) = ([row, column], [height, width]);
@@ -95,15 +122,19 @@ impl<T: Number> Product<'_, T> {
                 }
             };
         }
-        // SAFETY: the caller's word.
-        unsafe {
-            match width.div_ceil(T::lanes::<S>()) {
-                4 if const { S::REGISTER_COUNT >= 32 } => by_height!(4),
-                3 if const { S::REGISTER_COUNT >= 32 } => by_height!(3),
-                2 => by_height!(2),
-                _ => by_height!(1),
-            }
-        }
+        compiled_for(
+            simd,
+            #[inline(always)]
+            // SAFETY: the caller's word.
+            move || unsafe {
+                match width.div_ceil(T::lanes::<S>()) {
+                    4 if const { S::REGISTER_COUNT >= 32 } => by_height!(4),
+                    3 if const { S::REGISTER_COUNT >= 32 } => by_height!(3),
+                    2 => by_height!(2),
+                    _ => by_height!(1),
+                }
+            },
+        );
     }
 
     /// # Safety
@@ -202,7 +233,8 @@ unsafe fn store_edge<T: Number, S: Simd>(
     (out, pitch): (*mut T, usize),
     start: Option<(*const T, usize)>,
 ) {
-    simd.vectorize(
+    compiled_for(
+        simd,
         #[inline(always)]
         move || {
             for vector in 0..len {

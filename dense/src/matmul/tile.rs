@@ -6,10 +6,10 @@
 
 use pulp::{Simd, WithSimd};
 
-use super::product::{ROWS, next_height};
+use super::product::{ROWS, dispatch, next_height};
 use super::{Ahead, Dots, Panel, Product, Rows, STRIP};
 use crate::Number;
-use crate::simd::{self, CACHE_LINE, prefetch};
+use crate::simd::{CACHE_LINE, prefetch};
 
 /// Up to this many bytes from one column to the next, the left operand is read in place.
 const NEAR_BYTES: usize = 64;
@@ -17,6 +17,9 @@ const NEAR_BYTES: usize = 64;
 /// The next block of an operand is fetched ahead if it is this narrow. Wider ones would push the
 /// present block out of the L2 cache, and are used long enough to hide their wait.
 const NARROW: usize = 128;
+
+/// The rows of a left operand by columns that are packed at a time, to be used while in the cache.
+const PACKED_ROWS: usize = 16 * ROWS;
 
 /// `out = a * b + bias`
 pub(super) struct Tile<'a, T> {
@@ -32,7 +35,10 @@ pub(super) struct Tile<'a, T> {
 impl<T: Number> Tile<'_, T> {
     /// The scratch memory for tiles of up to `[rows, columns]`, in blocks of this `depth`.
     pub(super) fn scratch_lens([rows, columns]: [usize; 2], depth: usize) -> [usize; 2] {
-        [rows.next_multiple_of(ROWS) * depth, columns.next_multiple_of(STRIP) * depth]
+        [
+            rows.next_multiple_of(ROWS).min(PACKED_ROWS) * depth,
+            columns.next_multiple_of(STRIP) * depth,
+        ]
     }
 
     /// Adds up the products of blocks of this `depth`, in order.
@@ -40,7 +46,7 @@ impl<T: Number> Tile<'_, T> {
     /// # Safety
     /// `out` has the rows of `a` and the columns of `b`, and nothing else uses those.
     pub(super) unsafe fn fill(self, depth: usize, [left, right]: &mut [&mut [T]; 2]) {
-        simd::dispatch(usize::MAX, Kernel { tile: self, depth, left, right });
+        dispatch::<T>(self.b.shape[1], Kernel { tile: self, depth, left, right });
     }
 
     /// # Safety
@@ -84,9 +90,6 @@ impl<T: Number> WithSimd for Kernel<'_, T> {
             if packs_right {
                 b_block.pack(width, right);
             }
-            if packs_left {
-                a_block.pack(ROWS, left);
-            }
             let [mut ahead_a, mut ahead_b] = [next_a, next_b].map(|x| match x.shape[1] {
                 ..=NARROW => Ahead::of(x).spread_over(bands * strips),
                 _ => Ahead::NOTHING,
@@ -94,8 +97,16 @@ impl<T: Number> WithSimd for Kernel<'_, T> {
             let mut row = 0;
             while row < m {
                 let height = if packs_left { ROWS.min(m - row) } else { next_height(m - row) };
+                if packs_left && row % PACKED_ROWS == 0 {
+                    let rows = |first: usize| a_block.part(0..len, first..first + PACKED_ROWS);
+                    rows(row).pack(ROWS, left);
+                    if row + PACKED_ROWS < m {
+                        ahead_a = Ahead::of(rows(row + PACKED_ROWS))
+                            .spread_over(PACKED_ROWS / ROWS * strips);
+                    }
+                }
                 let a_rows = match packs_left {
-                    true => (left[row * len..].as_ptr(), Rows::Even(1), ROWS),
+                    true => (left[row % PACKED_ROWS * len..].as_ptr(), Rows::Even(1), ROWS),
                     false => {
                         let start = a_block.memory[row * a.strides[0]..].as_ptr();
                         (start, Rows::Even(a.strides[0]), a.strides[1])

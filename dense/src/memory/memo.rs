@@ -12,9 +12,9 @@ use crate::{Dims, Result};
 /// What was derived from an owner, under a name and arguments. It is freed with the owner, or
 /// sooner if the budget of all caches demands it.
 ///
-/// It keeps at most `ITEMS` values, and older ones than the last only within `BYTES`.
+/// It keeps at most `ITEMS` values.
 #[derive(Default)]
-pub struct Memo<const ITEMS: usize, const BYTES: usize = { usize::MAX }>(OnceLock<Arc<Shelf>>);
+pub struct Memo<const ITEMS: usize>(OnceLock<Arc<Shelf>>);
 
 /// The most recently used item is last.
 type Shelf = Mutex<Vec<Item>>;
@@ -26,8 +26,6 @@ struct Item {
     name: &'static str,
     arguments: Dims,
     value: Box<dyn Remembered>,
-    /// What the value took when it was new.
-    bytes: usize,
     /// No two items have the same.
     last_use: u64,
 }
@@ -51,7 +49,7 @@ fn new_shelf() -> Arc<Shelf> {
     shelf
 }
 
-impl<const ITEMS: usize, const BYTES: usize> Memo<ITEMS, BYTES> {
+impl<const ITEMS: usize> Memo<ITEMS> {
     /// An empty memo, which allocates nothing.
     pub const fn new() -> Self {
         Self(OnceLock::new())
@@ -82,11 +80,8 @@ impl<const ITEMS: usize, const BYTES: usize> Memo<ITEMS, BYTES> {
         budget::count_growth(bytes);
         let (arguments, value) = (arguments.into(), Box::new(value.clone()));
         let mut items = self.0.get_or_init(new_shelf).lock();
-        items.push(Item { name, arguments, value, bytes, last_use: now() });
-        let is_full = |items: &[Item]| {
-            items.len() > ITEMS || items.iter().map(|item| item.bytes).sum::<usize>() > BYTES
-        };
-        while items.len() > 1 && is_full(&items) {
+        items.push(Item { name, arguments, value, last_use: now() });
+        if items.len() > ITEMS {
             items.remove(0);
         }
     }

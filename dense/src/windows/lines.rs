@@ -50,23 +50,53 @@ macro_rules! for_chunks {
 }
 pub(super) use for_chunks;
 
-/// Fills `out` with every `step`th element of `source`.
+/// Copies `lines` of `len` to `out`, where they lie `pitch` apart. In `source`, lines and elements
+/// lie these `steps` apart.
 #[inline(always)]
-pub(super) fn copy_line<T: Number>(out: &mut [T], source: &[T], step: usize) {
-    assert!(out.is_empty() || (out.len() - 1) * step < source.len());
-    let (len, out, source) = (out.len(), out.as_mut_ptr(), source.as_ptr());
-    // SAFETY: a chunk lies within `out`, and so its elements within `source`.
-    unsafe {
-        match step {
-            1 => for_chunks!(0..len, [16, 8, 4, 2, 1], |at, N| {
-                out.add(at).cast::<[T; N]>().write_unaligned(every(source.add(at), 1))
-            }),
-            2 => for_chunks!(0..len, [8, 4, 1], |at, N| {
-                out.add(at).cast::<[T; N]>().write_unaligned(every(source.add(2 * at), 2))
-            }),
-            _ => (0..len).for_each(|at| *out.add(at) = *source.add(at * step)),
-        }
+pub(super) fn copy_lines<T: Number>(
+    (out, pitch): (&mut [T], usize),
+    (source, steps): (&[T], [usize; 2]),
+    [lines, len]: [usize; 2],
+) {
+    let last = [lines - 1, len - 1];
+    assert!(
+        last[0] * pitch + last[1] < out.len()
+            && last[0] * steps[0] + last[1] * steps[1] < source.len()
+    );
+    let (out, source) = (out.as_mut_ptr(), source.as_ptr());
+    macro_rules! in_chunks {
+        ($step:expr, $($len:literal),*) => {$(
+            if len >= $len {
+                for line in 0..lines {
+                    let (out, source) = (out.add(line * pitch), source.add(line * steps[0]));
+                    for_chunks!(0..len, [$len], |at, N| {
+                        out.add(at).cast::<[T; N]>().write_unaligned(every(source.add(at * $step), $step))
+                    });
+                }
+                return;
+            }
+        )*};
     }
+    // SAFETY: the assertion covers all elements.
+    unsafe {
+        match steps[1] {
+            1 => {
+                in_chunks!(1, 16, 8, 4, 2);
+            }
+            2 => {
+                in_chunks!(2, 8, 4);
+            }
+            _ => {}
+        }
+        in_chunks!(steps[1], 1);
+    }
+}
+
+/// Fills `out`, which is not empty, with the start of `source`.
+#[inline(always)]
+pub(super) fn copy_line<T: Number>(out: &mut [T], source: &[T]) {
+    let len = out.len();
+    copy_lines((out, 0), (source, [0, 1]), [1, len]);
 }
 
 /// Adds `line` to every `step`th element of `out`.

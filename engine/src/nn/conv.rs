@@ -79,8 +79,7 @@ fn convolve(
         let bias =
             bias.map(|bias| widened_for(x, bias)?.to_dense()?.to_dtype(dtype)).transpose()?;
         let shape = shape::resized(&shape, x.dim() - rank - 1, outputs);
-        let result = if x.device() != crate::Device::Cpu || is_tracing() || is_mostly_empty(weight)?
-        {
+        let result = if is_tracing() || is_mostly_empty(weight)? {
             by_unfolding(&windows.unfold(&wide, Zone::Input)?, &filters, bias, groups)?
                 .view_as(&shape)?
         } else {

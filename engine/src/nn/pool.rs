@@ -50,7 +50,7 @@ fn pooling(x: &Tensor, windows: &Windows, options: &PoolOptions) -> Result<(Pool
 
 fn largest(x: &Tensor, windows: &Windows, options: &PoolOptions) -> Result<Tensor> {
     let (kernel, shape) = pooling(x, windows, options)?;
-    if x.device() != crate::Device::Cpu || is_tracing() {
+    if is_tracing() {
         return unfolded_largest(x, windows)?.view_as(&shape);
     }
     let [result, places] = kernel.largest(&x.array()?.to_dtype(x.dtype().widened())?, &shape)?;
@@ -65,7 +65,7 @@ fn mean(x: &Tensor, windows: &Windows, options: &PoolOptions) -> Result<Tensor> 
         if windows.are_adaptive() && kernel.axes.iter().all(|axis| axis.count == 1) {
             return x.mean_keepdim(Dims::from_iter(x.dim() - windows.rank()..x.dim()));
         }
-        if x.device() != crate::Device::Cpu || is_tracing() {
+        if is_tracing() {
             return unfolded_mean(x, windows, options)?.view_as(&shape);
         }
         Linear { kernel, shapes: [shape::copy(x.shape()), shape], places: None }.apply(x, false)

@@ -8,7 +8,7 @@ use crate::matmul::{Ahead, LANES, Product, ROWS, Rows, TASK_WORK, with_scratch};
 use crate::memory::Shortage;
 use crate::simd::vectorized;
 use crate::threads::{self, Disjoint};
-use crate::windows::lines::copy_line;
+use crate::windows::lines::copy_lines;
 use crate::{Number, Result};
 
 /// The most filters of a task. Their sums over a band stay in the L2 cache.
@@ -21,7 +21,7 @@ pub(super) fn bands(of: Convolution) -> Bands {
 
 /// How many of its `len` items, each with so many `filters`, a task takes. Any cut gives the same sums.
 pub(super) fn share(len: usize, filters: usize, other_cuts: usize) -> usize {
-    let wanted = (4 * rayon::current_num_threads()).div_ceil(other_cuts);
+    let wanted = (2 * rayon::current_num_threads()).div_ceil(other_cuts);
     let most = (len * filters / wanted).clamp(FILTERS / 4, FILTERS);
     even_part(len, most / filters, if filters == 1 { ROWS } else { 1 })
 }
@@ -40,68 +40,98 @@ pub(super) fn run<T: Number>(
     let (image_pitch, width) = (of.groups * of.outputs * of.windows(), of.axes[1].count);
     let (out, shortage) = (Disjoint::new(out), Shortage::default());
 
-    let convolve = |band: &Band,
-                    group: usize,
-                    own: Range<usize>,
-                    staged: &mut Staged<'_, T>,
-                    sums: &mut [T]| {
-        let channels = group * of.outputs + own.start..group * of.outputs + own.end;
+    let per_band = of.groups * shares;
+    // The band, the group and the channels of the result.
+    let place_of = |task: usize| {
+        let (group, own) = (task % per_band / shares, part(task % shares, share, of.outputs));
+        (
+            bands.at(task / per_band),
+            group,
+            group * of.outputs + own.start..group * of.outputs + own.end,
+        )
+    };
+    let first = |band: &Band, channel: usize| {
+        band.images.start * image_pitch + channel * of.windows() + band.rows.start * width
+    };
+    let upcoming = |task: usize| {
+        let (band, group, channels) = place_of(task);
+        let start = out.as_mut_ptr().wrapping_add(first(&band, channels.start));
+        let rows = Ahead::of_rows(start, [channels.len(), band.rows.len() * width], of.windows());
+        [stage.ahead(&band, group * of.inputs..(group + 1) * of.inputs), rows]
+    };
+    let convolve = |task: usize, staged: &mut Staged<'_, T>, sums: &mut [T]| {
+        let (band, group, channels) = place_of(task);
         let filters = &filters[channels.start * depth..channels.end * depth];
         if let Some(bias) = bias {
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (sums, &bias) in sums.chunks_mut(pitch).zip(&bias[channels.clone()]) {
-                        sums.as_chunks_mut().0.fill([bias; LANES]);
-                    }
-                },
-            );
+            fill_rows(sums, pitch, &bias[channels.clone()]);
         }
-        let first = band.images.start * image_pitch
-            + channels.start * of.windows()
-            + band.rows.start * width;
+        let looks_ahead = share > ROWS && task + 1 < bands.count() * per_band;
+        let ahead = if looks_ahead { upcoming(task + 1) } else { [Ahead::NOTHING; 2] };
+        let start = first(&band, channels.start);
         let in_place =
-            (bands.images == 1).then(|| (out.as_mut_ptr().wrapping_add(first), of.windows()));
+            (bands.images == 1).then(|| (out.as_mut_ptr().wrapping_add(start), of.windows()));
         // SAFETY: the band of these channels belongs to this task.
         unsafe {
-            stage.multiply(band, group, filters, staged, (sums, bias.is_some()), in_place);
-            for (channel, sums) in channels.zip(sums.chunks(pitch)).filter(|_| in_place.is_none()) {
-                bands.lines(band, image_pitch, |[window, place]| {
-                    let start = channel * of.windows() + place;
-                    copy_line(out.part(start..start + width), &sums[window..], 1);
-                });
-            }
+            stage.multiply((&band, group), filters, staged, (sums, bias.is_some()), in_place, ahead)
+        };
+        if in_place.is_some() {
+            return;
         }
+        vectorized(
+            #[inline(always)]
+            || {
+                for image in 0..band.images.len() {
+                    let start = start + image * image_pitch;
+                    // SAFETY: as above, and such a band has whole planes.
+                    let planes = unsafe { out.part(start..start + channels.len() * of.windows()) };
+                    for (plane, sums) in planes.chunks_mut(of.windows()).zip(sums.chunks(pitch)) {
+                        copy_lines(
+                            (plane, width),
+                            (&sums[image * width..], [bands.line(), 1]),
+                            [bands.rows, width],
+                        );
+                    }
+                }
+            },
+        );
     };
-    let (per_band, work) = (of.groups * shares, (share.max(ROWS) * depth).saturating_mul(pitch));
+    let work = (share.max(ROWS) * depth).saturating_mul(pitch);
     threads::for_each_range(bands.count() * per_band, TASK_WORK / work, |tasks| {
         shortage.note(with_scratch([stage.len(), share * pitch], |[memory, sums]| {
             let mut staged = Staged::new(memory);
-            for task in tasks {
-                let (band, own) =
-                    (bands.at(task / per_band), part(task % shares, share, of.outputs));
-                convolve(&band, task % per_band / shares, own, &mut staged, sums);
-            }
+            tasks.for_each(|task| convolve(task, &mut staged, sums));
         }));
     });
     shortage.check()
 }
 
+/// Fills a row of `pitch` with each of the `numbers`.
+fn fill_rows<T: Number>(rows: &mut [T], pitch: usize, numbers: &[T]) {
+    vectorized(
+        #[inline(always)]
+        move || {
+            for (row, &number) in rows.chunks_mut(pitch).zip(numbers) {
+                row.fill(number);
+            }
+        },
+    );
+}
+
 impl<T: Number> Stage<'_, T> {
     /// Writes the product of some `filters` of a `group` with `band` to `out`, or else to `sums`. If
-    /// it `adds`, it starts from those.
+    /// it `adds`, it starts from those. It ends by fetching what is `upcoming`.
     ///
     /// # Safety
     /// `out` is the start and pitch of a row of the band's windows for each filter, which nothing
     /// else uses.
     pub(super) unsafe fn multiply(
         &self,
-        band: &Band,
-        group: usize,
+        (band, group): (&Band, usize),
         filters: &[T],
         staged: &mut Staged<'_, T>,
         (sums, adds): (&mut [T], bool),
         out: Option<(*mut T, usize)>,
+        upcoming: [Ahead; 2],
     ) {
         let (Convolution { inputs, .. }, taps, pitch) =
             (self.of, self.of.taps(), self.bands.pitch());
@@ -122,7 +152,7 @@ impl<T: Number> Stage<'_, T> {
                 start: (adds || block > 0).then_some((sums.0.cast_const(), pitch)),
             };
             let ahead = match next.is_empty() {
-                true => [Ahead::NOTHING; 2],
+                true => upcoming,
                 false => {
                     let start = filters[next.start * taps..].as_ptr();
                     let of_filters =

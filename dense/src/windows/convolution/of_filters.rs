@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
-use super::stage::{Band, Bands, Stage, Staged};
+use super::stage::{Bands, Stage, Staged};
 use super::{Convolution, even_part, part};
 use crate::matmul::{Ahead, Dots, LANES, Panel, Product, Rows, STRIP, TASK_WORK, with_scratch};
 use crate::memory::Shortage;
+use crate::simd::vectorized;
 use crate::threads::{self, Disjoint};
-use crate::windows::lines::copy_line;
+use crate::windows::lines::copy_lines;
 use crate::{Array, Fold, Real, Result, Segments, with_real};
 
 /// The most taps and outputs of a task, whose sums stay in the L2 cache.
@@ -49,7 +50,7 @@ pub(super) fn run(of: Convolution, [x, gradient]: [&Array; 2], out: &mut Array) 
                     let [first, end] = [piece, piece + 1].map(|piece| piece * bands.count() / pieces);
                     for band in first..end {
                         // SAFETY: these inputs and outputs of this piece and group belong to this task.
-                        unsafe { task.add(&bands.at(band), group, [&inputs, &outputs], sums, band > first) };
+                        unsafe { task.add(band, group, [&inputs, &outputs], sums, band > first) };
                     }
                 }
             }));
@@ -78,19 +79,20 @@ struct Task<'a, T> {
 }
 
 impl<T: Real> Task<'_, T> {
-    /// Writes or `adds` what `band` gives to these inputs and outputs of the `sums` of a `group`.
+    /// Writes or `adds` what the `nth` band gives to these inputs and outputs of the `sums` of a `group`.
     ///
     /// # Safety
     /// `sums` is `[inputs, taps, outputs]`, and nothing else uses that part of it.
     unsafe fn add(
         &mut self,
-        band: &Band,
+        nth: usize,
         group: usize,
         [inputs, outputs]: [&Range<usize>; 2],
         sums: *mut T,
         adds: bool,
     ) {
         let (stage, of, bands) = (self.stage, self.stage.of, self.stage.bands);
+        let (band, next) = (&bands.at(nth), &bands.at((nth + 1) % bands.count()));
         let (windows, width) = (band.rows.len() * bands.line(), of.axes[1].count);
         let image_pitch = of.groups * of.outputs * of.windows();
         let planes = &self.gradient[(group * of.outputs + outputs.start) * of.windows()..];
@@ -102,17 +104,23 @@ impl<T: Real> Task<'_, T> {
                 if band.images.len() < bands.images {
                     self.joined.fill(T::ZERO);
                 }
-                for (nth, out) in
-                    self.joined.chunks_mut(bands.pitch()).take(outputs.len()).enumerate()
-                {
-                    bands.lines(band, image_pitch, |[window, place]| {
-                        copy_line(
-                            &mut out[window..][..width],
-                            &planes[nth * of.windows() + place..],
-                            1,
-                        );
-                    });
-                }
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        for (nth, out) in
+                            self.joined.chunks_mut(bands.pitch()).take(outputs.len()).enumerate()
+                        {
+                            for (place, image) in band.images.clone().enumerate() {
+                                let plane = &planes[image * image_pitch + nth * of.windows()..];
+                                copy_lines(
+                                    (&mut out[place * width..], bands.line()),
+                                    (plane, [width, 1]),
+                                    [bands.rows, width],
+                                );
+                            }
+                        }
+                    },
+                );
                 (&*self.joined, bands.pitch())
             }
         };
@@ -141,7 +149,14 @@ impl<T: Real> Task<'_, T> {
                 unsafe { dots.run() };
                 continue;
             }
-            let mut ahead = stage.ahead(band, channels(first + stage.block));
+            let mut ahead = [stage.ahead(band, channels(first + stage.block)), Ahead::NOTHING];
+            if first + stage.block >= inputs.end {
+                let start =
+                    planes[next.images.start * image_pitch + next.rows.start * width..].as_ptr();
+                let rows =
+                    Ahead::of_rows(start, [outputs.len(), next.rows.len() * width], of.windows());
+                ahead = [stage.ahead(next, channels(inputs.start)), rows];
+            }
             for column in (0..outputs.len()).step_by(STRIP) {
                 let product = Product {
                     sizes: [taps, STRIP.min(outputs.len() - column), windows],
@@ -151,8 +166,8 @@ impl<T: Real> Task<'_, T> {
                     start: None,
                 };
                 // SAFETY: the strip has a row for each window, and the caller's word.
-                unsafe { product.adding(adds).run([ahead, Ahead::NOTHING]) };
-                ahead = Ahead::NOTHING;
+                unsafe { product.adding(adds).run(ahead) };
+                ahead = [Ahead::NOTHING; 2];
             }
         }
     }

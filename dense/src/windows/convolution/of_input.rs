@@ -9,9 +9,9 @@ use std::ops::Range;
 use super::forward::{self, share};
 use super::stage::{Band, Patch, Stage, Staged, recurrence};
 use super::{Convolution, part};
-use crate::matmul::{ROWS, TASK_WORK, with_scratch};
+use crate::matmul::{Ahead, ROWS, TASK_WORK, with_scratch};
 use crate::memory::Shortage;
-use crate::simd::vectorized;
+use crate::simd::{prefetch, vectorized};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::windows::Axis;
 use crate::{Array, Real, Result, with_real};
@@ -46,22 +46,28 @@ fn turned<T: Real>(
     pick: impl Fn(usize, usize) -> usize + Sync,
 ) -> Result<Array> {
     let Convolution { groups, inputs, outputs, .. } = of;
+    if of.taps() == 1 {
+        return filters.reshape(&[groups, outputs, inputs])?.transpose(1, 2).contiguous();
+    }
     let mut out =
         Array::empty(&[groups, inputs, sets, outputs, len], filters.dtype(), filters.device())?;
     let (filters, row, taps) = (filters.as_slice::<T>(), sets * outputs * len, of.taps());
-    // Neighbouring inputs go together, since they share cache lines.
+    let picks: Vec<_> = (0..sets * len).map(|at| pick(at / len, at % len)).collect();
+    // Neighbouring inputs go together, since they share cache lines, and so do outputs.
     let together = (GRAIN / row).max(16);
     threads::for_each_chunk(out.as_mut_slice::<T>(), together * row, |start, out| {
-        for first in (0..outputs).step_by(16) {
+        for first in (0..outputs).step_by(8) {
             for (channel, out) in (start / row..).zip(out.chunks_exact_mut(row)) {
                 let source =
                     &filters[(channel / inputs * outputs * inputs + channel % inputs) * taps..];
-                for (set, out) in out.chunks_exact_mut(outputs * len).enumerate() {
-                    for nth in 0..len {
-                        let source = &source[pick(set, nth)..];
-                        for output in first..outputs.min(first + 16) {
-                            out[output * len + nth] = source[output * inputs * taps];
-                        }
+                for output in first..outputs.min(first + 8) {
+                    let source = &source[output * inputs * taps..];
+                    prefetch(source.as_ptr().wrapping_add(8 * inputs * taps));
+                    for set in 0..sets {
+                        let out = &mut out[(set * outputs + output) * len..][..len];
+                        out.iter_mut()
+                            .zip(&picks[set * len..])
+                            .for_each(|(out, &tap)| *out = source[tap]);
                     }
                 }
             }
@@ -124,7 +130,16 @@ fn by_phases<T: Real>(
             let filters = &filters.as_slice::<T>()[channels.start * len..channels.end * len];
             let mut staged = Staged::new(&mut memory[..stage.len()]);
             // SAFETY: there is no `out`.
-            unsafe { stage.multiply(band, group, filters, &mut staged, (sums, false), None) };
+            unsafe {
+                stage.multiply(
+                    (band, group),
+                    filters,
+                    &mut staged,
+                    (sums, false),
+                    None,
+                    [Ahead::NOTHING; 2],
+                )
+            };
             let axes = [Axis { size: rows.len(), ..down }, across];
             let patch = |tap| {
                 Patch::new(

@@ -11,7 +11,7 @@ use crate::matmul::{Ahead, LANES, STRIP};
 use crate::memory::try_with_capacity;
 use crate::simd::vectorized;
 use crate::windows::Axis;
-use crate::windows::lines::{add_line, copy_line};
+use crate::windows::lines::{add_line, copy_line, copy_lines};
 use crate::{Number, Result, shape};
 
 /// The taps that are laid out at a time. A strip of them stays in the L1 cache.
@@ -39,8 +39,7 @@ impl Bands {
     /// Bands of about this many `windows`.
     pub(super) fn new(of: Convolution, windows: usize) -> Self {
         let counts @ [height, width] = of.axes.map(|axis| axis.count);
-        // Short lines are slow to copy, which only many filters pay for.
-        let joins = of.windows() < SMALL_PLANE && of.outputs >= LANES;
+        let joins = of.windows() < SMALL_PLANE;
         let images = if joins { even_part(of.batch, windows / of.windows(), 1) } else { 1 };
         let (most, whole_strips) = (windows / width, STRIP / gcd(STRIP, width));
         let rows = even_part(height, most, if whole_strips <= most { whole_strips } else { 1 });
@@ -65,18 +64,6 @@ impl Bands {
     /// From one channel's row of a band's windows to the next, in scratch memory.
     pub(super) fn pitch(self) -> usize {
         spaced(self.rows * self.line())
-    }
-
-    /// For each line of each image in `band`: where it starts among the band's windows, and in a
-    /// result whose images lie `image_pitch` apart.
-    #[inline(always)]
-    pub(super) fn lines(self, band: &Band, image_pitch: usize, mut visit: impl FnMut([usize; 2])) {
-        for (nth, image) in band.images.clone().enumerate() {
-            for (line, row) in band.rows.clone().enumerate() {
-                let width = self.counts[1];
-                visit([line * self.line() + nth * width, image * image_pitch + row * width]);
-            }
-        }
     }
 }
 
@@ -136,15 +123,13 @@ impl Patch {
         let Self { first, shape: [lines, len], steps, pitch } = *self;
         let (windows, plane) = (&mut windows[first[0]..], &plane[first[1]..]);
         if is_alone && steps == [pitch, 1] && pitch - len <= 4 {
-            copy_line(&mut windows[..(lines - 1) * pitch + len], plane, 1);
+            copy_line(&mut windows[..(lines - 1) * pitch + len], plane);
             for gap in len..pitch {
                 (0..lines - 1).for_each(|line| windows[line * pitch + gap] = T::ZERO);
             }
             return;
         }
-        for line in 0..lines {
-            copy_line(&mut windows[line * pitch..][..len], &plane[line * steps[0]..], steps[1]);
-        }
+        copy_lines((windows, pitch), (plane, steps), [lines, len]);
     }
 
     /// Adds what their `windows` hold to the elements.
@@ -195,7 +180,7 @@ impl<'a, T: Number> Stage<'a, T> {
         // Taps that lie further apart than a band is high have nothing to share.
         let period = if gap > bands.rows { down.kernel } else { period.min(down.kernel) };
         let pitch = spaced((bands.rows + (down.kernel - 1) / period * gap) * bands.line());
-        let block = even_part(of.inputs, DEPTH / of.taps(), 1);
+        let block = even_part(of.inputs, DEPTH.div_ceil(of.taps()), 1);
         shape::count(&[block, across.kernel, period, pitch, size_of::<T>()])?;
         let mut offsets = try_with_capacity(block * of.taps())?;
         for channel in 0..block {
@@ -260,17 +245,24 @@ impl<'a, T: Number> Stage<'a, T> {
         );
     }
 
-    /// What [`fill`](Self::fill) will read of the first image of `band`.
+    /// What [`fill`](Self::fill) will read of the first image of `band`, for a block from the first
+    /// of these `channels` on.
     pub(super) fn ahead(&self, band: &Band, channels: Range<usize>) -> Ahead {
         let (of, [down, across]) = (self.of, self.of.axes);
         let [top, end] =
             [down.place(band.rows.start, 0), down.place(band.rows.end - 1, down.kernel - 1) + 1]
                 .map(|row| row.clamp(0, down.size as isize) as usize);
-        if end - top > band.rows.len() * down.stride * down.kernel {
+        // Hardware fetches what is read in order, and rows that no tap meets are not wanted.
+        let is_in_order = end - top == down.size && self.bands.images == 1 && of.inputs == 1;
+        if is_in_order || end - top > band.rows.len() * down.stride * down.kernel {
             return Ahead::NOTHING;
         }
         let plane = band.images.start * of.groups * of.inputs + channels.start;
         let start = self.x.as_ptr().wrapping_add(plane * of.area() + top * across.size);
-        Ahead::of_rows(start, [channels.len(), (end - top) * across.size], of.area())
+        Ahead::of_rows(
+            start,
+            [channels.len().min(self.block), (end - top) * across.size],
+            of.area(),
+        )
     }
 }

@@ -139,7 +139,7 @@ fn share_out<T: Real>(of: Pooling, numbers: &[T], out: &mut [T], [line, shares]:
                     }
                     for row in rows.clone() {
                         let out = &mut out[row * across.size..][..across.size];
-                        if row < written { add_line(out, 1, line) } else { copy_line(out, line, 1) }
+                        if row < written { add_line(out, 1, line) } else { copy_line(out, line) }
                     }
                     written = rows.end;
                 }

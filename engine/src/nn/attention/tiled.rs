@@ -33,7 +33,7 @@ pub(super) fn attend(
     scores: &Scores,
     dropout_p: f64,
 ) -> Result<Option<Tensor>> {
-    if inputs[0].device() != Device::Cpu || is_tracing() || !suit(inputs, scores) {
+    if is_tracing() || !suit(inputs, scores) {
         return Ok(None);
     }
     let blocks = match scores.sparse.as_ref().map(in_tiles).transpose()? {
@@ -117,7 +117,7 @@ fn in_tiles(mask: &Tensor) -> Result<Option<Arc<BlockMask>>> {
     if mask.dtype() != DType::Bool {
         return Ok(None);
     }
-    Tensor::remembered(Some(mask), &[], || {
+    Tensor::remembered(mask, &[], || {
         let parts = mask.parts()?.with_dense_dim(0)?;
         let (batch, block) = (&mask.shape()[..mask.dim() - 2], parts.pattern.layout().block());
         let (block, steps) = (block.unwrap_or([1, 1]), shape::row_major_strides(batch));

@@ -76,7 +76,7 @@ impl Labels {
     pub(super) fn elements(&self, scores: &Tensor) -> Result<Elements> {
         let around @ [batch, classes, inner] = shape::around(scores.shape(), self.dim);
         let key = shape::join(&[&around, &[self.ignored as usize]]);
-        Tensor::remembered(Some(&self.given), &key, || {
+        Tensor::remembered(&self.given, &key, || {
             let counted = self.counts()?.sum_all()?;
             if scores.device() != Device::Cpu {
                 let map =

@@ -41,7 +41,8 @@ pub use dtype::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use fuse::Lazy;
 pub use index::{
-    Extent, Groups, IndexMap, Indices, Ints, MAX_ENTRIES, PairSums, is_sorted, sort_order,
+    Answer, Argument, Extent, Groups, IndexMap, Indices, Ints, Keys, MAX_ENTRIES, PairSums, Rule,
+    RuleOperand, is_sorted, sort_order,
 };
 pub use lanes::Stored;
 pub use number::{Number, Real};

@@ -21,7 +21,7 @@ pub mod sampling;
 
 pub use algebra::{Intersection, Plan, Projection, Transfer, Union};
 pub use coloring::{Coloring, Products};
-pub use kernels::{Factor, Major, Matrix, Product};
+pub use kernels::{Attention, Factor, Major, Matrix, Product};
 pub use layout::Layout;
 pub use pattern::{Pattern, live_patterns};
 pub use points::Vicinity;

@@ -1,12 +1,14 @@
-use std::ffi::{CStr, c_char, c_void};
-
 use rushlight::nn::{self, GcnConv, ParamStore};
-use rushlight::optim::{Adam, Optimizer};
+use rushlight::optim::{Adam, Optimizer, ParamGroup};
 use rushlight::sparse::{self, Reduce};
 use rushlight::{DType, Device, ErrorKind, Generator, Layout, Result, Tensor, memory};
+use rushlight_dense::cuda::{Split, loaded_kernels};
+use rushlight_dense::memory::requested_bytes;
+use rushlight_dense::{Offsets, Segments};
 
 use super::compare::*;
-use crate::common::{assert_fails, flat};
+use super::counts::Counts;
+use crate::common::{assert_fails, flat, in_own_process};
 
 #[test]
 fn missing_memory_and_missing_or_mixed_devices_are_errors() -> Result<()> {
@@ -118,31 +120,77 @@ fn training_follows_the_cpu_and_repeats_bit_for_bit() -> Result<()> {
     Ok(())
 }
 
-/// How often this thread has done `event`, by the simulator's count.
-fn simulator_count(event: &CStr) -> u64 {
-    unsafe extern "C" {
-        fn dlsym(
-            handle: *mut c_void,
-            name: *const c_char,
-        ) -> Option<unsafe extern "C" fn(*const c_char) -> u64>;
-    }
-    // SAFETY: a null handle searches the whole process, and the simulator's function has this type.
-    unsafe {
-        let count = dlsym(std::ptr::null_mut(), c"cuda_sim_count".as_ptr());
-        count.expect("the simulator is loaded")(event.as_ptr())
-    }
-}
-
 #[test]
 #[ignore = "needs the simulator's counters"]
 fn a_steady_step_neither_copies_nor_waits() -> Result<()> {
     let mut step = training(GPU)?;
     step()?.item::<f32>()?;
-    let counts = || [c"htod_copies", c"dtoh_copies", c"syncs"].map(simulator_count);
-    let (before, launches) = (counts(), simulator_count(c"launches"));
-    step()?;
-    let loss = step()?;
-    assert_eq!(counts(), before);
-    assert!(simulator_count(c"launches") > launches && loss.item::<f32>()?.is_finite());
+    let counts = Counts::of(|| step().and_then(|_| step()))?;
+    assert_eq!((counts.reads, counts.bytes), (0, 0));
+    assert!(counts.launches > 0);
     Ok(())
+}
+
+#[test]
+#[ignore = "needs the simulator's counters"]
+fn an_optimizer_steps_all_parameters_in_one_launch() -> Result<()> {
+    let stepped = |device, count: usize| {
+        let parameter = |nth: usize| {
+            let values = whole(&[nth * nth % 1500], DType::F32).to_device(device)?;
+            let x = values.clone().requires_grad_(true)?;
+            x.set_grad(&values.add(0.5)?).map(|()| x)
+        };
+        let all = (0..count).map(parameter).collect::<Result<Vec<_>>>()?;
+        let mut adam = Adam::new(&all[..3], 0.1).group(ParamGroup::new(&all[3..], 0.3));
+        adam.step()?;
+        let launches = Counts::of(|| adam.step())?.launches;
+        Tensor::cat(&all, 0).map(|all| (flat(&all), launches))
+    };
+    for (count, launches) in [(5, 1), (40, 1), (300, 2)] {
+        let (got, expected) = (stepped(GPU, count)?, stepped(Device::Cpu, count)?);
+        approx::assert_abs_diff_eq!(&got.0[..], &expected.0[..], epsilon = 1e-5);
+        assert_eq!(got.1, launches);
+    }
+    Ok(())
+}
+
+#[test]
+fn memory_is_counted_and_a_fresh_thread_frees_it() -> Result<()> {
+    in_own_process(|| {
+        let x = Tensor::zeros([1 << 18], DType::F32, GPU)?;
+        x.compute()?;
+        let before = memory::stats();
+        std::thread::spawn(move || drop(x)).join().unwrap();
+        GPU.synchronize()?;
+        assert_eq!(before.gpu_live_bytes - memory::stats().gpu_live_bytes, 1 << 20);
+        assert!(memory::stats().gpu_peak_bytes >= before.gpu_live_bytes);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_long_segment_takes_bounded_scratch_memory() -> Result<()> {
+    // Reddit's sizes, at a width of 256.
+    let (rows, entries) = (233_000, 115_000_000);
+    let offsets = Offsets::from_fn(rows, |row| if row == 0 { 0 } else { entries })?;
+    let before = requested_bytes();
+    Split::new(&Segments::Ragged(offsets), entries, 64, GPU)?;
+    assert!(requested_bytes() - before < 64 << 20);
+    Ok(())
+}
+
+#[test]
+fn other_sizes_and_numbers_in_a_fused_expression_compile_nothing() -> Result<()> {
+    in_own_process(|| {
+        let run = |edges: usize, width: usize, factor: f64| {
+            let program = |[x, ends]: [Tensor; 2]| {
+                let messages = x.index_select(0, &ends)?.mul(factor)?.tanh()?.add(factor)?;
+                x.index_add(0, &ends, &messages)
+            };
+            assert_near([&whole(&[100, width], DType::F64), &positions(edges, 100)], program);
+            loaded_kernels(GPU)
+        };
+        assert_eq!(run(5000, 64, 0.5)?, run(5300, 72, -1.25)?);
+        Ok(())
+    })
 }

@@ -6,7 +6,17 @@ use super::compare::*;
 
 #[test]
 fn reductions_of_short_and_long_runs() {
-    let shapes = [[3, 5], [1, 20_000], [700, 36], [3, 5000], [2000, 3], [4, 1], [0, 3]];
+    let shapes = [
+        [3, 5],
+        [1, 20_000],
+        [700, 36],
+        [3, 5000],
+        [2000, 3],
+        [5, 9001],
+        [1500, 40],
+        [4, 1],
+        [0, 3],
+    ];
     for (shape, dtype) in shapes.into_iter().flat_map(|shape| NUMBERS.map(|dtype| (shape, dtype))) {
         let x = whole(&shape, dtype);
         for (dim, size) in shape.into_iter().enumerate() {
@@ -49,7 +59,9 @@ fn softmax_and_its_gradient() {
 
 #[test]
 fn running_sums_over_several_levels() {
-    for (shape, dim) in [([1, 3000, 1], 1), ([2, 70, 5], 1), ([3, 4, 33], 2), ([1, 2, 0], 0)] {
+    for (shape, dim) in
+        [([2, 9000, 1], 1), ([1, 3000, 2], 1), ([2, 70, 5], 1), ([3, 4, 33], 2), ([1, 2, 0], 0)]
+    {
         for dtype in NUMBERS {
             assert_same([&whole(&shape, dtype)], |[x]| x.cumsum(dim));
         }
@@ -69,14 +81,28 @@ fn sorting_is_stable_in_short_and_long_rows() {
 }
 
 #[test]
-fn lists_with_a_copy_on_the_gpu_are_sorted_there() {
-    let (len, bounds) = (3000, [7, 1 << 40, 300]);
-    let lists =
-        bounds.map(|bound| Indices::from_fn(len, bound, |i| scramble(i / 2, bound)).unwrap());
-    let keys: Vec<_> = lists.iter().zip(bounds).collect();
-    let expected = sort_order(&keys, len).unwrap().unwrap();
-    lists[0].on(GPU).unwrap();
-    assert!(sort_order(&keys, len).unwrap().unwrap() == expected);
+fn lists_on_the_gpu_are_sorted_there() {
+    for (len, bounds) in [(3000, [7, 1 << 60, 300]), (9000, [50, 3, 2]), (1, [1; 3])] {
+        let order = |device| {
+            let list =
+                |bound| Indices::from_fn(len, bound, |i| scramble(i / 2, bound))?.to_device(device);
+            let lists = bounds.map(|bound| list(bound).unwrap());
+            let order = sort_order(&Vec::from_iter(lists.iter().zip(bounds)), len).unwrap();
+            order.map(|order| Vec::from_iter(order.to_host().unwrap().iter()))
+        };
+        assert_eq!(order(GPU), order(Device::Cpu));
+    }
+}
+
+#[test]
+fn the_top_of_a_long_row_is_selected_with_its_ties() {
+    for (shape, k, dtype) in [([1, 33_000], 5, DType::F32), ([2, 1300], 300, DType::F64)] {
+        let x = whole(&shape, dtype);
+        let distinct =
+            positions(shape[0] * shape[1], 1000).reshape(shape).unwrap().to_dtype(dtype).unwrap();
+        assert_same([&x], |[x]| Ok(x.topk(k, 1)?.1));
+        assert_same([&distinct], |[x]| Ok(x.neg()?.topk(k, 1)?.1));
+    }
 }
 
 #[test]
@@ -141,6 +167,9 @@ fn a_map_that_lives_on_the_gpu_can_be_read_by_the_host() {
     let index = Array::from_slice(&[2i64, 0, 2]).unwrap().to_device(GPU).unwrap();
     let map = IndexMap::from_index(&index, 4).unwrap();
     assert_eq!(map.sources().home(), GPU);
-    assert_eq!(map.groups().unwrap().offsets.bounds(), [0, 1, 1, 3, 3]);
+    assert_eq!(
+        map.groups().unwrap().offsets.to_device(Device::Cpu).unwrap().bounds(),
+        [0, 1, 1, 3, 3]
+    );
     assert_eq!(map.sources().to_host().unwrap().narrow(), [2, 0, 2]);
 }

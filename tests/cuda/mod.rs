@@ -1,9 +1,16 @@
 //! Kernels on `cuda:0` against the CPU. With the feature `cuda`, these need a GPU or a simulator.
 
 #[cfg(feature = "cuda")]
+mod budgets;
+mod compiling;
+#[cfg(feature = "cuda")]
 mod device;
 #[cfg(feature = "cuda")]
+mod graphs;
+#[cfg(feature = "cuda")]
 mod kernels;
+#[cfg(feature = "cuda")]
+mod patterns;
 #[cfg(feature = "cuda")]
 mod pointwise;
 #[cfg(feature = "cuda")]
@@ -11,6 +18,8 @@ mod sparse;
 
 #[cfg(feature = "cuda")]
 mod compare;
+#[cfg(feature = "cuda")]
+mod counts;
 
 #[test]
 #[cfg(not(feature = "cuda"))]

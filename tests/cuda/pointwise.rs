@@ -72,6 +72,29 @@ fn strided_operands_are_read_in_place() {
 }
 
 #[test]
+fn packs_are_read_only_where_they_are_whole_and_aligned() {
+    for dtype in [DType::F32, DType::F64, DType::BF16, DType::U8] {
+        let (x, row) = (whole(&[9, 24], dtype), whole(&[24], dtype));
+        for (start, len) in [(0, 24), (8, 16), (4, 8), (1, 16), (8, 7), (2, 6)] {
+            let part = |x: &Tensor| x.narrow(-1, start, len);
+            assert_same([&x, &row], |[x, row]| part(&x)?.mul(part(&row)?)?.add(x.narrow(1, 3, 1)?));
+            assert_same([&x], |[x]| x.flatten_all()?.narrow(0, start, 8 * len + 3)?.gt(1));
+            assert_same([&x], |[x]| Tensor::cat(&[&part(&x)?, &x], 1));
+        }
+    }
+}
+
+#[test]
+fn transposes_are_turned_in_squares() {
+    for dtype in [DType::F32, DType::F64, DType::F16, DType::U8] {
+        let x = whole(&[3, 41, 2, 70], dtype);
+        for order in [[0, 3, 2, 1], [3, 0, 2, 1], [2, 3, 0, 1]] {
+            assert_same([&x], |[x]| x.narrow(3, 1, 67)?.permute(order)?.contiguous());
+        }
+    }
+}
+
+#[test]
 fn a_write_in_place_changes_the_stamp() {
     let mut x = Array::zeros(&[1500], DType::F16, GPU).unwrap();
     let before = x.stamp();

@@ -87,6 +87,14 @@ fn sparse_times_sparse_and_its_gradients() {
 }
 
 #[test]
+fn hubs_of_sparse_times_sparse_are_shared_out() {
+    let csr = |height, width| with_hubs(height, width, &[], DType::F32).to_layout(Layout::Csr);
+    let (a, b) = (csr(12, 40).unwrap(), csr(40, 700).unwrap());
+    assert_same([&a, &b], |[a, b]| a.matmul(&b));
+    assert_same([&a, &b], |[a, b]| gradient(&a, |a| a.matmul(&b)));
+}
+
+#[test]
 fn indices_from_the_gpu_coalesce_and_transpose() {
     let a = with_hubs(400, 600, &[], DType::F32);
     let (indices, values) = (a.raw_indices().unwrap(), a.raw_values().unwrap());

@@ -1,10 +1,13 @@
 //! Copies that keep every bit: packing a strided array, and joining arrays.
 
+use super::copy_cuda::{self, transposed_run};
 use super::strided::{self, SQUARE};
 use super::{Array, walk};
-use crate::cuda::Launch;
 use crate::pointwise::{self, formulas};
 use crate::{Device, Result, Scalar, shape};
+
+/// A GPU reads a smaller transpose in place in less time than a copy takes to launch.
+const WORTH_A_LAUNCH: usize = 1 << 19;
 
 impl Array {
     /// The array itself if it is contiguous, else a contiguous copy.
@@ -12,12 +15,14 @@ impl Array {
         if self.is_contiguous() { Ok(self.clone()) } else { self.copy() }
     }
 
-    /// Whether this holds CPU matrices in column-major order, and does not fit the L1 cache.
+    /// Whether this holds matrices in column-major order, and does not fit the L1 cache.
     #[inline]
     pub(crate) fn is_large_transpose(&self) -> bool {
         self.numel() >= 2 * SQUARE * SQUARE
-            && self.device() == Device::Cpu
             && match walk::runs(&self.shape, &self.strides)[..] {
+                ref runs if self.device() != Device::Cpu => {
+                    self.numel() >= WORTH_A_LAUNCH && transposed_run(runs).is_some()
+                }
                 [(_, 1), (_, 2..)] => true,
                 [ref outer @ .., (_, SQUARE..)] => outer.iter().map(|run| run.1).min() == Some(1),
                 _ => false,
@@ -107,13 +112,8 @@ impl Array {
     /// Copies `source` into the box of its shape that begins at the element `start` of this
     /// writable array.
     fn write_at(&mut self, start: usize, source: &Self) -> Result<()> {
-        let len = source.numel();
-        if len > 0 && self.device() != Device::Cpu {
-            let places = walk::runs(&source.shape, &shape::row_major_strides(&self.shape));
-            let launch = Launch::new(include_str!("copy.cu"), "write_rows").output(self).int(start);
-            let launch = launch.runs(&places).broadcast(source, source.shape()).int(len);
-            // SAFETY: each source element has its own place within the box.
-            return unsafe { launch.run(len) };
+        if source.numel() > 0 && self.device() != Device::Cpu {
+            return copy_cuda::write_at(self, start, source);
         }
         strided::copy(source, &[], self, start);
         Ok(())

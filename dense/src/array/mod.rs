@@ -3,6 +3,7 @@
 mod band;
 mod candle;
 mod copy;
+mod copy_cuda;
 mod strided;
 mod transfer;
 pub(crate) mod transpose;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use crate::cuda::Launch;
 use crate::memory::{Buffer, try_with_capacity};
 use crate::pointwise::{self, formulas};
 use crate::shape::{self, Dims};
@@ -143,6 +145,32 @@ impl Array {
             }
         });
         Ok(array)
+    }
+
+    /// The vector of `start + position * step`, computed in `f64` if either is a float.
+    pub fn progression(
+        len: usize,
+        [start, step]: [Scalar; 2],
+        dtype: DType,
+        device: Device,
+    ) -> Result<Self> {
+        let is_real = start.dtype().is_float() || step.dtype().is_float();
+        let (reals, ints) = ([start, step].map(Scalar::to_f64), [start, step].map(Scalar::to_i64));
+        if device == Device::Cpu {
+            let int = |at: usize| ints[0].wrapping_add((at as i64).wrapping_mul(ints[1]));
+            return match is_real {
+                true => Self::from_fn(&[len], |at| reals[0] + at as f64 * reals[1])?,
+                false => Self::from_fn(&[len], int)?,
+            }
+            .to_dtype(dtype);
+        }
+        let mut out = Self::empty(&[len], dtype, device)?;
+        let launch = Launch::new(include_str!("copy.cu"), "progression").exactly();
+        let numbers = if is_real { reals.map(Scalar::from) } else { ints.map(Scalar::from) };
+        let launch = numbers.into_iter().fold(launch.output(&mut out).int(len), Launch::scalar);
+        // SAFETY: a thread writes its own element.
+        unsafe { launch.run(len) }?;
+        Ok(out)
     }
 
     /// A CPU vector with a copy of `data`.

@@ -6,11 +6,7 @@ use crate::cuda::{BLOCK, Launch};
 use crate::random::threshold_and_scale;
 use crate::{Array, Result};
 
-const SOURCE: &str = concat!(
-    include_str!("../random/random.cu"),
-    include_str!("../cuda/tiles.cuh"),
-    include_str!("attention.cu")
-);
+const SOURCE: &str = concat!(include_str!("../cuda/tiles.cuh"), include_str!("attention.cu"));
 
 /// The threads that share a row, as in `tiles.cuh`.
 const SIDE: usize = 16;

@@ -4,6 +4,7 @@ use candle_core::Storage;
 
 use super::entry::Entry;
 use super::matmul::Gemm;
+use crate::memory::Stats;
 use crate::{DType, Device, Result, bail};
 
 /// There is none.
@@ -15,6 +16,18 @@ impl Gpu {
     }
 
     pub(crate) fn release_unused_memory() {}
+
+    pub(crate) fn measure_memory(_: &mut Stats) {}
+
+    pub(crate) fn reset_peak() {}
+
+    pub(crate) fn bind(&self) {
+        match *self {}
+    }
+
+    pub(super) fn kernel_count(&self) -> usize {
+        match *self {}
+    }
 
     pub(crate) fn allocate(&self, _: DType, _: usize) -> Result<(Storage, u64)> {
         match *self {}

@@ -1,8 +1,7 @@
-//! The calls into CUDA's driver, NVRTC and cuBLAS.
+//! The calls into CUDA's driver and cuBLAS.
 
 use std::collections::HashMap;
 use std::ffi::c_void;
-use std::io::Write;
 use std::sync::Arc;
 
 use candle_core::cuda::cudarc::cublas::{self, sys as blas};
@@ -10,14 +9,14 @@ use candle_core::cuda::cudarc::driver::{
     CudaContext, CudaFunction, CudaStream, DevicePtr, DriverError, LaunchConfig, PushKernelArg,
     result, sys,
 };
-use candle_core::cuda::cudarc::nvrtc::{self, CompileError, CompileOptions};
 use candle_core::cuda::{CudaStorage, CudaStorageSlice};
 use candle_core::{CudaDevice, Storage};
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use super::compiler::Compiler;
 use super::entry::{BLOCK, Entry};
 use super::matmul::{Gemm, Matrices};
-use crate::memory::out_of_memory;
+use crate::memory::{Stats, out_of_memory};
 use crate::{DType, Device, Error, Result, bail, ensure, error};
 
 /// Candle's handle of one GPU, and the kernels that were compiled for it.
@@ -25,17 +24,18 @@ pub(crate) struct Gpu {
     device: Device,
     candle: CudaDevice,
     stream: Arc<CudaStream>,
+    compiler: Compiler,
     kernels: RwLock<Kernels>,
 }
 
 #[derive(Default)]
 struct Kernels {
     loaded: HashMap<Entry, CudaFunction>,
-    /// The size of their PTX.
+    /// The size of their code.
     bytes: usize,
 }
 
-/// Beyond this much PTX all kernels are unloaded, since a program can fuse endless new ones.
+/// Beyond this much code all kernels are unloaded, since a program can fuse endless new ones.
 const MAX_KERNEL_BYTES: usize = 256 << 20;
 
 /// The GPUs in use. They stay open until the process ends.
@@ -89,7 +89,8 @@ impl Gpu {
         // Candle's plain constructor would give each thread a stream of its own.
         let candle = CudaDevice::new_with_stream(ordinal)?;
         let stream = candle.cuda_stream();
-        let gpu = Self { device, candle, stream, kernels: RwLock::default() };
+        let compiler = Compiler::new(stream.context())?;
+        let gpu = Self { device, candle, stream, compiler, kernels: RwLock::default() };
         // SAFETY: with one stream, no buffer needs events to order its uses. The handles are live.
         unsafe {
             gpu.candle.disable_event_tracking();
@@ -116,12 +117,49 @@ impl Gpu {
 
     /// Gives back the memory that waits for reuse on any GPU. A failed GPU reports at its next use.
     pub(crate) fn release_unused_memory() {
-        for gpu in OPEN.read().iter() {
-            if let (Ok(()), Some(pool)) = (gpu.synchronize(), gpu.memory_pool()) {
-                // SAFETY: the pool is live, and only memory that nothing uses is released.
-                unsafe { sys::cuMemPoolTrimTo(pool, 0) };
-            }
+        OPEN.read().iter().for_each(|gpu| _ = gpu.trim());
+    }
+
+    /// Waits for the frees that are queued, and empties the pool.
+    fn trim(&self) -> Result<(), DriverError> {
+        self.stream.synchronize()?;
+        // SAFETY: the pool is live, and only memory that nothing uses is released.
+        self.memory_pool().map_or(Ok(()), |pool| unsafe { sys::cuMemPoolTrimTo(pool, 0) }.result())
+    }
+
+    /// Adds the memory of all GPUs to `stats`.
+    pub(crate) fn measure_memory(stats: &mut Stats) {
+        use sys::CUmemPool_attribute::{
+            CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT as RESERVED,
+            CU_MEMPOOL_ATTR_USED_MEM_CURRENT as USED, CU_MEMPOOL_ATTR_USED_MEM_HIGH as PEAK,
+        };
+        for pool in OPEN.read().iter().filter_map(|gpu| gpu.memory_pool()) {
+            let [reserved, used, peak] = [RESERVED, USED, PEAK].map(|attribute| {
+                let mut bytes = 0u64;
+                // SAFETY: the pool is live, and these attributes have 64 bits.
+                unsafe { sys::cuMemPoolGetAttribute(pool, attribute, (&raw mut bytes).cast()) };
+                bytes as usize
+            });
+            stats.gpu_live_bytes += used;
+            stats.gpu_peak_bytes += peak.max(used);
+            stats.gpu_cached_bytes += reserved.saturating_sub(used);
         }
+    }
+
+    /// Starts a new peak on all GPUs.
+    pub(crate) fn reset_peak() {
+        for pool in OPEN.read().iter().filter_map(|gpu| gpu.memory_pool()) {
+            let (peak, mut zero) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_USED_MEM_HIGH, 0u64);
+            // SAFETY: the pool is live, and the attribute has 64 bits.
+            unsafe { sys::cuMemPoolSetAttribute(pool, peak, (&raw mut zero).cast()) };
+        }
+    }
+
+    /// Makes the GPU's context this thread's, which cudarc leaves out before it frees memory.
+    pub(crate) fn bind(&self) {
+        let context = self.stream.context();
+        // SAFETY: the context is live. `bind_to_thread` would take an error that awaits its report.
+        context.record_err(unsafe { result::ctx::set_current(context.cu_ctx()) });
     }
 
     /// Storage for `len` stale elements, and its address.
@@ -136,7 +174,12 @@ impl Gpu {
         macro_rules! allocate {
             ($variant:ident) => {{
                 // SAFETY: kernels write an element before they read it.
-                let slice = unsafe { self.stream.alloc(len.max(1)) };
+                let attempt = || unsafe { self.stream.alloc(len.max(1)) };
+                let slice = attempt().or_else(|cause| match cause.0 {
+                    // The pool may hold enough in pieces, or in frees that are still queued.
+                    sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => self.trim().and_then(|()| attempt()),
+                    _ => Err(cause),
+                });
                 CudaStorageSlice::$variant(slice.map_err(explain)?)
             }};
         }
@@ -206,17 +249,17 @@ impl Gpu {
             kernels = self.load(entry)?;
         }
         let mut call = self.stream.launch_builder(&kernels.loaded[entry]);
-        for word in words {
-            call.arg(word);
+        for start in entry.parameter_starts() {
+            call.arg(&words[start]);
         }
         let (grid_dim, block_dim) = ((blocks, 1, 1), (BLOCK as u32, 1, 1));
-        // SAFETY: the caller's word. Each parameter of an entry has 8 bytes.
+        // SAFETY: the caller's word. The words of each parameter follow its first.
         unsafe { call.launch(LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }) }?;
         Ok(())
     }
 
     fn load(&self, entry: &Entry) -> Result<RwLockReadGuard<'_, Kernels>> {
-        let (kernel, bytes) = self.compile(entry)?;
+        let (kernel, bytes) = self.compiler.load(entry)?;
         let mut kernels = self.kernels.write();
         if kernels.bytes > MAX_KERNEL_BYTES {
             self.synchronize()?;
@@ -228,37 +271,9 @@ impl Gpu {
         Ok(RwLockWriteGuard::downgrade(kernels))
     }
 
-    /// The kernel, and the bytes of its PTX.
-    fn compile(&self, entry: &Entry) -> Result<(CudaFunction, usize)> {
-        let (context, name, definition) = (self.stream.context(), entry.name(), entry.definition());
-        if let Some(path) = std::env::var_os("RUSHLIGHT_CUDA_LOG") {
-            let mut log = std::fs::File::options().create(true).append(true).open(path)?;
-            log.write_all(definition.as_bytes())?;
-        }
-        let (major, minor) = context.compute_capability()?;
-        let architecture = format!("-arch=compute_{major}{minor}");
-        let contraction = format!("-fmad={}", entry.contracts);
-        let options = ["-std=c++20", "-default-device", "-w", &architecture, &contraction]
-            .map(String::from)
-            .into();
-        let options = CompileOptions { options, ..CompileOptions::default() };
-        let program = [
-            include_str!("prelude.cuh"),
-            include_str!("split.cuh"),
-            include_str!("../pointwise/formulas.cuh"),
-            entry.source,
-            &definition,
-        ]
-        .concat();
-        let ptx = nvrtc::compile_ptx_with_opts(program, options).map_err(|cause| {
-            let log = match cause {
-                CompileError::CompileError { log, .. } => log.to_string_lossy().into_owned(),
-                other => other.to_string(),
-            };
-            error!(Device, "NVRTC can't compile {name} for {}: {log}", self.device)
-        })?;
-        let bytes = ptx.to_src().len();
-        Ok((context.load_module(ptx)?.load_function(&name)?, bytes))
+    /// How many kernels are loaded.
+    pub(super) fn kernel_count(&self) -> usize {
+        self.kernels.read().loaded.len()
     }
 
     /// # Safety

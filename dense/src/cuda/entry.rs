@@ -24,6 +24,8 @@ pub(super) enum Token {
     Int,
     /// A `double` parameter.
     Real,
+    /// A parameter of this many words.
+    Table(usize),
     /// An argument in C++.
     Code(Cow<'static, str>),
     /// Starts the arguments of this struct or function with this bracket.
@@ -55,6 +57,16 @@ impl Entry {
         format!("{}_kernel", self.function)
     }
 
+    /// Where each parameter starts among the words of a launch.
+    pub(super) fn parameter_starts(&self) -> impl Iterator<Item = usize> {
+        let lengths = self.tokens.iter().filter_map(|token| match *token {
+            Token::Input(_) | Token::Output(_) | Token::Int | Token::Real => Some(1),
+            Token::Table(len) => Some(len),
+            _ => None,
+        });
+        lengths.scan(0, |next, len| Some(std::mem::replace(next, *next + len)))
+    }
+
     /// One line of C++.
     pub(super) fn definition(&self) -> String {
         let (mut template, mut parameters) = (Vec::new(), Vec::new());
@@ -76,6 +88,10 @@ impl Entry {
                 }
                 Token::Int => arguments += &parameter("i64"),
                 Token::Real => arguments += &parameter("f64"),
+                Token::Table(len) => {
+                    let table = parameter(&format!("const __grid_constant__ Words<{len}>"));
+                    arguments += &table.replace(", ", ".at, ");
+                }
                 Token::Code(ref code) => arguments += &format!("{code}, "),
                 Token::Open(name, bracket) => arguments += &format!("{name}{bracket}"),
                 Token::Close(bracket) => {

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Launch;
-use crate::{Array, DType, Device, Error, Result, error};
+use crate::{Answer, Array, DType, Device, Error, Fold, Result, error};
 
 thread_local! {
     static RUNNING_OP: Cell<&'static str> = const { Cell::new("indexing") };
@@ -37,6 +37,19 @@ struct Checks {
 
 static UNREAD: Mutex<Vec<Checks>> = Mutex::new(Vec::new());
 
+/// A check whose answer is fetched with the next read.
+struct Postponed {
+    answer: Answer,
+    judge: Box<dyn FnOnce(usize) -> Result<()> + Send>,
+    op: &'static str,
+}
+
+/// It is locked after `UNREAD`.
+static POSTPONED: Mutex<Vec<Postponed>> = Mutex::new(Vec::new());
+
+/// With so many waiting, the GPU is read.
+const MAX_POSTPONED: usize = 256;
+
 /// Faults that the next read of their GPU reports again.
 static PUT_BACK: Mutex<Vec<(Device, Error)>> = Mutex::new(Vec::new());
 
@@ -58,7 +71,9 @@ impl Epoch {
     #[inline]
     pub fn check(self, what: &str, way_out: &str) -> Result<()> {
         match (self != Self::now()).then(|| FOUND.1.lock().clone()).flatten() {
-            Some(fault) => Err(error!(Index, "{what} may rest on a bad index; {way_out}. {fault}")),
+            Some(fault) => {
+                Err(error!(Index, "{what} may rest on a failed check; {way_out}. {fault}"))
+            }
             None => Ok(()),
         }
     }
@@ -88,28 +103,73 @@ pub(crate) unsafe fn run_checking(
     unsafe { launch.output(record).int(number + 1).run(threads) }
 }
 
+/// Fails with what `explain` makes of the first position at which the bool vector `is_bad` holds,
+/// and of the element of `values` there: at once on the host, and on a GPU at its next read.
+pub fn check_none(is_bad: &Array, values: &Array, explain: fn(usize, f64) -> Error) -> Result<()> {
+    let (answer, values) = (Answer::first_set(is_bad)?, values.clone());
+    let judge = move |position: usize| {
+        if position == values.numel() {
+            return Ok(());
+        }
+        let value = values.narrow(0, position, 1);
+        let value = if value.device() == Device::Cpu { value } else { value.downloaded()? };
+        Err(explain(position, value.to_vec()?[0]))
+    };
+    let device = answer.device();
+    if device == Device::Cpu {
+        return judge(answer.get()?);
+    }
+    let mut postponed = POSTPONED.lock();
+    postponed.push(Postponed { answer, judge: Box::new(judge), op: RUNNING_OP.get() });
+    let is_full = postponed.len() >= MAX_POSTPONED;
+    drop(postponed);
+    if is_full { report(device) } else { Ok(()) }
+}
+
 /// Fails if a check on `device` has failed since the last call. It waits for the GPU only if a
-/// kernel has checked an index since then.
+/// kernel has checked something since then.
 pub fn report(device: Device) -> Result<()> {
+    read(device, Vec::new()).map(drop)
+}
+
+/// The numbers of `answers`, which are on `device`. The same copy serves for a [`report`].
+pub(crate) fn read(device: Device, answers: Vec<&Answer>) -> Result<Vec<usize>> {
     // Held throughout, so that no other thread finds neither the checks nor their fault.
-    let mut unread = UNREAD.lock();
+    let (mut unread, mut postponed) = (UNREAD.lock(), POSTPONED.lock());
+    let is_here = |checks: &Checks| checks.record.device() == device;
+    let fields =
+        unread.iter().filter(|checks| is_here(checks)).flat_map(|Checks { record, .. }| {
+            (0..record.numel()).map(|field| Answer::of_parts(record.narrow(0, field, 1), Fold::Sum))
+        });
+    let (count, fields) = (answers.len(), fields.collect::<Vec<_>>());
+    let later = postponed.iter().map(|check| &check.answer).filter(|it| it.device() == device);
+    let all: Vec<_> = answers.into_iter().chain(&fields).chain(later).collect();
+    let mut numbers = Answer::fetch(device, &all)?;
+    let (verdicts, record) = (numbers.split_off(count + fields.len()), numbers.split_off(count));
+
     let earlier = PUT_BACK.lock().extract_if(.., |(own, _)| *own == device).last();
-    if let Some(Checks { record, ops }) =
-        unread.extract_if(.., |checks| checks.record.device() == device).next()
-        && let [op, value, position, bound] = *record.downloaded()?.as_slice::<i64>()
-        && op > 0
-    {
-        let fault = error!(
+    let checks = unread.extract_if(.., |checks| is_here(checks)).next();
+    let later: Vec<_> = postponed.extract_if(.., |check| check.answer.device() == device).collect();
+    let judged = match (checks, &record[..]) {
+        (Some(Checks { ops, .. }), &[op, value, position, bound]) if op > 0 => Err(error!(
             Index,
-            "index {value} (at position {position}) is out of range for size {bound}; {device} \
-             reports this at the next read, and what was computed from the index is wrong"
+            "index {} (at position {position}) is out of range for size {bound}; {device} \
+             reports this at the next read, and what was computed from the index is wrong",
+            value.cast_signed()
         )
-        .in_op(ops[op as usize - 1]);
+        .in_op(ops[op - 1])),
+        _ => {
+            later.into_iter().zip(verdicts).try_for_each(|(Postponed { judge, op, .. }, number)| {
+                judge(number).map_err(|fault| fault.in_op(op))
+            })
+        }
+    };
+    if let Err(fault) = judged {
         *FOUND.1.lock() = Some(fault.clone());
         FOUND.0.fetch_add(1, Relaxed);
         return Err(fault);
     }
-    earlier.map_or(Ok(()), |(_, fault)| Err(fault))
+    earlier.map_or(Ok(numbers), |(_, fault)| Err(fault))
 }
 
 /// Leaves what [`report`] gave for the next read, since the caller can't return an error.

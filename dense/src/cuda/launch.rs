@@ -12,8 +12,8 @@ use crate::{Array, DType, Device, Result, Scalar, error};
 /// The threads that run in step.
 pub const WARP: usize = 32;
 
-/// The most that one thread loads at once.
-const PACK_BYTES: usize = 16;
+/// The most words of a [table](Launch::table). All parameters together may take 32,764 bytes.
+pub const TABLE_WORDS: usize = 4000;
 
 /// One call of a kernel. Arguments are added in the order of the C++ function's parameters.
 ///
@@ -93,6 +93,11 @@ impl<'a> Launch<'a> {
         }
     }
 
+    /// A `lists::List` of the elements of a vector of integers.
+    pub fn list(self, array: &'a Array) -> Self {
+        self.group("lists::List", |fields| fields.input(array).int(array.numel()))
+    }
+
     /// A value whose `[i]` is the element at row-major position `i` of `array`, broadcast to `shape`.
     pub fn broadcast(self, array: &'a Array, shape: &[usize]) -> Self {
         let runs = walk::runs(shape, &array.strides_in(shape));
@@ -104,9 +109,18 @@ impl<'a> Launch<'a> {
 
     /// A `Runs`, which turns row-major positions into offsets.
     pub(crate) fn runs(self, runs: &[(usize, usize)]) -> Self {
+        let last: usize = runs.iter().map(|&(size, stride)| size.saturating_sub(1) * stride).sum();
+        let index = Index::below(walk::count(runs).max(last));
         self.group("Runs", |launch| {
-            runs.iter().fold(launch, |launch, &(size, stride)| launch.int(size).int(stride))
+            let add = |launch: Self, &(size, stride)| launch.bits(index.divisor(size)).int(stride);
+            runs.iter().fold(launch.code(index.zero()), add)
         })
+    }
+
+    /// A `Divisor` of `size`, for so many `positions`.
+    pub(crate) fn divisor(self, size: usize, positions: usize) -> Self {
+        let index = Index::below(positions.max(size));
+        self.group("Divisor", |launch| launch.code(index.zero()).bits(index.divisor(size)))
     }
 
     /// A `T*` to the elements of a [writable](Array::is_writable) array.
@@ -136,6 +150,17 @@ impl<'a> Launch<'a> {
             Scalar::Float(value) => self.real(value),
             _ => self.bits(value.to_i64() as u64),
         }
+    }
+
+    /// A `const u64*` to a copy of `words`, which travels with the launch. So one kernel can work on
+    /// many arrays of `device`, given their addresses, with nothing to upload.
+    pub fn table(mut self, words: &[u64], device: Device) -> Self {
+        assert!(words.len() <= TABLE_WORDS);
+        // A few sizes, since each is compiled anew and all of it is copied.
+        let len = [256, 1024].into_iter().find(|&len| len >= words.len()).unwrap_or(TABLE_WORDS);
+        self.words.extend(words.iter().copied().chain(std::iter::repeat(0)).take(len));
+        self.devices.push(device);
+        self.token(Token::Table(len))
     }
 
     /// An argument written in C++, such as a lambda.
@@ -172,9 +197,31 @@ impl<'a> Launch<'a> {
     }
 }
 
-/// The most elements in a `Pack` such that rows of `width` in all `arrays` are whole, aligned packs.
-pub fn pack_len(width: usize, arrays: &[&Array]) -> usize {
-    let limits =
-        arrays.iter().map(|array| array.offset() | (PACK_BYTES / array.dtype().size_in_bytes()));
-    1 << limits.fold(width, |all, limit| all | limit).trailing_zeros()
+/// The type in which a kernel works out positions. A GPU has no instructions for 64-bit ones.
+#[derive(Clone, Copy)]
+enum Index {
+    U32,
+    I64,
+}
+
+impl Index {
+    fn below(bound: usize) -> Self {
+        if bound < 1 << 31 { Self::U32 } else { Self::I64 }
+    }
+
+    fn zero(self) -> &'static str {
+        match self {
+            Self::U32 => "u32()",
+            Self::I64 => "i64()",
+        }
+    }
+
+    /// `size`, and above a 32-bit one the factor that divides by it (Granlund and Montgomery 1994).
+    fn divisor(self, size: usize) -> u64 {
+        let size = size.max(1) as u64;
+        match self {
+            Self::U32 => (((size.next_power_of_two() - size) << 32) / size + 1) << 32 | size,
+            Self::I64 => size,
+        }
+    }
 }

@@ -76,6 +76,9 @@ template <class T> DEVICE T highest() {
 }
 template <class T> DEVICE T lowest() { return -highest<T>() - 1; }
 
+// A parameter that holds a table.
+template <int N> struct Words { u64 at[N]; };
+
 // Neighbouring elements that one instruction loads or stores.
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
     T at[N];
@@ -104,6 +107,15 @@ template <class T> DEVICE T exchange(T value, int bits) {
     return value;
 }
 
+// The `value` of lane `source` among the `lanes` neighbours that `peers` marks. They all call it.
+template <class T> DEVICE T from_lane(T value, int source, u32 peers, int lanes) {
+    u32 words[sizeof(T) / 4];
+    memcpy(words, &value, sizeof(T));
+    for (u32& word : words) word = __shfl_sync(peers, word, source, lanes);
+    memcpy(&value, words, sizeof(T));
+    return value;
+}
+
 // The first of `begin..end` at which `is_past` holds, or `end`. It must hold from there on.
 DEVICE i64 partition_point(i64 begin, i64 end, auto is_past) {
     while (begin < end) {
@@ -114,27 +126,81 @@ DEVICE i64 partition_point(i64 begin, i64 end, auto is_past) {
     return begin;
 }
 
-// The size and the stride of each dimension in turn, outermost first.
-template <int N> struct Runs {
-    i64 numbers[N];
+// A size to divide by, among positions of the type `I`. See `Launch::divisor`.
+template <class I> struct Divisor {
+    I zero;
+    i64 bits;
 
-    DEVICE i64 offset(i64 position) const {
-        i64 offset = 0;
-        for (int i = N - 2; i > 0; i -= 2) {
-            i64 outer = position / numbers[i];
-            offset += (position - outer * numbers[i]) * numbers[i + 1];
-            position = outer;
-        }
-        return offset + position * numbers[1];
+    DEVICE I size() const { return bits; }
+
+    DEVICE I divide(I position) const {
+        if constexpr (is_same<I, i64>) return position / bits;
+        else return (__umulhi(position, (u64)bits >> 32) + position) >> (32 - __clz(size() - 1));
     }
 };
-template <class... Numbers> Runs(Numbers...) -> Runs<sizeof...(Numbers)>;
+template <class I> Divisor(I, i64) -> Divisor<I>;
+
+// The size, as the bits of a `Divisor`, and the stride of each dimension in turn, outermost first.
+template <class I, int N> struct Runs {
+    I zero;
+    i64 numbers[N];
+
+    DEVICE I offset(I position) const {
+        I offset = 0;
+        for (int i = N - 2; i > 0; i -= 2) {
+            Divisor<I> run{0, numbers[i]};
+            I outer = run.divide(position);
+            offset += (position - outer * run.size()) * (I)numbers[i + 1];
+            position = outer;
+        }
+        return offset + position * (I)numbers[1];
+    }
+};
+template <class I, class... Numbers> Runs(I, Numbers...) -> Runs<I, sizeof...(Numbers)>;
 
 // An array of any strides, read by row-major position.
-template <class T, int N> struct Strided {
+template <class T, class I, int N> struct Strided {
     const T* elements;
-    Runs<N> runs;
+    Runs<I, N> runs;
 
     DEVICE T operator[](i64 position) const { return elements[runs.offset(position)]; }
 };
-template <class T, int N> Strided(const T*, Runs<N>) -> Strided<T, N>;
+template <class T, class I, int N> Strided(const T*, Runs<I, N>) -> Strided<T, I, N>;
+
+template <int N, class T> DEVICE Pack<T, N> splat(T value) {
+    Pack<T, N> pack;
+    for (int i = 0; i < N; i++) pack.at[i] = value;
+    return pack;
+}
+
+// The `N` elements of an operand from `position` on. More than one need `reads_packs`.
+template <int N> DEVICE auto pack_of(i64 scalar, i64) { return splat<N>(scalar); }
+template <int N> DEVICE auto pack_of(f64 scalar, i64) { return splat<N>(scalar); }
+
+template <int N, class T> DEVICE Pack<T, N> pack_of(const T* elements, i64 position) {
+    return *reinterpret_cast<const Pack<T, N>*>(elements + position);
+}
+
+template <int N, class T, class I, int M>
+DEVICE Pack<T, N> pack_of(Strided<T, I, M> array, i64 position) {
+    I offset = array.runs.offset(position);
+    if (N > 1 && array.runs.numbers[M - 1] == 0) return splat<N>(array.elements[offset]);
+    return pack_of<N>(array.elements, offset);
+}
+
+// `formula` of each place in the `packs`.
+template <int N, class... T> DEVICE auto map_packs(auto formula, Pack<T, N>... packs) {
+    Pack<decltype(formula(packs.at[0]...)), N> results;
+#pragma unroll
+    for (int i = 0; i < N; i++) results.at[i] = formula(packs.at[i]...);
+    return results;
+}
+
+template <int N> struct Count { static constexpr int value = N; };
+
+// Calls `body(Count<n>(), position)` for this thread's `n` positions. See `Packs`.
+template <int N> DEVICE void for_own_pack(i64 len, i64 packs, auto body) {
+    i64 thread = thread_index();
+    if (thread < packs) body(Count<N>(), thread * N);
+    else if (i64 position = thread + packs * (N - 1); position < len) body(Count<1>(), position);
+}

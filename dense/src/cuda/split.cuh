@@ -3,7 +3,7 @@
 enum Pass { PIECES, SEGMENTS, SPREAD };
 
 // The most bytes of what a thread accumulates, as in `split.rs`.
-constexpr int STATE_BYTES = 32;
+constexpr int STATE_BYTES = 48;
 
 // What one thread works on: every `slots`-th entry of `begin..end`, in one column.
 struct Share {
@@ -58,6 +58,23 @@ struct Split {
         return reinterpret_cast<State*>(scratch)[piece * columns + column];
     }
 
+    // The merge of the team's states. Every thread of the block calls it.
+    template <class State> DEVICE State merge_slots(State state, auto merge) const {
+        int team = 1 << (lane_bits + slot_bits);
+        for (int step = 1 << lane_bits; step < min(team, WARP); step *= 2) {
+            state = merge(state, exchange(state, step));
+        }
+        if (team <= WARP) return state;
+        __shared__ State states[BLOCK];
+        states[threadIdx.x] = state;
+        __syncthreads();
+        int first = threadIdx.x & -team | threadIdx.x % WARP;
+        state = states[first];
+        for (int step = WARP; step < team; step += WARP) state = merge(state, states[first + step]);
+        __syncthreads();
+        return state;
+    }
+
     // The merge of `term(entry)` over the team's entries. Every thread of the block calls it.
     template <class State>
     DEVICE State total(const Share& share, State state, auto term, auto merge) const {
@@ -70,9 +87,7 @@ struct Split {
                 state = merge(state, saved<State>(p, share.column));
             }
         }
-        for (int bit = 0; bit < slot_bits; bit++) {
-            state = merge(state, exchange(state, 1 << (lane_bits + bit)));
-        }
+        state = merge_slots(state, merge);
         if (pass == PIECES && share.exists && share.slot == 0) {
             saved<State>(share.piece, share.column) = state;
         }
@@ -83,6 +98,29 @@ struct Split {
     DEVICE void reduce(const Share& share, auto start, auto term, auto merge, auto finish) const {
         auto state = total(share, start, term, merge);
         if (pass == SEGMENTS && share.exists && share.slot == 0) finish(state);
+    }
+
+    // `reduce` of `term(entry, stage(entry), column)`, for entries below 2^31. The lanes of a slot
+    // each stage another entry and pass it round, so a list is read in few, whole requests.
+    DEVICE void reduce_staged(Share share, auto state, auto stage, auto term, auto merge,
+                              auto finish) const {
+        u32 lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1), slots = share.slots;
+        u32 peers = ALL_LANES >> (WARP - lanes) << (threadIdx.x % WARP - lane);
+        // Lanes past the last column have no share, yet must stage. They repeat that column.
+        u32 first = from_lane((u32)(share.begin + share.slot), 0, peers, lanes);
+        u32 end = from_lane((u32)share.end, 0, peers, lanes);
+        i64 column = min(share.column, columns - 1);
+        for (; first < end; first += lanes * slots) {
+            auto own = stage(min(first + lane * slots, end - 1));
+            u32 steps = min(lanes, (end - first + slots - 1) >> slot_bits);
+#pragma unroll 4
+            for (u32 step = 0; step < steps; step++) {
+                auto staged = from_lane(own, step, peers, lanes);
+                state = merge(state, term(first + step * slots, staged, column));
+            }
+        }
+        share.begin = share.end;
+        reduce(share, state, [=](i64) { return state; }, merge, finish);
     }
 
     // Hands `write` each entry together with that merge.
@@ -109,32 +147,36 @@ template <class T, int N> DEVICE Pack<T, N> zip_packs(Pack<T, N> a, Pack<T, N> b
     return a;
 }
 
-template <int N, class T> DEVICE Pack<T, N> splat(T value) {
-    Pack<T, N> pack;
-    for (int i = 0; i < N; i++) pack.at[i] = value;
-    return pack;
-}
-
 // As in `segments/fold.rs`.
 enum Fold { SUM, MAX, MIN, PRODUCT };
 
 // Folds the rows of each segment, in the order of `members`. A column is a pack of `N` elements,
-// which `pack_at` gives by its row-major number.
-template <int FOLD, int N, class T>
-DEVICE void fold_packs(T* out, const i32* members, Split split, auto pack_at) {
+// which `pack_at` gives by its row-major number. With `WITHIN`, a pack is also folded in itself.
+template <int FOLD, int N, bool WITHIN, class T>
+DEVICE void fold_packs(T* out, auto members, Split split, auto pack_at) {
     Share share = split.share();
     auto combine = [](T a, T b) {
         if (FOLD == PRODUCT) return times(a, b);
         return FOLD == SUM ? plus(a, b) : FOLD == MAX ? larger(a, b) : smaller(a, b);
     };
-    T start = FOLD == MAX ? lowest<T>() : FOLD == MIN ? highest<T>() : T(FOLD == PRODUCT);
-    split.reduce(
-        share, splat<N>(start),
-        [&](i64 entry) {
-            return pack_at((members ? members[entry] : entry) * split.columns + share.column);
-        },
-        [&](auto a, auto b) { return zip_packs(a, b, combine); },
-        [&](auto total) { store_pack(out, share.segment * split.columns + share.column, total); });
+    auto start = splat<N>(FOLD == MAX ? lowest<T>() : FOLD == MIN ? highest<T>() : T(FOLD == PRODUCT));
+    auto merge = [&](auto a, auto b) { return zip_packs(a, b, combine); };
+    auto term = [&](i64, i64 row, i64 column) { return pack_at(row * split.columns + column); };
+    auto finish = [&](auto total) {
+        if constexpr (WITHIN) {
+            for (int i = 1; i < N; i++) total.at[0] = combine(total.at[0], total.at[i]);
+            out[share.segment] = total.at[0];
+        } else {
+            store_pack(out, share.segment * split.columns + share.column, total);
+        }
+    };
+    if constexpr (is_same<decltype(members), decltype(nullptr)>) {
+        auto in_order = [&](i64 entry) { return term(entry, entry, share.column); };
+        split.reduce(share, start, in_order, merge, finish);
+    } else {
+        auto member = [&](u32 entry) { return members[entry]; };
+        split.reduce_staged(share, start, member, term, merge, finish);
+    }
 }
 
 // A number and the entry that it is from, or -1 before there is one.

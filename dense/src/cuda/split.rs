@@ -1,18 +1,29 @@
 //! Shares out work over segments of any lengths, with no plan from the host and no atomics.
 //!
-//! A *team* within a warp takes one segment: its *lanes* lie across the columns, and its *slots*
+//! A *team* within a block takes one segment: its *lanes* lie across the columns, and its *slots*
 //! take turns with the entries. A segment longer than a *piece* is cut wherever an entry's number is
 //! a multiple of the piece's length. A first pass gives each such piece a team, which finds its
 //! segment by bisection. The segment's own team then merges their results, always in one order.
 
-use super::{Launch, WARP};
+use super::{BLOCK, Launch, WARP};
 use crate::{Array, DType, Device, Result, Segments};
 
 /// Entries per thread in a piece. Fewer shorten the wait for a hub's team; more save scratch memory.
 const PIECE_STEPS: usize = 128;
 
+/// The most pieces, which bounds the scratch memory. It is about twice the warps that a card runs at
+/// once, so a piece takes no longer than each warp's share of all entries.
+const MAX_PIECES: usize = 1 << 14;
+
 /// Entries per thread to aim for in an average segment. More waste fewer slots on short ones.
 const STEPS: usize = 4;
+
+/// Fewer teams would leave most of a card idle, so they may grow beyond a warp.
+const FEW_TEAMS: usize = 2048;
+
+/// [`STEPS`] and [`PIECE_STEPS`] for those, whose merges cost more and whose pieces are fewer.
+const WIDE_STEPS: usize = 8;
+const WIDE_PIECE_STEPS: usize = 32;
 
 /// As in `split.cuh`.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +50,7 @@ pub struct Split {
 
 impl Split {
     /// The most bytes of what a thread accumulates, as in `split.cuh`.
-    pub const STATE_BYTES: usize = 32;
+    pub const STATE_BYTES: usize = 48;
 
     /// The split of `segments`, which cover at most `entries` rows of `columns` each.
     pub fn new(
@@ -55,9 +66,17 @@ impl Split {
             }
         };
         let (count, lanes) = (segments.count(), columns.min(WARP).next_power_of_two());
-        let slots = (entries / count.max(1) / STEPS).next_power_of_two().min(WARP / lanes);
-        // The square root balances the two passes over one huge segment.
-        let piece_len = (PIECE_STEPS * slots).max(longest.isqrt());
+        let slots_for = |steps: usize| (entries / count.max(1) / steps).next_power_of_two();
+        let in_warp = slots_for(STEPS).min(WARP / lanes);
+        let slots = match count * columns.div_ceil(lanes) < FEW_TEAMS {
+            true => slots_for(WIDE_STEPS).clamp(in_warp, BLOCK / lanes),
+            false => in_warp,
+        };
+        let least = (PIECE_STEPS * in_warp).max(WIDE_PIECE_STEPS * slots);
+        // The square root balances the two passes over huge segments. The cuts decide the order of a
+        // sum, so they don't depend on whether the longest segment is known.
+        let balanced = (entries / count.max(1)).isqrt();
+        let piece_len = least.max(balanced).max(entries.div_ceil(MAX_PIECES));
         let pieces = if longest > piece_len { entries.div_ceil(piece_len) } else { 0 };
         let scratch = || Array::empty(&[pieces, columns, Self::STATE_BYTES], DType::U8, device);
         let scratch = (pieces > 0).then(scratch).transpose()?;

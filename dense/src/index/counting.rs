@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use super::{Indices, Ints};
 use crate::memory::{Shortage, try_filled};
 use crate::threads::{self, GRAIN};
-use crate::{Offsets, Result};
+use crate::{Device, Offsets, Result};
 
 /// Counting writes to one place per key value at once. Beyond this many, those miss the cache and
 /// spreading into buckets first is faster.
@@ -15,7 +15,7 @@ impl Offsets {
     /// A segment for each number below `count`, and each entry's place in that of its key, in the
     /// order of the entries. Gives `None` for keys that counting does not suit.
     pub fn placing(keys: &Indices, count: usize) -> Result<Option<(Self, Indices)>> {
-        if count > MAX_VALUES || keys.gpu().is_some() {
+        if count > MAX_VALUES || keys.home() != Device::Cpu {
             return Ok(None);
         }
         let Ints::Narrow(keys) = keys.ints() else { return Ok(None) };

@@ -2,6 +2,9 @@
 //!
 //! Code that knows a fact from how it made the list says so. Otherwise the list is read, once, when
 //! a kernel first needs the fact. So no safe call can bring unchecked positions to `unsafe` code.
+//!
+//! A GPU's list is never read for that. Whatever makes one states its extent, which is all that the
+//! memory safety of a GPU's kernels rests on.
 
 use std::sync::OnceLock;
 
@@ -9,7 +12,7 @@ use super::{Indices, Ints, is_sorted};
 use crate::memory::try_filled;
 use crate::simd::vectorized;
 use crate::threads::{self, GRAIN};
-use crate::{Result, ensure};
+use crate::{Device, Result, ensure};
 
 /// What the elements of a list may be.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +37,11 @@ impl Extent {
         matches!(self, Self::BelowOrNone(_))
     }
 
+    /// The least extent that covers both.
+    pub(super) fn joined(self, other: Self) -> Self {
+        Self::new(self.bound().max(other.bound()), self.has_none() || other.has_none())
+    }
+
     fn covers(self, other: Self) -> bool {
         other.bound() <= self.bound() && (self.has_none() || !other.has_none())
     }
@@ -43,7 +51,9 @@ impl Extent {
 pub(super) struct Facts {
     /// It may be wider than the list needs.
     pub(super) extent: OnceLock<Extent>,
-    is_distinct: OnceLock<bool>,
+    pub(super) is_distinct: OnceLock<bool>,
+    /// Only a hint, which saves a GPU a sort. The host looks for itself.
+    is_sorted: OnceLock<()>,
 }
 
 impl Indices {
@@ -66,6 +76,23 @@ impl Indices {
         self
     }
 
+    /// The list, which the caller knows never to fall.
+    #[must_use]
+    pub fn assume_sorted(self) -> Self {
+        self.0.facts.is_sorted.get_or_init(|| ());
+        self
+    }
+
+    /// Whether someone has said that the list never falls.
+    pub fn is_known_sorted(&self) -> bool {
+        self.0.facts.is_sorted.get().is_some()
+    }
+
+    /// An extent that covers the elements.
+    pub(super) fn extent(&self) -> Extent {
+        *self.0.facts.extent.get_or_init(|| self.least_extent())
+    }
+
     pub(super) fn known_permutation(self) -> Self {
         let len = self.len();
         self.known_within(Extent::Below(len)).known_distinct()
@@ -74,11 +101,11 @@ impl Indices {
     /// Panics unless all elements are within `extent`. Users' indices are checked before this.
     #[track_caller]
     pub fn assert_within(&self, extent: Extent) {
-        let known = *self.0.facts.extent.get_or_init(|| self.least_extent());
+        let least = || self.if_on_host().map_or_else(|| self.extent(), Self::least_extent);
         assert!(
-            extent.covers(known) || extent.covers(self.least_extent()),
+            self.is_empty() || extent.covers(self.extent()) || extent.covers(least()),
             "a list of positions is {:?}, not {extent:?}",
-            self.least_extent()
+            least()
         );
     }
 
@@ -110,10 +137,14 @@ impl Indices {
         Extent::new(bound, low < 0)
     }
 
-    /// Whether no position is listed twice. All of them are below `bound`.
+    /// Whether no position is listed twice. All of them are below `bound`. On a GPU, where writes
+    /// that meet only give a wrong number, the caller's hint is taken.
     pub(super) fn is_distinct(&self, bound: usize) -> Result<bool> {
         if let Some(&known) = self.0.facts.is_distinct.get() {
             return Ok(known);
+        }
+        if self.home() != Device::Cpu {
+            return Ok(true);
         }
         let is_distinct = is_sorted(&[self], self.len(), true) || {
             let mut seen = try_filled(0u64, bound.div_ceil(64))?;

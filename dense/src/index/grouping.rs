@@ -10,7 +10,11 @@ use crate::{Array, DType, Device, Offsets, Result};
 const SHORT_GROUP: usize = 16;
 
 /// Whether the entries are in the order of their keys; if `strictly`, also without equal ones.
+/// Of a GPU's lists it tells only what is known.
 pub fn is_sorted(keys: &[&Indices], len: usize, strictly: bool) -> bool {
+    if Indices::home_of(keys.iter().copied()) != Device::Cpu {
+        return len < 2 || !strictly && matches!(keys, [only] if only.is_known_sorted());
+    }
     let lists: Vec<_> = keys.iter().map(|list| list.ints()).collect();
     let (pairs, step) = (len.saturating_sub(1), i64::from(strictly));
     // Without early exits within a block, so that the common cases are vectorised.
@@ -56,13 +60,19 @@ impl Groups {
             let offsets = Offsets::of_sorted(major, count)?;
             return Ok((Self { offsets, members: None }, minor.map(|(list, _)| list.clone())));
         }
+        if Indices::home_of(lists.iter().copied()) != Device::Cpu {
+            let (members, sorted) = super::sort_cuda::sort_by(&keys)?;
+            let minor = minor.map(|(list, _)| list.pick(&members)).transpose()?;
+            let offsets =
+                Offsets::of_sorted(&sorted.map_or_else(|| major.pick(&members), Ok)?, count)?;
+            return Ok((Self { offsets, members: Some(members) }, minor));
+        }
         if minor.is_none()
             && let Some((offsets, places)) = Offsets::placing(major, count)?
         {
             return Ok((Self { offsets, members: Some(places.inverse()?) }, None));
         }
-        let is_plain =
-            |list: &&Indices| list.gpu().is_none() && matches!(list.ints(), Ints::Narrow(_));
+        let is_plain = |list: &&Indices| matches!(list.ints(), Ints::Narrow(_));
         if lists.iter().all(is_plain)
             && let Some(grouped) = by_buckets(major.narrow(), count, minor)?
         {

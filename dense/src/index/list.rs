@@ -1,12 +1,13 @@
 //! An immutable list of positions.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Extent;
 use super::residence::Residence;
-use crate::{Array, DType, Device, Result, ensure, threads};
+use super::{Answer, Extent};
+use crate::{Array, DType, Device, Result, ensure, rule, threads};
 
 /// The most entries of a sparse tensor or an index, so that kernels can count them in 32 bits.
 pub const MAX_ENTRIES: usize = i32::MAX as usize;
@@ -59,11 +60,41 @@ impl<'a> Ints<'a> {
         }
     }
 
+    /// The first position of the sorted part `begin..end` that holds at least `value`, or `end`.
+    #[inline]
+    pub fn search(self, begin: usize, end: usize, value: usize) -> usize {
+        let part = match self {
+            Self::Narrow(list) => Self::Narrow(&list[begin..end]),
+            Self::Wide(list) => Self::Wide(&list[begin..end]),
+        };
+        begin + part.rank_of(value)
+    }
+
+    /// The position of `value` in the rising part `begin..end`, or [`Indices::NONE`].
+    #[inline]
+    pub fn find(self, begin: usize, end: usize, value: usize) -> usize {
+        bisect(begin..end, |position| self.at(position).cmp(&value))
+    }
+
     /// The elements at `position` and after it, as a range.
     #[inline(always)]
     pub fn span(self, position: usize) -> Range<usize> {
         self.at(position)..self.at(position + 1)
     }
+}
+
+/// The position in `range` at which `compare` finds equality, or [`Indices::NONE`].
+#[inline]
+pub(super) fn bisect(mut range: Range<usize>, compare: impl Fn(usize) -> Ordering) -> usize {
+    while !range.is_empty() {
+        let middle = range.start.midpoint(range.end);
+        match compare(middle) {
+            Ordering::Less => range.start = middle + 1,
+            Ordering::Equal => return middle,
+            Ordering::Greater => range.end = middle,
+        }
+    }
+    Indices::NONE
 }
 
 impl Indices {
@@ -122,7 +153,7 @@ impl Indices {
     /// The positions below `len` for which `keep` holds, in order.
     pub fn filter(len: usize, keep: impl Fn(usize) -> bool + Sync) -> Result<Self> {
         let kept = Self::from_array(super::search::filter(len, keep)?);
-        Ok(kept.known_within(Extent::Below(len)).known_distinct())
+        Ok(kept.known_within(Extent::Below(len)).known_distinct().assume_sorted())
     }
 
     /// Whether both are handles of one list.
@@ -141,19 +172,22 @@ impl Indices {
         self.len() == 0
     }
 
-    /// The positions, for a loop.
+    /// The positions of a list that is [at home on the host](Self::to_host), for a loop.
     #[inline]
+    #[track_caller]
     pub fn ints(&self) -> Ints<'_> {
         Ints::of(self.0.host())
     }
 
-    /// The positions of a list whose bound fits in 32 bits.
+    /// The positions of a list whose bound fits in 32 bits, and that is at home on the host.
     #[inline]
+    #[track_caller]
     pub fn narrow(&self) -> &[i32] {
         self.0.host().as_slice()
     }
 
-    /// The positions, one by one.
+    /// The positions of a list that is at home on the host, one by one.
+    #[track_caller]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = usize> + ExactSizeIterator + '_ {
         let ints = self.ints();
         (0..self.len()).map(move |position| ints.at(position))
@@ -167,7 +201,12 @@ impl Indices {
     /// The elements at the positions in `order`.
     pub fn pick(&self, order: &Self) -> Result<Self> {
         order.assert_within(Extent::Below(self.len()));
-        order.gather_rows(&self.beside(order)?).map(|picked| self.rearranged(picked))
+        let picked = self.rearranged(order.gather_rows(&self.beside(order)?)?);
+        Ok(if self.is_known_sorted() && order.is_known_sorted() {
+            picked.assume_sorted()
+        } else {
+            picked
+        })
     }
 
     /// The list that gives this one when picked by the permutation `order`.
@@ -177,17 +216,16 @@ impl Indices {
 
     /// The list in `array`, whose elements all come from this one.
     pub(super) fn rearranged(&self, array: Array) -> Self {
-        match self.0.facts.extent.get() {
-            Some(&extent) => Self::from_array(array).known_within(extent),
+        let needed = || (array.device() != Device::Cpu).then(|| self.extent());
+        match self.0.facts.extent.get().copied().or_else(needed) {
+            Some(extent) => Self::from_array(array).known_within(extent),
             None => Self::from_array(array),
         }
     }
 
     /// The permutation that undoes this one.
     pub fn inverse(&self) -> Result<Self> {
-        Self::from_fn(self.len(), self.len(), |position| position)?
-            .unpick(self)
-            .map(Self::known_permutation)
+        Self::range(0..self.len(), self.home())?.unpick(self).map(Self::known_permutation)
     }
 
     /// Row `i` of the result is row `self[i]` of `x`.
@@ -198,7 +236,10 @@ impl Indices {
     /// Row `self[i]` of the result is row `i` of `x`. The list must be a permutation.
     pub fn scatter_rows(&self, x: &Array) -> Result<Array> {
         self.assert_within(Extent::Below(self.len()));
-        let mut out = Array::empty(x.shape(), x.dtype(), x.device())?;
+        // No one checks a GPU's list, and a row that it leaves out must not stay stale.
+        let is_sure = self.home() == Device::Cpu || self.0.facts.is_distinct.get() == Some(&true);
+        let mut out =
+            if is_sure { Array::empty } else { Array::zeros }(x.shape(), x.dtype(), x.device())?;
         super::rows::scatter(x, self, &mut out)?;
         Ok(out)
     }
@@ -207,18 +248,41 @@ impl Indices {
     pub fn narrowed(self) -> Result<Self> {
         match self.0.original.dtype() {
             DType::I32 => Ok(self),
-            _ => self.0.original.to_dtype(DType::I32).map(Self::from_array),
+            _ if self.home() == Device::Cpu => {
+                self.0.original.to_dtype(DType::I32).map(Self::from_array)
+            }
+            _ => {
+                let (list, extent) = (&self, self.extent());
+                let extent = Extent::new(extent.bound().min(MAX_ENTRIES + 1), extent.has_none());
+                Self::map(list.len(), extent, rule!([list], |nth| list.at(nth)))
+            }
         }
     }
 
     /// The lists, one after another. Their elements are below `bound`.
     pub fn cat(lists: &[Self], bound: usize) -> Result<Self> {
         Self::check_len(lists.iter().map(Self::len).sum())?;
-        let parts = lists
-            .iter()
-            .map(|list| list.on(Device::Cpu)?.to_dtype(Self::dtype_for(bound)))
-            .collect::<Result<Vec<_>>>()?;
-        Array::cat(&parts, 0).map(Self::from_array)
+        let (device, dtype) = (Self::home_of(lists), Self::dtype_for(bound));
+        let parts = lists.iter().map(|list| list.on(device)?.to_dtype(dtype));
+        let all = Self::from_array(Array::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?);
+        if device == Device::Cpu {
+            return Ok(all);
+        }
+        lists.iter().for_each(|list| list.assert_within(Extent::Below(bound)));
+        Ok(all.known_within(Extent::Below(bound)))
+    }
+
+    /// Whether the lists have the same elements. Unlike `==`, it asks a GPU if need be.
+    pub fn equals(&self, other: &Self) -> Result<bool> {
+        let (own, len) = (self, self.len());
+        if self.is(other)
+            || len != other.len()
+            || self.if_on_host().and(other.if_on_host()).is_some()
+        {
+            return Ok(self == other);
+        }
+        Ok(Answer::first(len, rule!([own, other], |nth| own.at(nth) != other.at(nth)))?.get()?
+            == len)
     }
 
     /// The elements in `order`, or as they are without one.
@@ -260,11 +324,15 @@ fn fill<T: Send>(
     found.map(AtomicBool::into_inner)
 }
 
+/// Whether the host can see that the elements are equal. See [`Indices::equals`].
 impl PartialEq for Indices {
     fn eq(&self, other: &Self) -> bool {
-        match (self.ints(), other.ints()) {
+        let Some((own, other)) = self.if_on_host().zip(other.if_on_host()) else {
+            return self.is(other);
+        };
+        match (own.ints(), other.ints()) {
             (Ints::Narrow(a), Ints::Narrow(b)) => std::ptr::eq(a, b) || a == b,
-            _ => Arc::ptr_eq(&self.0, &other.0) || self.iter().eq(other.iter()),
+            _ => own.is(other) || own.iter().eq(other.iter()),
         }
     }
 }

@@ -6,7 +6,9 @@ use super::{Extent, Indices, Ints, cuda, rows, sort_cuda, sort_order};
 use crate::cuda::fault::Epoch;
 use crate::pointwise::formulas;
 use crate::threads;
-use crate::{Array, DType, Device, Dims, Fold, Offsets, Result, Segments, bail, ensure, shape};
+use crate::{
+    Array, DType, Device, Dims, Fold, Offsets, Result, Segments, bail, ensure, rule, shape,
+};
 
 /// The most sources for which the groups of any remembered map are kept.
 const MAX_REMEMBERED_BOUND: usize = 1 << 12;
@@ -62,6 +64,15 @@ impl IndexMap {
     /// A map from a list whose elements are below `bound`.
     pub fn new(sources: Indices, bound: usize) -> Self {
         Self::of_kind(Kind::Total, sources, bound)
+    }
+
+    /// [`new`](Self::new) for a list that might have named [no source](Indices::NONE), but doesn't.
+    pub fn total(sources: Indices, bound: usize) -> Result<Self> {
+        if sources.home() == Device::Cpu {
+            return Ok(Self::new(sources, bound));
+        }
+        let source = rule!([sources], |target| sources.at(target));
+        Indices::map(sources.len(), Extent::Below(bound), source).map(|list| Self::new(list, bound))
     }
 
     /// A map in which a target may have [no source](Indices::NONE).
@@ -215,19 +226,22 @@ impl IndexMap {
         matches!(self.0.kind, Kind::Injective | Kind::Permutation)
     }
 
+    /// The targets that have a source.
+    fn with_source(&self) -> Result<Indices> {
+        let sources = self.sources();
+        Indices::compact(self.targets(), rule!([sources], |target| sources.at(target) != NONE))
+    }
+
     /// The targets of each source.
     pub fn groups(&self) -> Result<&Groups> {
         if let Some(groups) = self.0.groups.get() {
             return Ok(groups);
         }
-        if self.sources().home() != Device::Cpu {
+        if self.sources().home() != Device::Cpu && !self.is_total() {
             let groups = sort_cuda::group(self.sources(), self.bound())?;
             return Ok(self.0.groups.get_or_init(|| groups));
         }
-        let all = self.sources().ints();
-        let kept = (self.0.kind != Kind::Total)
-            .then(|| Indices::filter(self.targets(), |target| all.at(target) != Indices::NONE))
-            .transpose()?;
+        let kept = (!self.is_total()).then(|| self.with_source()).transpose()?;
         let sources = self.sources().reordered(kept.as_ref())?;
         let (Groups { offsets, members: order }, _) = Groups::by(&sources, self.bound(), None)?;
         let members = match kept {
@@ -275,8 +289,7 @@ impl IndexMap {
     /// Adds [`sum(x, dim)`](Self::sum) to the writable `total` on the CPU. It costs what is listed,
     /// however many sources there are.
     pub fn add_sum_to(&self, x: &Array, dim: usize, total: &mut Array) -> Result<()> {
-        let all = self.sources().ints();
-        let kept = Indices::filter(self.targets(), |target| all.at(target) != Indices::NONE)?;
+        let kept = self.with_source()?;
         let order = sort_order(&[(&self.sources().pick(&kept)?, self.bound())], kept.len())?;
         let members = kept.reordered(order.as_ref())?;
         let sorted = self.sources().pick(&members)?;

@@ -23,7 +23,7 @@ const FEW: usize = 256;
 /// The order that sorts `len` entries by `keys`, or `None` if they are sorted already.
 ///
 /// Each key is a list with an element per entry, and its bound. The first key counts most.
-/// If a GPU has a copy of a key, it does the sorting.
+/// A GPU sorts whatever is not known to be in order.
 pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indices>> {
     for &(list, bound) in keys {
         assert_eq!(list.len(), len);
@@ -32,8 +32,8 @@ pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indic
     if super::is_sorted(&keys.iter().map(|&(list, _)| list).collect::<Vec<_>>(), len, false) {
         return Ok(None);
     }
-    if let Some(device) = keys.iter().find_map(|(list, _)| list.gpu()) {
-        return super::sort_cuda::order_by(keys, device);
+    if Indices::home_of(keys.iter().map(|&(list, _)| list)) != Device::Cpu {
+        return super::sort_cuda::sort_by(keys).map(|(order, _)| Some(order));
     }
 
     // The keys form one string of bits. If that is too long for an item, its words are sorted by

@@ -1,7 +1,7 @@
 //! The copies of a list of positions on the host and on GPUs.
 //!
-//! Patterns make their lists on the host. A user's index on a GPU, and what a kernel derives from
-//! it, is made there and stays there unless host code asks for it.
+//! A list is at home where it was made, and so is what is derived from it; a GPU wins over the host.
+//! Host code reads only lists that are at home there, so every wait for a GPU is a call that can fail.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use super::facts::Facts;
 use super::{Extent, Indices};
 use crate::memory::{Footprint, Tally};
-use crate::{Array, Device, Result};
+use crate::{Array, DType, Device, Result};
 
 pub(super) struct Residence {
     /// The list where it was made.
     pub(super) original: Array,
-    /// A copy, if that was not the host.
-    on_host: OnceLock<Array>,
+    /// Its twin, if that was not the host and the host has asked.
+    on_host: OnceLock<Indices>,
     on_gpus: Mutex<Vec<Array>>,
     pub(super) facts: Facts,
 }
@@ -41,15 +41,12 @@ impl Residence {
         }
     }
 
-    /// The list on the host. Code that may meet a GPU's list calls [`Indices::to_host`] first,
-    /// which returns an error where this would have to panic.
+    /// The list, which is at home on the host.
     #[inline]
+    #[track_caller]
     pub(super) fn host(&self) -> &Array {
-        if self.original.device() == Device::Cpu {
-            return &self.original;
-        }
-        self.on_host
-            .get_or_init(|| self.original.downloaded().expect("the GPU is in working order"))
+        assert!(self.original.device() == Device::Cpu, "a GPU's list is read through `to_host`");
+        &self.original
     }
 }
 
@@ -62,6 +59,18 @@ impl Indices {
         Self::from_array(array).known_within(extent)
     }
 
+    /// A view of a user's contiguous vector of `I32` or `I64`, for rules that check and copy it.
+    pub fn unchecked(array: Array) -> Self {
+        assert!(array.rank() == 1 && array.is_contiguous());
+        assert!(matches!(array.dtype(), DType::I32 | DType::I64));
+        Self::from_array(array)
+    }
+
+    /// Where work on all of `lists` is done: on the first GPU that is home to one, or on the host.
+    pub fn home_of<'a>(lists: impl IntoIterator<Item = &'a Self>) -> Device {
+        lists.into_iter().map(Self::home).find(|&home| home != Device::Cpu).unwrap_or(Device::Cpu)
+    }
+
     /// Where the list was made.
     pub fn home(&self) -> Device {
         self.0.original.device()
@@ -70,8 +79,11 @@ impl Indices {
     /// The list as an array for a kernel on `device` to read. It must not reach a user.
     /// A GPU gets its copy once.
     pub fn on(&self, device: Device) -> Result<Array> {
-        if device == self.home() || device == Device::Cpu {
-            return self.0.original.to_device(device);
+        if device == self.home() {
+            return Ok(self.0.original.clone());
+        }
+        if device == Device::Cpu {
+            return self.to_host()?.on(device);
         }
         if let Some(copy) = self.0.on_gpus.lock().iter().find(|copy| copy.device() == device) {
             return Ok(copy.clone());
@@ -81,33 +93,48 @@ impl Indices {
         Ok(copy)
     }
 
-    /// The same list, at home on the host. For a GPU's list this waits for the GPU.
+    /// The same list, at home on the host. For a GPU's list, the first call waits for the GPU.
     pub fn to_host(&self) -> Result<Self> {
-        if self.home() == Device::Cpu {
-            return Ok(self.clone());
+        if let Some(list) = self.if_on_host() {
+            return Ok(list.clone());
         }
-        let (on_gpus, facts) = (Mutex::new(vec![self.0.original.clone()]), self.0.facts.clone());
-        Ok(Self(Arc::new(Residence { on_gpus, facts, ..Residence::new(self.on(Device::Cpu)?) })))
+        let copy = self.0.original.to_device(Device::Cpu)?;
+        let twin = Residence { facts: self.0.facts.clone(), ..Residence::new(copy) };
+        Ok(self.0.on_host.get_or_init(|| Self(Arc::new(twin))).clone())
+    }
+
+    /// The same list, at home on `device`.
+    pub fn to_device(&self, device: Device) -> Result<Self> {
+        match device {
+            Device::Cpu => return self.to_host(),
+            _ if device == self.home() => return Ok(self.clone()),
+            _ => self.extent(),
+        };
+        let on_host = self.if_on_host().cloned().map_or_else(OnceLock::new, OnceLock::from);
+        let facts = self.0.facts.clone();
+        Ok(Self(Arc::new(Residence { on_host, facts, ..Residence::new(self.on(device)?) })))
+    }
+
+    /// The list or its twin, if the host has one.
+    pub(super) fn if_on_host(&self) -> Option<&Self> {
+        if self.home() == Device::Cpu { Some(self) } else { self.0.on_host.get() }
     }
 
     /// Adds `more`, of the same width, to the end. See [`Array::append`].
     pub fn append(&mut self, more: &Self) -> Result<()> {
-        if self.home() != Device::Cpu || Arc::get_mut(&mut self.0).is_none() {
-            *self = Self::from_array(self.on(Device::Cpu)?);
-        }
-        let own = Arc::get_mut(&mut self.0).expect("the only handle");
-        own.on_gpus.get_mut().clear();
-        own.facts = Facts::default();
-        own.original.append(&more.on(Device::Cpu)?.to_dtype(own.original.dtype())?)
+        let device = Self::home_of([&*self, more]);
+        let extent = (device != Device::Cpu).then(|| self.extent().joined(more.extent()));
+        let (mut all, added) = (self.on(device)?, more.on(device)?);
+        // This lets go of the array, which can then grow in place.
+        *self = more.clone();
+        let appended = added.to_dtype(all.dtype()).and_then(|added| all.append(&added));
+        *self = Self::from_array(all);
+        extent.inspect(|&extent| _ = self.0.facts.extent.set(extent));
+        appended
     }
 
-    /// A GPU that has a copy of the list.
-    pub(super) fn gpu(&self) -> Option<Device> {
-        self.0.on_gpus.lock().first().map(Array::device)
-    }
-
-    /// The list where it can meet `other`: on the host only if both are at home there.
+    /// The list where it can meet `other`.
     pub(super) fn beside(&self, other: &Self) -> Result<Array> {
-        self.on(if self.home() == Device::Cpu { other.home() } else { self.home() })
+        self.on(Self::home_of([self, other]))
     }
 }

@@ -13,20 +13,23 @@ impl Array {
     ///
     /// NaN counts as larger than every number, and ties go to the lowest position.
     pub fn top_positions(&self, k: usize, descending: bool) -> Result<Self> {
+        if self.device() != Device::Cpu && self.numel() > 0 && k > 0 {
+            return super::sort_cuda::top_positions(self, k, descending);
+        }
         let last = self.rank() - 1;
         let out = Self::empty(&shape::resized(self.shape(), last, k), DType::I64, self.device())?;
         if out.numel() == 0 {
             return Ok(out);
-        }
-        if self.device() != Device::Cpu {
-            return super::sort_cuda::top_positions(self, out, descending);
         }
         crate::along::rank::top_positions(self, out, descending)
     }
 
     /// The row-major positions of the elements that aren't zero.
     pub fn nonzero_positions(&self) -> Result<Indices> {
-        let mask = self.packed(DType::Bool)?.to_device(Device::Cpu)?;
+        let mask = self.packed(DType::Bool)?;
+        if self.device() != Device::Cpu {
+            return super::primitives::nonzero(&mask);
+        }
         let mask = mask.as_slice::<u8>();
         Indices::filter(mask.len(), |position| mask[position] != 0)
     }

@@ -1,101 +1,149 @@
 //! A stable radix sort on a GPU, and what rests on it. Nothing here waits for the GPU.
 
-use super::Extent;
-use super::Indices;
 use super::radix::bits_below;
-use crate::cuda::{Launch, WARP};
-use crate::pointwise::{self, formulas};
-use crate::{Array, DType, Device, Groups, Offsets, Result, Scalar};
+use super::{Extent, Indices, spans};
+use crate::cuda::{BLOCK, Launch};
+use crate::{Array, DType, Groups, Offsets, Result, rule, shape};
 
 const SOURCE: &str = include_str!("sort.cu");
 
-/// The bits of one pass, and the keys that one warp takes, as in `sort.cu`.
-const DIGIT_BITS: u32 = 8;
-const TILE: usize = 1024;
+/// The bits of one pass, as in `sort.cu`.
+const DIGIT_BITS: usize = 8;
 
 /// Up to this length, comparing all pairs of a row in one launch beats a radix sort's many.
 const SHORT_ROW: usize = 256;
 
+/// The fewest elements from which a block selects. Fewer keep more blocks busy, and leave more.
+const SELECTED_FROM: usize = 1 << 14;
+
 /// Sorts the vector `keys` by its low `bits`, and `order` along with it, which counts up if absent.
 fn sort(mut keys: Array, bits: u32, mut order: Option<Indices>) -> Result<(Array, Indices)> {
     let (len, device) = (keys.numel(), keys.device());
-    let tiles = len.div_ceil(TILE);
-    let mut shift = 0;
-    loop {
-        let mut counts = Array::empty(&[tiles << DIGIT_BITS], DType::I32, device)?;
-        let launch = Launch::new(SOURCE, "count_digits").output(&mut counts).input(&keys);
-        // SAFETY: a warp writes its own tile's counts.
-        unsafe { launch.int(len).int(shift as usize).run(tiles * WARP) }?;
-
-        let (ends, old_order) = (counts.cumsum(0, false)?, order.map(|order| order.on(device)));
-        let old_order = old_order.transpose()?;
+    let [span, blocks] = spans(len);
+    for shift in (0..bits.max(1) as usize).step_by(DIGIT_BITS) {
+        let starts = (blocks > 1).then(|| starts_of_digits(&keys, shift)).transpose()?;
+        let old_order = order.map(|order| order.on(device)).transpose()?;
         let mut sorted = Array::empty(&[len], keys.dtype(), device)?;
         let mut positions = Array::empty(&[len], DType::I32, device)?;
         let launch =
             Launch::new(SOURCE, "move_by_digit").output(&mut sorted).output(&mut positions);
-        let launch = launch.input(&keys).optional(old_order.as_ref()).input(&ends);
+        let launch = launch.input(&keys).optional(old_order.as_ref()).optional(starts.as_ref());
         // SAFETY: the counts give each key a place of its own, so the order stays a permutation.
-        let positions = unsafe {
-            launch.int(len).int(shift as usize).run(tiles * WARP)?;
-            Indices::adopt(positions, Extent::Below(len)).known_distinct()
+        order = unsafe {
+            launch.int(len).int(span).int(shift).run(blocks * BLOCK)?;
+            Some(Indices::adopt(positions, Extent::Below(len)).known_distinct())
         };
-        shift += DIGIT_BITS;
-        if shift >= bits {
-            return Ok((sorted, positions));
-        }
-        (keys, order) = (sorted, Some(positions));
+        keys = sorted;
     }
+    Ok((keys, order.expect("there was a pass")))
 }
 
-/// The order that sorts entries by `keys`, of which the first counts most, copied to the host.
-pub(super) fn order_by(keys: &[(&Indices, usize)], device: Device) -> Result<Option<Indices>> {
-    let mut order: Option<Indices> = None;
-    for &(list, bound) in keys.iter().rev() {
-        let list = list.on(device)?;
-        let list = order.as_ref().map_or(Ok(list.clone()), |order| order.gather_rows(&list))?;
-        order = Some(sort(list, bits_below(bound), order)?.1);
+/// For each digit and each block, the place of its first such key.
+fn starts_of_digits(keys: &Array, shift: usize) -> Result<Array> {
+    let (len, [span, blocks]) = (keys.numel(), spans(keys.numel()));
+    let mut counts = Array::empty(&[blocks << DIGIT_BITS], DType::I32, keys.device())?;
+    let launch = Launch::new(SOURCE, "count_digits").output(&mut counts).input(keys);
+    // SAFETY: a block writes its own counts.
+    unsafe { launch.int(len).int(span).int(shift).run(blocks * BLOCK) }?;
+    let counts = Indices::from_array(counts);
+    Ok(rule!([counts], |nth| counts.at(nth)).code.bounds(counts.len(), Some(len))?.0)
+}
+
+/// The order that sorts entries by `keys`, of which the first counts most and one is a GPU's. Also
+/// that first key in this order, if it comes for free.
+pub(super) fn sort_by(mut keys: &[(&Indices, usize)]) -> Result<(Indices, Option<Indices>)> {
+    let (first, device) = (keys[0].0, Indices::home_of(keys.iter().map(|&(list, _)| list)));
+    // A stable sort leaves ties in their order.
+    while let [rest @ .., (last, _)] = keys
+        && !rest.is_empty()
+        && last.is_known_sorted()
+    {
+        keys = rest;
     }
-    order.map(|order| order.to_host()).transpose()
+    let (is_single, mut order) = (keys.len() == 1, None);
+    loop {
+        // As many of the last keys as fit become one.
+        let (mut word, mut bound) = (keys[keys.len() - 1].0.clone(), keys[keys.len() - 1].1);
+        keys = &keys[..keys.len() - 1];
+        while let [rest @ .., (list, size)] = keys
+            && let Some(joined) = size.checked_mul(bound).filter(|&it| it <= shape::MAX_SIZE)
+        {
+            let join = rule!([list, bound, word], |entry| list.at(entry) * bound + word.at(entry));
+            let both = Indices::map(list.len(), Extent::Below(joined), join.near(device))?;
+            (word, bound, keys) = (both, joined, rest);
+        }
+        let word = word.reordered(order.as_ref())?.on(device)?;
+        let (sorted, next) = sort(word, bits_below(bound), order)?;
+        if keys.is_empty() {
+            return Ok((next, is_single.then(|| first.rearranged(sorted))));
+        }
+        order = Some(next);
+    }
 }
 
 /// The targets of each source. Those without one come after the last group.
 pub(super) fn group(sources: &Indices, bound: usize) -> Result<Groups> {
     // "No position" has all bits set, so with room for one more number it sorts last.
     let (sorted, order) = sort(sources.on(sources.home())?, bits_below(bound + 1), None)?;
-    Ok(Groups { offsets: Offsets::counting_sorted(&sorted, bound)?, members: Some(order) })
+    let offsets = Offsets::of_sorted(&sources.rearranged(sorted), bound)?;
+    Ok(Groups { offsets, members: Some(order) })
 }
 
 /// [`Array::top_positions`], for a result that is not empty.
-pub(super) fn top_positions(x: &Array, mut out: Array, descending: bool) -> Result<Array> {
+pub(super) fn top_positions(x: &Array, k: usize, descending: bool) -> Result<Array> {
     let (x, device, last) = (x.contiguous()?, x.device(), x.rank() - 1);
-    let (total, len, k) = (x.numel(), x.shape()[last], out.shape()[last]);
+    let (total, len, shape) = (x.numel(), x.shape()[last], shape::resized(x.shape(), last, k));
     if len <= SHORT_ROW {
+        let mut out = Array::empty(&shape, DType::I64, device)?;
         let launch = Launch::new(SOURCE, "rank_by_counting").output(&mut out).input(&x);
         // SAFETY: the ranks within a row differ, and only those below `k` are written.
         unsafe { launch.int(total).int(len).int(k).int(descending.into()).run(total) }?;
         return Ok(out);
     }
-
     Indices::check_len(total)?;
+    let (x, count) = (x.reshape(&[total])?, total / len * k);
+    let top = if len < 2 * k {
+        let order = sort_rows(&x, len, descending)?;
+        let top = rule!([order, k, len], |nth| order.at(nth / k * len + nth % k) % len);
+        Indices::map(count, Extent::Below(len), top)?
+    } else {
+        let (kept, width) = candidates(&x, len, k, descending)?;
+        let values = kept.gather_rows(&x)?.reshape(&[total / len, width])?;
+        let best = Indices::from_array(top_positions(&values, k, descending)?.reshape(&[count])?);
+        let top =
+            rule!([kept, best, k, width, len], |nth| kept.at(nth / k * width + best.at(nth)) % len);
+        Indices::map(count, Extent::Below(len), top)?
+    };
+    top.on(device)?.to_dtype(DType::I64)?.reshape(&shape)
+}
+
+/// The order that sorts each row of `len` elements of the vector `x`.
+fn sort_rows(x: &Array, len: usize, descending: bool) -> Result<Indices> {
+    let (total, device) = (x.numel(), x.device());
     let dtype = if x.dtype().widened() == DType::F32 { DType::I32 } else { DType::I64 };
     let mut keys = Array::empty(&[total], dtype, device)?;
-    let launch = Launch::new(SOURCE, "rank_keys").output(&mut keys).input(&x);
+    let launch = Launch::new(SOURCE, "rank_keys").output(&mut keys).input(x);
     // SAFETY: a thread writes its own key.
     unsafe { launch.int(total).int(descending.into()).run(total) }?;
-    let mut order = sort(keys, 8 * dtype.size_in_bytes() as u32, None)?.1;
-    if total > len {
-        let (positions, mut rows) =
-            (order.on(device)?, Array::empty(&[total], DType::I32, device)?);
-        let launch = Launch::new(SOURCE, "rows_of_positions").output(&mut rows).input(&positions);
-        // SAFETY: a thread writes its own row.
-        unsafe { launch.int(total).int(len).run(total) }?;
-        order = sort(rows, bits_below(total / len), Some(order))?.1;
+    let order = sort(keys, 8 * dtype.size_in_bytes() as u32, None)?.1;
+    if total == len {
+        return Ok(order);
     }
-    let top = order.on(device)?.reshape(x.shape())?.narrow(last, 0, k);
-    pointwise::fill(
-        out,
-        &formulas::REMAINDER,
-        &[(&top).into(), Scalar::from(len).into()],
-        DType::I64,
-    )
+    let row = rule!([order, len], |nth| order.at(nth) / len);
+    let rows = Indices::map(total, Extent::Below(total / len), row)?;
+    Ok(sort(rows.on(device)?, bits_below(total / len), Some(order))?.1)
+}
+
+/// The rising positions of at most half of each row, among which are its first `k` in the order,
+/// and how many a row has.
+fn candidates(x: &Array, len: usize, k: usize, descending: bool) -> Result<(Indices, usize)> {
+    let parts = (len / SELECTED_FROM.max(8 * k)).max(1);
+    let blocks = x.numel() / len * parts;
+    let mut kept = Array::empty(&[blocks * k], DType::I32, x.device())?;
+    let launch = Launch::new(SOURCE, "keep_lowest").output(&mut kept).input(x);
+    // SAFETY: each part has at least `k` elements, and its block lists just so many of them.
+    unsafe {
+        launch.int(len).int(parts).int(k).int(descending.into()).run(blocks * BLOCK)?;
+        Ok((Indices::adopt(kept, Extent::Below(x.numel())), parts * k))
+    }
 }

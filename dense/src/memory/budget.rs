@@ -65,7 +65,9 @@ fn enforce() -> usize {
 /// How much memory is in use and how much is cached. It visits all that is remembered.
 pub fn stats() -> Stats {
     let remembered_bytes = enforce();
-    Stats { remembered_bytes, ..cache::stats() }
+    let mut stats = Stats { remembered_bytes, ..cache::stats() };
+    Gpu::measure_memory(&mut stats);
+    stats
 }
 
 /// Returns all cached memory to the system, that of GPUs too: freed buffers, and all that patterns,

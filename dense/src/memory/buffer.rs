@@ -249,6 +249,9 @@ impl Footprint for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        if self.device != Device::Cpu {
+            _ = Gpu::of(self.device).map(Gpu::bind);
+        }
         let Some(bytes) = self.cached_bytes else { return };
         match self.storage.get_mut().take() {
             Some(Storage::Cpu(storage)) => {

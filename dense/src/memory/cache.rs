@@ -18,7 +18,7 @@ const ALLOWANCE: usize = 32 << 20;
 /// More blocks would serve more shapes and lengthen the search for one.
 const MAX_BLOCKS: usize = 256;
 
-/// The CPU memory in buffers of 16 KiB and more.
+/// The CPU memory in buffers of 16 KiB and more, and the memory of all GPUs together.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -35,6 +35,12 @@ pub struct Stats {
     pub hits: u64,
     /// Buffers that came from the system.
     pub misses: u64,
+    /// Bytes in use on GPUs, by the count of the driver's pools.
+    pub gpu_live_bytes: usize,
+    /// The sum of each GPU's most live bytes since the start or [`reset_peak`].
+    pub gpu_peak_bytes: usize,
+    /// Bytes on GPUs that wait for reuse.
+    pub gpu_cached_bytes: usize,
 }
 
 pub(super) struct Block {
@@ -60,6 +66,9 @@ static CACHE: Mutex<Cache> = Mutex::new(Cache {
         remembered_bytes: 0,
         hits: 0,
         misses: 0,
+        gpu_live_bytes: 0,
+        gpu_peak_bytes: 0,
+        gpu_cached_bytes: 0,
     },
 });
 
@@ -140,6 +149,7 @@ pub(super) fn stats() -> Stats {
 
 /// Starts [`Stats::peak_bytes`] again from the bytes now live, which also lowers the cache's bound.
 pub fn reset_peak() {
+    crate::cuda::Gpu::reset_peak();
     let stats = &mut CACHE.lock().stats;
     stats.peak_bytes = stats.live_bytes;
 }

@@ -63,6 +63,10 @@ macro_rules! footprint {
     };
 }
 
+impl Footprint for bool {
+    fn tally(&self, _: &mut Tally) {}
+}
+
 impl Footprint for () {
     fn tally(&self, _: &mut Tally) {}
 }

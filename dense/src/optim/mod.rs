@@ -90,13 +90,10 @@ pub struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    /// Takes the step. Only a GPU that is out of order fails.
-    pub fn take(self) -> Result<()> {
-        match self.grad.device() {
-            _ if self.grad.numel() == 0 => {}
-            Device::Cpu => self.on_cpu(),
-            _ => self.on_gpu()?,
-        }
-        Ok(())
+    /// Takes the steps. Only a GPU that is out of order fails.
+    pub fn take_all(mut passes: Vec<Self>) -> Result<()> {
+        passes.retain(|pass| pass.grad.numel() > 0);
+        passes.extract_if(.., |pass| pass.grad.device() == Device::Cpu).for_each(Self::on_cpu);
+        cuda::take_all(passes)
     }
 }

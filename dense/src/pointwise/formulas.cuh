@@ -1,4 +1,4 @@
-// What the formulas in `formulas.rs` call, and how their operands are read.
+// What the formulas in `formulas.rs` call.
 
 template <class T> DEVICE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 
@@ -34,7 +34,3 @@ DEVICE i64 pow(i64 base, i64 exponent) {
     }
     return power;
 }
-
-DEVICE i64 element_of(i64 scalar, i64) { return scalar; }
-DEVICE f64 element_of(f64 scalar, i64) { return scalar; }
-DEVICE auto element_of(auto array, i64 position) { return array[position]; }

@@ -9,7 +9,7 @@ const SOURCE: &str = include_str!("random.cu");
 
 impl Stream {
     /// Adds this as the next argument of a kernel.
-    pub(crate) fn pass_to(self, launch: Launch<'_>) -> Launch<'_> {
+    pub fn pass_to(self, launch: Launch<'_>) -> Launch<'_> {
         launch.group("Stream", |fields| fields.bits(self.seed).bits(self.number))
     }
 }

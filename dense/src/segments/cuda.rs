@@ -1,13 +1,51 @@
 //! Launches the kernels over segments.
 
 use super::{Fold, Segments, Softmax, row_width};
-use crate::cuda::{Launch, Split, pack_len};
+use crate::cuda::{BLOCK, Launch, Split, pack_len};
+use crate::index::spans;
 use crate::{Array, DType, Indices, Result, shape};
 
 const SOURCE: &str = include_str!("segments.cu");
 
 /// Rows that one thread of a scan sums. More take fewer levels; fewer keep more threads busy.
 const SCAN_CHUNK: usize = 32;
+
+/// From this length on, a whole block scans a row, and so reads neighbours together.
+const LONG_SCAN: usize = 128;
+
+/// A fold whose threads read packs: across the columns, or along the segments of a single column.
+pub(crate) struct PackedFold {
+    pub(crate) split: Split,
+    /// The elements in a pack.
+    pub(crate) len: usize,
+    is_within: bool,
+}
+
+impl PackedFold {
+    /// The fold of `entries` rows of `width` in packs that suit all `arrays`.
+    pub(crate) fn new(
+        segments: &Segments,
+        entries: usize,
+        width: usize,
+        arrays: &[&Array],
+    ) -> Result<Self> {
+        let device = arrays[0].device();
+        let (&Segments::Even { count, len: size }, 1) = (segments, width) else {
+            let len = pack_len(width, arrays);
+            let split = Split::new(segments, entries, width / len, device)?;
+            return Ok(Self { split, len, is_within: false });
+        };
+        let len = pack_len(size, arrays);
+        let split =
+            Split::new(&Segments::Even { count, len: size / len }, entries / len, 1, device)?;
+        Ok(Self { split, len, is_within: true })
+    }
+
+    /// Adds the template arguments of `fold_packs`.
+    pub(crate) fn constants<'a>(&self, launch: Launch<'a>, fold: Fold) -> Launch<'a> {
+        launch.constant(fold as usize).constant(self.len).constant(self.is_within)
+    }
+}
 
 pub(super) fn fold(
     segments: &Segments,
@@ -19,11 +57,11 @@ pub(super) fn fold(
     let (x, mut out) = (x.contiguous()?, Array::empty(&shape, x.dtype().widened(), device)?);
     let entries = members.map_or(x.shape()[0], Indices::len);
     let members = members.map(|members| members.on(device)).transpose()?;
-    let pack = pack_len(row_width(&x), &[&x, &out]);
-    let split = Split::new(segments, entries, row_width(&x) / pack, device)?;
-    let launch = Launch::new(SOURCE, "fold").constant(fold as usize).constant(pack);
+    assert!(members.is_none() || matches!(segments, Segments::Ragged(_)));
+    let packed = PackedFold::new(segments, entries, row_width(&x), &[&x, &out])?;
+    let launch = packed.constants(Launch::new(SOURCE, "fold"), fold);
     // SAFETY: entries and members are rows of `x`, and `out` has a row for each segment.
-    unsafe { split.reduce(launch.output(&mut out).input(&x).optional(members.as_ref())) }?;
+    unsafe { packed.split.reduce(launch.output(&mut out).input(&x).optional(members.as_ref())) }?;
     Ok(out)
 }
 
@@ -56,6 +94,19 @@ pub(super) fn cumsum(x: &Array, dim: usize, reverse: bool) -> Result<Array> {
     let [outer, len, width] = shape::around(x.shape(), dim);
     let (chunks, total) =
         (len.div_ceil(SCAN_CHUNK), if x.dtype().is_float() { DType::F64 } else { DType::I64 });
+    if width == 1 && len >= LONG_SCAN {
+        let [span, spans] = spans(len);
+        let scan = |all: bool, out: &mut Array, parts: Option<&Array>| {
+            let launch = Launch::new(SOURCE, "scan_spans").constant(all).dtype(total);
+            let launch = launch.output(out).input(&x).optional(parts);
+            // SAFETY: a block has its own span of `x`, and of `out` or its own element there.
+            unsafe { launch.int(len).int(span).int(reverse.into()).run(outer * spans * BLOCK) }
+        };
+        let mut parts =
+            (spans > 1).then(|| Array::empty(&[outer, spans], total, x.device())).transpose()?;
+        parts.as_mut().map(|parts| scan(false, parts, None)).transpose()?;
+        return scan(true, &mut out, parts.as_ref()).map(|()| out);
+    }
     let scan = |all: bool, out: &mut Array, carried: Option<&Array>| {
         let launch = Launch::new(SOURCE, "scan").constant(all).dtype(total);
         let launch = launch.output(out).input(&x).optional(carried);
@@ -71,14 +122,4 @@ pub(super) fn cumsum(x: &Array, dim: usize, reverse: bool) -> Result<Array> {
     }
     scan(true, &mut out, carried.as_ref())?;
     Ok(out)
-}
-
-/// The bounds of a segment for each number below `count` in the sorted `keys`.
-pub(super) fn count_sorted(keys: &Array, count: usize) -> Result<Array> {
-    Indices::check_len(count.saturating_add(1))?;
-    let mut bounds = Array::empty(&[count + 1], DType::I32, keys.device())?;
-    let launch = Launch::new(SOURCE, "count_sorted").output(&mut bounds).int(count);
-    // SAFETY: a thread writes its own bound.
-    unsafe { launch.input(keys).int(keys.numel()).run(count + 1) }?;
-    Ok(bounds)
 }

@@ -4,6 +4,7 @@
 
 mod cuda;
 mod fold;
+mod longest;
 mod offsets;
 mod scan;
 mod softmax;
@@ -12,6 +13,7 @@ mod window;
 
 use std::ops::Range;
 
+pub(crate) use cuda::PackedFold;
 pub use fold::Fold;
 pub(crate) use fold::fold_run;
 pub use offsets::Offsets;

@@ -9,27 +9,78 @@ use crate::memory::{Footprint, Tally};
 use crate::pointwise::{self, formulas};
 use crate::threads::Disjoint;
 use crate::{
-    Array, DType, Device, Extent, Indices, MAX_ENTRIES, Result, ensure, is_sorted, threads,
+    Answer, Array, DType, Device, Extent, Indices, MAX_ENTRIES, Result, Rule, ensure, is_sorted,
+    rule, threads,
 };
 
 /// Where each of `count` consecutive segments starts, and where the last one ends. Cheap to clone.
 ///
 /// The bounds start at 0 and never fall. Kernels rest on that.
 #[derive(Clone)]
-pub struct Offsets(Arc<(Indices, OnceLock<Vec<Task>>, OnceLock<usize>)>);
+pub struct Offsets(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    bounds: Indices,
+    total: usize,
+    tasks: OnceLock<Vec<Task>>,
+    pub(super) longest: OnceLock<usize>,
+}
 
 impl Offsets {
+    /// From bounds on the host.
     pub(crate) fn new(bounds: Indices) -> Self {
-        Self(Arc::new((bounds, OnceLock::new(), OnceLock::new())))
+        let total = bounds.ints().at(bounds.len() - 1);
+        Self::with_total(bounds, total)
+    }
+
+    /// From bounds that the host need not read.
+    pub(crate) fn with_total(bounds: Indices, total: usize) -> Self {
+        let (bounds, (tasks, longest)) = (bounds.assume_sorted(), Default::default());
+        Self(Arc::new(Inner { bounds, total, tasks, longest }))
+    }
+
+    /// The same offsets, at home on `device`.
+    pub fn to_device(&self, device: Device) -> Result<Self> {
+        if device == self.list().home() {
+            return Ok(self.clone());
+        }
+        let moved = match self.list().to_device(device)? {
+            bounds if device == Device::Cpu => Self::new(bounds),
+            bounds => Self::with_total(bounds, self.total()),
+        };
+        self.longest().inspect(|&longest| moved.note_longest(longest));
+        Ok(moved)
+    }
+
+    /// [`from_fn`](Self::from_fn) for a rule, which must end at `total`.
+    pub fn map<F: Fn(usize) -> usize + Sync>(
+        count: usize,
+        total: usize,
+        rule: Rule<'_, impl FnOnce() -> F>,
+    ) -> Result<Self> {
+        Indices::check_len(total)?;
+        Self::checked(Indices::map(count.saturating_add(1), Extent::Below(total + 1), rule)?, total)
+    }
+
+    fn checked(bounds: Indices, total: usize) -> Result<Self> {
+        let count = bounds.len() - 1;
+        let falls = match is_sorted(&[&bounds], count + 1, false) {
+            true => Answer::known(count),
+            false => {
+                Answer::first(count, rule!([bounds], |nth| bounds.at(nth) > bounds.at(nth + 1)))?
+            }
+        };
+        let [first, last] = [0, count].map(|position| Answer::element(&bounds, position));
+        let rise = Answer::get_each([first, last, falls])? == [0, total, count];
+        ensure!(rise, Index, "offsets must start at 0 and never fall");
+        Ok(Self::with_total(bounds, total))
     }
 
     /// The offsets with `bound(0)` to `bound(count)`. Fails unless they start at 0 and never fall.
     pub fn from_fn(count: usize, bound: impl Fn(usize) -> usize + Sync) -> Result<Self> {
-        Indices::check_len(bound(count))?;
-        let bounds = Indices::from_fn(count.saturating_add(1), MAX_ENTRIES + 1, bound)?;
-        let rise = bounds.ints().at(0) == 0 && is_sorted(&[&bounds], bounds.len(), false);
-        ensure!(rise, Index, "offsets must start at 0 and never fall");
-        Ok(Self::new(bounds))
+        let total = bound(count);
+        Indices::check_len(total)?;
+        Self::checked(Indices::from_fn(count.saturating_add(1), MAX_ENTRIES + 1, bound)?, total)
     }
 
     /// Segments of these lengths.
@@ -46,14 +97,42 @@ impl Offsets {
         Ok(Self::new(bounds))
     }
 
-    /// A segment for each run of entries that agree in all `lists`, and its first entry.
-    pub fn of_runs(lists: &[Indices], len: usize) -> Result<(Self, Indices)> {
-        let ints: Vec<_> = lists.iter().map(Indices::ints).collect();
-        let starts = Indices::filter(len, |entry| {
-            entry == 0 || ints.iter().any(|list| list.at(entry - 1) != list.at(entry))
-        })?;
-        let (count, bounds) = (starts.len(), starts.ints());
-        Ok((Self::from_fn(count, |run| if run < count { bounds.at(run) } else { len })?, starts))
+    /// A segment for each run of equal entries of the sorted `keys`, and its first entry.
+    pub fn of_runs(keys: &[Indices], len: usize) -> Result<(Self, Indices)> {
+        let starts = Indices::compact(len, rule!([keys], |entry| keys.rises(entry)))?;
+        let count = starts.len();
+        let bound =
+            rule!([starts, count, len], |run| if run < count { starts.at(run) } else { len });
+        Ok((Self::with_total(Indices::map(count + 1, Extent::Below(len + 1), bound)?, len), starts))
+    }
+
+    /// The `segments` by themselves, and their entries.
+    pub fn slice(&self, segments: Range<usize>) -> Result<(Self, Range<usize>)> {
+        if segments == (0..self.count()) {
+            return Ok((self.clone(), 0..self.total()));
+        }
+        let (bounds, first) = (self, segments.start);
+        let [start, end] =
+            Answer::get_each([first, segments.end].map(|at| Answer::element(self.list(), at)))?;
+        let bound = rule!([bounds, first, start], |nth| bounds.at(first + nth) - start);
+        let bounds = Indices::map(segments.len() + 1, Extent::Below(end - start + 1), bound)?;
+        Ok((Self::with_total(bounds, end - start), start..end))
+    }
+
+    /// The `chosen` segments side by side, and the old number of each of their entries. "No
+    /// position" gives an empty one.
+    pub fn select(&self, chosen: &Indices) -> Result<(Self, Indices)> {
+        let bounds = self;
+        let length = rule!([bounds, chosen], |nth| {
+            let segment = chosen.at(nth);
+            if segment == NONE { 0 } else { bounds.at(segment + 1) - bounds.at(segment) }
+        });
+        let offsets = Self::scan(chosen.len(), length)?;
+        let start = rule!([bounds, chosen], |nth| {
+            let segment = chosen.at(nth);
+            if segment == NONE { 0 } else { bounds.at(segment) }
+        });
+        offsets.counting_from(self.total(), start).map(|entries| (offsets, entries))
     }
 
     /// A segment for each number below `count`, as long as that number is frequent in `keys`.
@@ -66,8 +145,15 @@ impl Offsets {
         bounds.map(Self::new)
     }
 
-    /// Like [`counting`](Self::counting), for sorted keys.
+    /// Like [`counting`](Self::counting), for sorted keys. A GPU's may end with "no position".
     pub(crate) fn of_sorted(keys: &Indices, count: usize) -> Result<Self> {
+        if keys.home() != Device::Cpu {
+            // A search never ends earlier for a larger key, so the bounds rise whatever the keys are.
+            let len = keys.len();
+            let bound = rule!([keys, len], |key| keys.search(0, len, key));
+            let bounds = Indices::map(count.saturating_add(1), Extent::Below(len + 1), bound)?;
+            return Ok(Self::with_total(bounds, len));
+        }
         let (len, keys) = (keys.len(), keys.ints());
         let bounds = Indices::build(count.saturating_add(1), |bounds| {
             bounds[0] = 0;
@@ -87,43 +173,32 @@ impl Offsets {
         bounds.map(Self::new)
     }
 
-    /// Like [`counting`](Self::counting), for sorted keys on a GPU, where the offsets then live.
-    pub(crate) fn counting_sorted(keys: &Array, count: usize) -> Result<Self> {
-        let bounds = super::cuda::count_sorted(keys, count)?;
-        // SAFETY: the bounds count keys, so they rise from 0 to at most the number of those.
-        Ok(Self::new(unsafe { Indices::adopt(bounds, Extent::Below(keys.numel() + 1)) }))
-    }
-
-    /// The length of the longest segment, unless only a GPU knows it.
-    pub fn longest(&self) -> Option<usize> {
-        let find = || (0..self.count()).map(|segment| self.span(segment).len()).max().unwrap_or(0);
-        (self.list().home() == Device::Cpu).then(|| *self.0.2.get_or_init(find))
-    }
-
     /// The number of segments.
     #[inline]
     pub fn count(&self) -> usize {
         self.list().len() - 1
     }
 
-    /// The entries in all segments together.
+    /// The entries in all segments together. On a GPU, those without a key count too.
     pub fn total(&self) -> usize {
-        self.bounds()[self.count()] as usize
+        self.0.total
     }
 
     /// The `count + 1` bounds.
     pub fn list(&self) -> &Indices {
-        &self.0.0
+        &self.0.bounds
     }
 
-    /// The `count + 1` bounds, for a loop.
+    /// The `count + 1` bounds of offsets that are at home on the host, for a loop.
     #[inline]
+    #[track_caller]
     pub fn bounds(&self) -> &[i32] {
         self.list().narrow()
     }
 
-    /// The entries of one segment.
+    /// The entries of one segment, on the host.
     #[inline]
+    #[track_caller]
     pub fn span(&self, segment: usize) -> Range<usize> {
         self.list().ints().span(segment)
     }
@@ -137,7 +212,7 @@ impl Offsets {
 
     /// The work split of kernels over these segments.
     pub fn tasks(&self) -> &[Task] {
-        self.0.1.get_or_init(|| tasks::split_ragged(self.bounds()))
+        self.0.tasks.get_or_init(|| tasks::split_ragged(self.bounds()))
     }
 
     /// A list with an element per entry; `write` gets each segment's number and its part.
@@ -155,6 +230,12 @@ impl Offsets {
 
     /// The segment of each entry.
     pub fn segment_of_each_entry(&self) -> Result<Indices> {
+        if self.list().home() != Device::Cpu {
+            let (bounds, count) = (self, self.count());
+            let segment = rule!([bounds, count], |entry| bounds.search(1, count, entry + 1) - 1);
+            return Indices::map(self.total(), Extent::Below(count), segment)
+                .map(Indices::assume_sorted);
+        }
         // Whole windows are written, since a loop that ends with its segment is mispredicted.
         const WINDOW: usize = 16;
         let segments = Segments::Ragged(self.clone());
@@ -172,12 +253,13 @@ impl Offsets {
                 }
             });
         })
+        .map(Indices::assume_sorted)
     }
 }
 
 impl Footprint for Offsets {
     fn tally(&self, tally: &mut Tally) {
-        tally.shared(&self.0, |(bounds, tasks, _), tally| {
+        tally.shared(&self.0, |Inner { bounds, tasks, .. }, tally| {
             bounds.tally(tally);
             tally.add(tasks.get().map_or(0, |tasks| size_of_val(&tasks[..])));
         });

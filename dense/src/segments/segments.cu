@@ -1,6 +1,7 @@
-template <int FOLD, int N, class T>
-KERNEL fold(T* out, const auto* x, const i32* members, Split split) {
-    fold_packs<FOLD, N>(out, members, split, [&](i64 index) { return load_pack<N>(x, index); });
+template <int FOLD, int N, bool WITHIN, class T>
+KERNEL fold(T* out, const auto* x, auto members, Split split) {
+    auto pack_at = [&](i64 index) { return load_pack<N>(x, index); };
+    fold_packs<FOLD, N, WITHIN>(out, members, split, pack_at);
 }
 
 template <class T> KERNEL find_extremes(i64* out, const T* x, bool largest, Split split) {
@@ -63,9 +64,20 @@ KERNEL scan(auto* out, const auto* x, const Total* carried, i64 outer, i64 len, 
     if (!ALL) store(out[thread], total);
 }
 
-// Bound `i` is the number of `keys` below `i`. They are sorted, and a negative one counts as last.
-KERNEL count_sorted(i32* bounds, i64 count, const auto* keys, i64 len) {
-    if (i64 i = thread_index(); i <= count) {
-        bounds[i] = partition_point(0, len, [&](i64 at) { return (u64)widen(keys[at]) >= (u64)i; });
+// The same for long rows of single elements: a block takes a span of one row. `parts` has the sum of
+// each span, unless a row has only one.
+template <bool ALL, class Total>
+KERNEL scan_spans(auto* out, const auto* x, const Total* parts, i64 len, i64 span, bool reverse) {
+    i64 spans = ceil_div(len, span), row = blockIdx.x / spans, begin = blockIdx.x % spans * span;
+    i64 end = min(begin + span, len);
+    auto place = [&](i64 step) { return row * len + (reverse ? len - 1 - step : step); };
+    auto term = [&](i64 step) { return cast<Total>(x[place(step)]); };
+    if constexpr (ALL) {
+        auto part = [&](i64 block) { return parts[block]; };
+        Total carried = parts ? lists::sum_span<Total>(row * spans, blockIdx.x, part) : 0;
+        lists::scan_span(begin, end, carried, term,
+                         [&](i64 step, Total, Total sum) { store(out[place(step)], sum); });
+    } else if (Total sum = lists::sum_span<Total>(begin, end, term); threadIdx.x == 0) {
+        out[blockIdx.x] = sum;
     }
 }

@@ -92,7 +92,7 @@ impl Edges {
     /// The COO pattern `[targets, sources]`, with an entry for each edge.
     pub(super) fn pattern(&self) -> Result<&Pattern> {
         kept(&self.pattern, || {
-            let lists = vec![self.targets.sources().to_host()?, self.sources.sources().to_host()?];
+            let lists = vec![self.targets.sources().clone(), self.sources.sources().clone()];
             let shape = [self.targets.bound(), self.sources.bound()];
             Ok(Pattern::from_coordinates(lists, self.sources.targets(), &shape))
         })

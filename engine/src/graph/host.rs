@@ -13,17 +13,18 @@ impl Graph {
         if ends.iter().all(|end| end.sources().home() == Device::Cpu) {
             return Ok(ends.map(IndexMap::clone));
         }
-        let pattern = self.edges.pattern()?;
+        let pattern = self.edges.pattern()?.to_device(Device::Cpu)?;
         Ok([pattern.positions_in(&[1])?, pattern.positions_in(&[0])?])
     }
 
     /// The edges into each node; if `weighted`, with their attributes as weights.
     pub(crate) fn incoming(&self, weighted: bool) -> Result<Neighbors> {
-        let [sources, targets] = self.ends_on_host()?;
+        let own = [self.sources(), self.targets()].map(IndexMap::clone);
+        let [sources, targets] = if weighted { self.ends_on_host()? } else { own };
         self.weigh(Neighbors::new(&targets, sources.sources())?, weighted)
     }
 
-    /// [`incoming`](Self::incoming) for the edges out of each node.
+    /// [`incoming`](Self::incoming) for the edges out of each node, on the host.
     pub(crate) fn outgoing(&self, weighted: bool) -> Result<Neighbors> {
         let [sources, targets] = self.ends_on_host()?;
         self.weigh(Neighbors::new(&sources, targets.sources())?, weighted)
@@ -47,7 +48,7 @@ impl Graph {
             (false, true) => (1, Pairs::Ordered(self.num_nodes())),
             (false, false) => (2, Pairs::Unordered(self.num_nodes())),
         };
-        let pattern = self.edges.pattern()?;
+        let pattern = self.edges.pattern()?.to_device(Device::Cpu)?;
         let find = || Links::new(pairs, &pattern.coordinates(1)?, &pattern.coordinates(0)?);
         pattern.view("links", &[kind], find)
     }
@@ -72,9 +73,17 @@ impl Graph {
 }
 
 impl Tensor {
-    /// A user's vector of ids below `bound`, which must be on `device`. It is checked on the host,
-    /// so that a bad one fails at once on a GPU too.
+    /// A user's vector of ids below `bound`, which must be on `device`.
+    pub(crate) fn ids(&self, bound: usize, device: Device) -> Result<Indices> {
+        self.ids_checked_on(device, bound, device)
+    }
+
+    /// [`ids`](Self::ids) on the host, where a bad one fails at once.
     pub(crate) fn ids_on_host(&self, bound: usize, device: Device) -> Result<Indices> {
+        self.ids_checked_on(Device::Cpu, bound, device)
+    }
+
+    fn ids_checked_on(&self, home: Device, bound: usize, device: Device) -> Result<Indices> {
         device.expect_same(self.device())?;
         ensure!(self.dim() <= 1, Shape, "the ids must be a vector, got shape {:?}", self.shape());
         ensure!(
@@ -82,8 +91,7 @@ impl Tensor {
             DType,
             "the ids must be i32 or i64, got a mask; `nonzero()?.flatten_all()` lists its positions"
         );
-        let on_host = self.array()?.to_device(Device::Cpu)?;
-        Ok(IndexMap::from_index(&on_host, bound)?.sources().clone())
+        Ok(IndexMap::from_index(&self.array()?.to_device(home)?, bound)?.sources().clone())
     }
 
     /// A list as a user's `I64` vector.

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use rushlight_dense::{IndexMap, Indices, ensure, shape};
+use rushlight_dense::Extent::Below;
+use rushlight_dense::{IndexMap, Indices, ensure, rule, shape};
 
 use super::edges::kept;
 use super::{Edges, Graph};
 use crate::autograd::call;
 use crate::sparse::Reduce;
-use crate::{DType, Device, Result, Tensor};
+use crate::{Device, Result, Tensor};
 
 /// The attributes of a new self-loop. A number and a [`Reduce`] both turn into one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,34 +51,44 @@ impl Edges {
         self.sources.bound().min(self.targets.bound())
     }
 
-    fn are_loops(&self, device: Device) -> Result<Tensor> {
-        let [sources, targets] = self.ids(device)?;
-        sources.eq(targets)
+    /// The edges that are no loops.
+    fn others(&self) -> Result<IndexMap> {
+        let (sources, targets) = (self.sources.sources(), self.targets.sources());
+        let is_other = rule!([sources, targets], |edge| sources.at(edge) != targets.at(edge));
+        Indices::compact(sources.len(), is_other)
+            .map(|list| IndexMap::injective(list, sources.len()))
     }
 
-    fn followed_by_loops(&self, device: Device) -> Result<Self> {
-        let nodes = Tensor::arange(0, self.loop_count(), DType::I32, device)?;
-        let [sources, targets] = self.ids(device)?.map(|ids| Tensor::cat(&[&ids, &nodes], 0));
-        Self::of_ids(&[sources?, targets?], self.counts())
+    /// The `kept` edges, followed by a loop for each node.
+    fn followed_by_loops(&self, kept: &Indices) -> Result<Self> {
+        let (len, total) = (kept.len(), kept.len() + self.loop_count());
+        let ends = |map: &IndexMap| {
+            let old = map.sources();
+            let end = rule!([old, kept, len], |edge| if edge < len {
+                old.at(kept.at(edge))
+            } else {
+                edge - len
+            });
+            Indices::map(total, Below(map.bound()), end)
+                .map(|list| IndexMap::new(list, map.bound()))
+        };
+        Self::new(ends(&self.sources)?, ends(&self.targets)?)
     }
 
     fn looped(&self, device: Device) -> Result<&Looped> {
         kept(&self.looped, || {
-            let (are_loops, len) = (self.are_loops(device)?, self.sources.targets());
-            let others = are_loops.eq(false)?.array()?.nonzero_positions()?;
-            let edges = self.map_lists(|list| list.pick(&others))?.followed_by_loops(device)?;
-            let total = edges.sources.targets();
-            let run = |first: usize, len: usize| {
-                Indices::from_fn(len, total, |nth| first + nth)
-                    .map(|list| IndexMap::injective(list, total))
-            };
-            let (rest, loops) = (run(0, others.len())?, run(others.len(), self.loop_count())?);
+            let (others, sources, targets) =
+                (self.others()?, self.sources.sources(), self.targets.sources());
+            let (edges, len) = (self.followed_by_loops(others.sources())?, sources.len());
+            let (count, total) = (others.targets(), edges.sources.targets());
+            let all = Indices::range(0..total, device)?;
+            let [rest, loops] =
+                [0..count, count..total].map(|run| IndexMap::injective(all.slice(run), total));
             edges.looped.get_or_init(|| Looped { edges: None, others: rest, loops });
-            Ok(Looped {
-                edges: Some(Arc::new(edges)),
-                others: IndexMap::injective(others, len),
-                loops: IndexMap::injective(are_loops.array()?.nonzero_positions()?, len),
-            })
+            let is_loop = rule!([sources, targets], |edge| sources.at(edge) == targets.at(edge));
+            let loops =
+                IndexMap::injective(Indices::compact_to(Some(len - count), len, is_loop)?, len);
+            Ok(Looped { edges: Some(Arc::new(edges)), others, loops })
         })
     }
 }
@@ -99,7 +110,8 @@ impl Graph {
             let attr = self.map_attr(|attr| {
                 Tensor::cat(&[attr, &self.loop_attr(attr, self.targets(), fill.into())?], 0)
             })?;
-            Ok(self.with_edges(self.edges.followed_by_loops(self.device)?, attr))
+            let all = Indices::range(0..self.num_edges(), self.device)?;
+            Ok(self.with_edges(self.edges.followed_by_loops(&all)?, attr))
         })
     }
 
@@ -117,7 +129,11 @@ impl Graph {
             self.check_one_kind()?;
             self.with_one_loop_each(|attr, _, Looped { loops, .. }| {
                 let filled = self.loop_attr(attr, self.targets(), fill.into())?;
-                filled.index_put(&[self.nodes_of(loops)?], attr.gather_by(loops, 0)?)
+                let nodes = IndexMap::new(
+                    self.sources().sources().pick(loops.sources())?,
+                    self.num_nodes(),
+                );
+                filled.overwrite(&nodes, &attr.gather_by(loops, 0)?)
             })
         })
     }
@@ -127,7 +143,7 @@ impl Graph {
     pub fn remove_self_loops(&self) -> Result<Self> {
         call("remove_self_loops", || {
             self.check_one_kind()?;
-            self.select_edges(&self.edges.are_loops(self.device)?.eq(false)?)
+            self.pick(&self.edges.others()?)
         })
     }
 
@@ -142,12 +158,9 @@ impl Graph {
 
     /// Whether some node has several self-loops.
     pub(crate) fn has_repeated_loops(&self) -> Result<bool> {
-        let nodes = self.nodes_of(&self.edges.looped(self.device)?.loops)?;
+        let nodes =
+            self.edges.ids(self.device)?[0].gather_by(&self.edges.looped(self.device)?.loops, 0)?;
         Ok(nodes.unique()?.shape() != nodes.shape())
-    }
-
-    fn nodes_of(&self, loops: &IndexMap) -> Result<Tensor> {
-        self.edges.ids(self.device)?[0].gather_by(loops, 0)
     }
 
     /// The edges that are no loops, and one for each node. `of_loops` makes their attributes from

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rushlight_dense::{IndexMap, ensure};
+use rushlight_sparse::Pattern;
 
 use super::order::Reordered;
 use super::{Edges, Graph};
@@ -16,23 +17,29 @@ impl Graph {
     /// Its values are the attributes, whose other dimensions become dense ones, or else `F32` ones.
     #[track_caller]
     pub fn adjacency(&self) -> Result<Tensor> {
+        self.matrix_on(Pattern::checked)
+    }
+
+    /// The matrix whose pattern `finish` makes of that of the edges.
+    #[track_caller]
+    fn matrix_on(&self, finish: fn(&Pattern) -> Result<Pattern>) -> Result<Tensor> {
         op("adjacency", building_node(Layout::Coo), self.edge_attr().as_slice(), || {
             let ones = || self.ones(DType::F32);
             let values = self.edge_attr.clone().map_or_else(ones, Ok)?;
-            Parts { pattern: self.edges.pattern()?.clone(), values }.build()
+            Parts { pattern: finish(self.edges.pattern()?)?, values }.build()
         })
     }
 
     /// The coalesced [`adjacency`](Self::adjacency) in the layout of `matrix`, from which the edges came.
     pub(crate) fn adjacency_like(&self, matrix: &Tensor) -> Result<Tensor> {
-        let made = self.adjacency()?.parts()?;
+        let made = self.matrix_on(|pattern| Ok(pattern.clone()))?.parts()?;
         let Some(given) = matrix.as_sparse().map(|sparse| sparse.pattern) else {
             return made.build();
         };
         let made =
             made.apply(|made| made.fit_to(given.layout().unblocked(), given.index_dtype()))?;
         // The given pattern has its caches, and a loop over results then keeps no chain of patterns.
-        if made.pattern == given { Parts { pattern: given, ..made } } else { made }.build()
+        if made.pattern.equals(&given)? { Parts { pattern: given, ..made } } else { made }.build()
     }
 
     /// A one for each edge, which takes no memory.

@@ -2,8 +2,9 @@
 
 use std::any::Any;
 
-use rushlight_dense::Stamp;
+use rushlight_dense::cuda::fault::Epoch;
 use rushlight_dense::memory::{self, Footprint, Tally};
+use rushlight_dense::{Stamp, shape};
 
 use super::Graph;
 use crate::autograd::is_grad_enabled;
@@ -55,6 +56,8 @@ impl Graph {
         if weights.is_some_and(Tensor::requires_grad) && is_grad_enabled() {
             return build();
         }
-        self.remembered(name, weights, arguments, || build()?.array()).map(Tensor::constant)
+        // A GPU may yet find that they are bad.
+        let arguments = shape::join(&[arguments, &[Epoch::now().0]]);
+        self.remembered(name, weights, &arguments, || build()?.array()).map(Tensor::constant)
     }
 }

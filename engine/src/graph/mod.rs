@@ -3,6 +3,7 @@
 //! A sparse matrix sorts its entries and adds up repeats. A [`Graph`] does neither, so whatever
 //! belongs to its edges is a dense tensor with a row for each, in the caller's order.
 
+mod attention;
 mod edges;
 mod edit;
 mod hetero;
@@ -21,7 +22,7 @@ mod subgraph;
 use std::fmt;
 use std::sync::Arc;
 
-use rushlight_dense::{IndexMap, Indices, ensure};
+use rushlight_dense::{IndexMap, ensure};
 
 use self::edges::Edges;
 pub use self::hetero::{HeteroGraph, Relation};
@@ -186,10 +187,9 @@ impl Graph {
         call("to_device", || {
             // An empty tensor shows whether the device exists.
             Tensor::zeros([0], DType::U8, device)?;
-            let edges = match self.sources().sources().home() {
-                _ if device == self.device => self.edges.clone(),
-                Device::Cpu => Arc::new(self.edges.without_derived()),
-                _ => Arc::new(self.edges.map_lists(Indices::to_host)?),
+            let edges = match device == self.device {
+                true => self.edges.clone(),
+                false => Arc::new(self.edges.map_lists(|list| list.to_device(device))?),
             };
             let edge_attr = self.map_attr(|attr| attr.to_device(device))?;
             Ok(Self { edges, edge_attr, device, ..*self })

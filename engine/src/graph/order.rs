@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use rushlight_dense::{Groups, IndexMap, Indices, footprint};
+use rushlight_dense::{Groups, IndexMap, footprint};
 use rushlight_sparse::{Pattern, Projection};
 
 use super::edges::kept;
 use super::{Edges, Graph};
-use crate::{Result, Tensor};
+use crate::{Device, Result, Tensor};
 
 /// Some or all edges in another order, and the old place of each.
 #[derive(Clone)]
@@ -64,13 +64,12 @@ impl Graph {
     pub(crate) fn slots(&self, edge_type: &Tensor, count: usize) -> Result<Arc<Slots>> {
         self.remembered("slots", Some(edge_type), &[count], || {
             let relations = IndexMap::from_index(&edge_type.array()?, count)?;
-            let lists = [&relations, self.targets()].map(IndexMap::sources).map(Indices::to_host);
-            let lists = lists.into_iter().collect::<Result<_>>()?;
+            let lists = vec![relations.sources().clone(), self.targets().sources().clone()];
             let pairs =
                 Pattern::from_coordinates(lists, self.num_edges(), &[count, self.num_targets()]);
             let Projection { pattern, map } = pairs.project(&[0, 1])?;
-            let mut counts = vec![0; count];
-            pattern.coordinates(0)?.iter().for_each(|relation| counts[relation] += 1);
+            let offsets = pattern.positions_in(&[0])?.groups()?.offsets.to_device(Device::Cpu)?;
+            let counts = (0..count).map(|relation| offsets.span(relation).len()).collect();
             let graph = Self::of(Edges::new(self.sources().clone(), map)?, self.device, true);
             Ok(Arc::new(Slots { graph, targets: pattern.positions_in(&[1])?, counts }))
         })

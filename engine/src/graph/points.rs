@@ -86,6 +86,8 @@ fn join(points: &Tensor, batch: Option<&Tensor>, vicinity: Vicinity) -> Result<G
     let clouds = batch.map(|batch| super::padding::labels_of(batch, points)).transpose()?;
     let on_host = points.array()?.to_device(Device::Cpu)?;
     let (offsets, sources) = vicinity.search(&on_host, clouds.as_deref())?;
+    let (offsets, sources) =
+        (offsets.to_device(points.device())?, sources.to_device(points.device())?);
     let targets = IndexMap::new(offsets.segment_of_each_entry()?, given[0]);
     Graph::from_maps(IndexMap::new(sources, given[0]), targets, points.device())
 }

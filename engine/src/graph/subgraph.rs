@@ -1,6 +1,6 @@
 //! The edges among some of a graph's nodes.
 
-use rushlight_dense::{Indices, bail, sort_order};
+use rushlight_dense::{Answer, Extent, Indices, bail, rule, sort_order};
 use rushlight_sparse::sampling::{Neighbors, Numbering};
 
 use super::Graph;
@@ -44,11 +44,14 @@ impl Graph {
     pub fn subgraph(&self, nodes: &Tensor) -> Result<Subgraph> {
         call("subgraph", || {
             self.check_one_kind()?;
-            let nodes = nodes.ids_on_host(self.num_nodes(), self.device)?;
-            let mut numbering = Numbering::new(&[], self.num_nodes())?;
-            let mapping = numbering.number(nodes.narrow())?;
-            if let Some((at, _)) = mapping.iter().enumerate().find(|(at, number)| at != number) {
-                bail!(Argument, "node {} is listed twice; use `unique`", nodes.narrow()[at]);
+            let nodes = nodes.ids(self.num_nodes(), self.device)?;
+            let mut numbering = Numbering::empty(self.num_nodes(), self.device)?;
+            let mapping = numbering.number(&nodes)?;
+            if numbering.count() < nodes.len() {
+                let repeat =
+                    Answer::first(nodes.len(), rule!([mapping], |nth| mapping.at(nth) != nth))?;
+                let node = Answer::element(&nodes, repeat.get()?).get()?;
+                bail!(Argument, "node {node} is listed twice; use `unique`");
             }
             self.induced(&self.incoming(false)?, numbering, &mapping)
         })
@@ -70,21 +73,21 @@ impl Graph {
     pub fn k_hop_subgraph(&self, seeds: &Tensor, hops: usize) -> Result<Subgraph> {
         call("k_hop_subgraph", || {
             self.check_one_kind()?;
-            let seeds = seeds.ids_on_host(self.num_nodes(), self.device)?;
+            let seeds = seeds.ids(self.num_nodes(), self.device)?;
             let (incoming, mut done) = (self.incoming(false)?, 0);
-            let mut reached = Numbering::new(&[], self.num_nodes())?;
-            reached.number(seeds.narrow())?;
+            let mut reached = Numbering::empty(self.num_nodes(), self.device)?;
+            reached.number(&seeds)?;
             for _ in 0..hops {
-                let frontier = &reached.ids()[done..];
+                let frontier = reached.nodes(done..reached.count())?;
                 if frontier.is_empty() {
                     break;
                 }
                 done += frontier.len();
-                let edges = incoming.all_edges(frontier)?;
-                reached.number(incoming.other_ends(&edges)?.narrow())?;
+                let edges = incoming.all_edges(&frontier)?.1;
+                reached.number(&incoming.other_ends(&edges)?)?;
             }
-            let mut sorted = reached.sorted();
-            let mapping = sorted.number(seeds.narrow())?;
+            let mut sorted = reached.sorted()?;
+            let mapping = sorted.number(&seeds)?;
             self.induced(&incoming, sorted, &mapping)
         })
     }
@@ -95,20 +98,22 @@ impl Graph {
         mut nodes: Numbering,
         asked: &Indices,
     ) -> Result<Subgraph> {
-        let (ids, count) = (nodes.list()?, nodes.ids().len());
-        let candidates = incoming.all_edges(nodes.ids())?;
+        let (ids, count) = (nodes.list()?, nodes.count());
+        let (offsets, candidates) = incoming.all_edges(&ids)?;
         // A source from outside gets a number beyond those of the nodes.
-        let sources = nodes.number(incoming.other_ends(&candidates)?.narrow())?;
-        let sources = sources.ints();
-        let kept =
-            candidates.pick(&Indices::filter(candidates.len(), |at| sources.at(at) < count)?)?;
-        let edges =
-            kept.reordered(sort_order(&[(&kept, self.num_edges())], kept.len())?.as_ref())?;
-        let [sources, targets] = self
-            .ends_on_host()?
-            .map(|end| nodes.number(end.sources().pick(&edges)?.narrowed()?.narrow()));
+        let sources = nodes.number(&incoming.other_ends(&candidates)?)?;
+        let kept = Indices::compact(
+            sources.len(),
+            rule!([sources, count], |nth| sources.at(nth) < count),
+        )?;
+        let order = sort_order(&[(&candidates.pick(&kept)?, self.num_edges())], kept.len())?;
+        let kept = kept.reordered(order.as_ref())?;
+        let source = rule!([sources, kept], |nth| sources.at(kept.at(nth)));
+        let sources = Indices::map(kept.len(), Extent::Below(count), source)?;
+        let (edges, targets) =
+            (candidates.pick(&kept)?, offsets.segment_of_each_entry()?.pick(&kept)?);
         Ok(Subgraph {
-            graph: self.renumbered(&edges, [sources?, targets?], [count; 2])?,
+            graph: self.renumbered(&edges, [sources, targets], [count; 2])?,
             nodes: Tensor::of_ids(&ids, self.device)?,
             edges: Tensor::of_ids(&edges, self.device)?,
             mapping: Tensor::of_ids(asked, self.device)?,

@@ -1,6 +1,6 @@
 //! Looking up and combining rows of a table in one step.
 
-use rushlight_dense::{IndexMap, Indices, bail, ensure};
+use rushlight_dense::{Extent, IndexMap, Indices, bail, ensure, rule};
 use rushlight_sparse::Pattern;
 
 use super::groups::Grouping;
@@ -67,11 +67,13 @@ pub fn embedding_bag_with(
         let rows = checked_rows(indices, weight, options.padding_idx)?;
         let bounds = bag_bounds(indices, offsets, options.include_last_offset)?;
         let (kept, rows) = unpadded(&rows, options.padding_idx)?;
-        let (bags, len, places) = (bounds.len() - 1, kept.targets(), kept.sources().ints());
-        let starts = bounds.narrow();
-        let bag_of =
-            |entry| starts.partition_point(|&start| start as usize <= places.at(entry)) - 1;
-        let owners = IndexMap::new(Indices::from_fn(len, bags, bag_of)?, bags);
+        let (bags, places) = (bounds.len() - 1, kept.sources());
+        let bag =
+            rule!([bounds, bags, places], |entry| bounds.search(1, bags, places.at(entry) + 1) - 1);
+        let owners = IndexMap::new(
+            Indices::map(places.len(), Extent::Below(bags), bag)?.assume_sorted(),
+            bags,
+        );
 
         let factors = match per_sample_weights {
             Some(factors) => checked_factors(factors, indices, weight, options.mode)?,
@@ -125,7 +127,8 @@ fn bag_bounds(indices: &Tensor, offsets: Option<&Tensor>, has_end: bool) -> Resu
     let (len, offsets) = match (indices.shape(), offsets) {
         (&[bags, size], None) => {
             Indices::check_len(bags)?;
-            return Indices::from_fn(bags + 1, bags * size + 1, |bag| bag * size);
+            let bound = rule!([size], |bag| bag * size).near(indices.device());
+            return Indices::map(bags + 1, Extent::Below(bags * size + 1), bound);
         }
         (&[len], Some(offsets)) if offsets.dim() == 1 => (len, offsets),
         (given, _) => bail!(

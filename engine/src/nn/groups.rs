@@ -20,7 +20,8 @@ rushlight_dense::footprint!(Grouping: owners, members);
 impl Grouping {
     pub(super) fn new(owners: IndexMap) -> Result<Self> {
         let rows = owners.targets();
-        let lists = vec![owners.sources().clone(), Indices::from_fn(rows, rows, |row| row)?];
+        let lists =
+            vec![owners.sources().clone(), Indices::range(0..rows, owners.sources().home())?];
         let members = Pattern::from_coordinates(lists, rows, &[owners.bound(), rows]);
         Ok(Self { owners, members })
     }

@@ -1,6 +1,6 @@
 //! What `Embedding` and `EmbeddingBag` share: a table, and the rows that are read from it.
 
-use rushlight_dense::{IndexMap, Indices, bail, ensure};
+use rushlight_dense::{Extent, IndexMap, Indices, bail, ensure, rule};
 use rushlight_sparse::Pattern;
 
 use super::{Init, ParamStore};
@@ -30,8 +30,11 @@ fn check_padding(padding: Option<usize>, rows: usize) -> Result<()> {
 
 /// The places in `rows` that don't name the `padding`, and the rows that they name.
 pub(super) fn unpadded(rows: &IndexMap, padding: Option<usize>) -> Result<(IndexMap, IndexMap)> {
-    let named = rows.sources().ints();
-    let kept = Indices::filter(rows.targets(), |place| Some(named.at(place)) != padding)?;
+    let (named, len) = (rows.sources(), rows.targets());
+    let Some(padding) = padding else {
+        return Ok((IndexMap::injective(Indices::range(0..len, named.home())?, len), rows.clone()));
+    };
+    let kept = Indices::compact(len, rule!([named, padding], |place| named.at(place) != padding))?;
     let others = IndexMap::new(rows.sources().pick(&kept)?, rows.bound());
     Ok((IndexMap::injective(kept, rows.targets()), others))
 }
@@ -54,9 +57,25 @@ pub(super) fn look_up(
     }
     let rule = move |grad: &Tensor, _: &[Tensor; 0]| {
         let (mut grad, mut rows) = (grad.clone(), rows.clone());
-        if padding.is_some() {
-            let (kept, others) = unpadded(&rows, padding)?;
-            (grad, rows) = (grad.gather_by(&kept, 0)?, others);
+        match padding {
+            // The map then keeps its length, which a GPU need not be asked for.
+            Some(padding) if !sparse => {
+                let (named, bound) = (rows.sources(), rows.bound());
+                let row = rule!([named, padding], |place| if named.at(place) == padding {
+                    NONE
+                } else {
+                    named.at(place)
+                });
+                rows = IndexMap::partial(
+                    Indices::map(named.len(), Extent::BelowOrNone(bound), row)?,
+                    bound,
+                );
+            }
+            Some(_) => {
+                let (kept, others) = unpadded(&rows, padding)?;
+                (grad, rows) = (grad.gather_by(&kept, 0)?, others);
+            }
+            None => {}
         }
         if !sparse {
             return grad.sum_by(&rows, 0);

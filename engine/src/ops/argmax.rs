@@ -1,7 +1,6 @@
 //! Where the extremes are. NaN counts as both extremes, and ties go to the lowest index.
 
-use rushlight_dense::memory::try_filled;
-use rushlight_dense::{Fold, IndexMap, Indices, Segments, ensure, shape};
+use rushlight_dense::{Extent, Fold, Groups, IndexMap, Indices, Segments, ensure, rule, shape};
 
 use super::Reducer;
 use super::reduce::extreme;
@@ -80,11 +79,17 @@ fn along_sparse(
 ) -> Result<Tensor> {
     let (rank, device) = (values.dim(), values.device());
     // In every layout, the entries of one line come in the order of their places.
-    let mut gaps = try_filled(0i64, lines.bound())?;
-    for (line, place) in lines.sources().iter().zip(places.iter()) {
-        gaps[line] += i64::from(gaps[line] == place as i64);
-    }
-    let first_gaps = Tensor::from_vec(gaps, -1, device)?.as_column(rank)?;
+    let (Groups { offsets, members }, len) = (lines.groups()?, places.len());
+    let sorted = places.reordered(members.as_ref())?;
+    // A place less its entry's number stays the same until the line's first gap, and then rises.
+    let lead = rule!([sorted, len], |entry| min(sorted.at(entry), len) + len - entry);
+    let leads = Indices::map(len, Extent::Below(2 * len + 1), lead)?;
+    let gap = rule!([leads, offsets, len], |line| {
+        let start = offsets.at(line);
+        leads.search(start, offsets.at(line + 1), len - start + 1) - start
+    });
+    let gaps = Indices::map(lines.bound(), Extent::Below(len + 1), gap)?;
+    let first_gaps = Tensor::of_ids(&gaps, device)?.as_column(rank)?;
     let places = Tensor::constant(places.export(DType::I64, device)?).as_column(rank)?;
 
     let extremes = extreme(values, over, fold)?;

@@ -1,6 +1,6 @@
 //! Triangles and diagonals of matrices.
 
-use rushlight_dense::{IndexMap, Indices, ensure, shape};
+use rushlight_dense::{Extent, IndexMap, Indices, ensure, rule, shape};
 
 use crate::args::dims_of;
 use crate::autograd::{Record, is_tracing, op};
@@ -88,8 +88,9 @@ impl Tensor {
                     .build();
             }
             let (batch, area) = (&matrices.shape()[..self.dim() - 2], rows * columns);
-            let places =
-                Indices::from_fn(len, area, |at| (first[0] + at) * columns + first[1] + at)?;
+            let [row, column] = first;
+            let place = rule!([row, column, columns], |at| (row + at) * columns + column + at);
+            let places = Indices::map(len, Extent::Below(area), place.near(self.device()))?;
             matrices
                 .view_as(&shape::join(&[batch, &[area]]))?
                 .gather_by(&IndexMap::injective(places, area), batch.len())

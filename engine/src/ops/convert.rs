@@ -68,7 +68,11 @@ impl Tensor {
             return Ok(self.clone());
         }
         op("to_device", "ToCopyBackward0", &[self], || match self.is_sparse() {
-            true => self.stored_parts()?.map(|values| values.to_device(device))?.build(),
+            true => {
+                let Parts { pattern, values } = self.stored_parts()?;
+                Parts { values: values.to_device(device)?, pattern: pattern.to_device(device)? }
+                    .build()
+            }
             false => self.copied_as(self.array()?.to_device(device)?.into()),
         })
     }

@@ -135,18 +135,19 @@ impl Tensor {
                 Argument,
                 "can't go from {start} to {end} in steps of {step}"
             );
-            let (numbers, last) = if given.iter().all(|number| !number.dtype().is_float()) {
+            let (len, numbers, last) = if given.iter().all(|number| !number.dtype().is_float()) {
+                let numbers = [start, step];
                 let [start, end, step] = given.map(|number| i128::from(number.to_i64()));
                 let len = end.abs_diff(start).div_ceil(step.unsigned_abs()) as usize;
-                let at = |index: usize| (start + index as i128 * step) as i64;
-                (Array::from_fn(&[len], at)?, Scalar::from(at(len.saturating_sub(1))))
+                (len, numbers, Scalar::from((start + len.saturating_sub(1) as i128 * step) as i64))
             } else {
-                let (len, at) =
-                    (steps.ceil() as usize, |index| start.to_f64() + index as f64 * step.to_f64());
-                (Array::from_fn(&[len], at)?, at(len.saturating_sub(1)).into())
+                let (len, [start, step]) =
+                    (steps.ceil() as usize, [start, step].map(Scalar::to_f64));
+                let last = start + len.saturating_sub(1) as f64 * step;
+                (len, [start, step].map(Scalar::from), last.into())
             };
             start.stored_as(dtype).and(last.stored_as(dtype))?;
-            numbers.to_dtype(dtype)?.to_device(device).map(Self::constant)
+            Array::progression(len, numbers, dtype, device).map(Self::constant)
         })
     }
 

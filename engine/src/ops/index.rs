@@ -59,7 +59,7 @@ impl Tensor {
         }
         self.selected_along(
             dim,
-            |pattern| pattern.index_select(dim, &map.sources().to_host()?),
+            |pattern| pattern.index_select(dim, map.sources()),
             |values, dim| values.gather_by(map, dim),
         )
     }

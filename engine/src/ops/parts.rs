@@ -3,7 +3,7 @@
 //! These are the only primitives that see both kinds of tensor, so every sparse op gets its
 //! gradient from them: it is sparse, on the coalesced pattern, and never dense on the way.
 
-use rushlight_dense::{Dims, IndexMap, Indices, shape};
+use rushlight_dense::{Dims, Extent, IndexMap, Indices, rule, shape};
 use rushlight_sparse::circuit::Step;
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
@@ -93,10 +93,10 @@ impl Parts {
             ((0..rank - count).collect(), (rank - count..rank).collect());
         let (outer, inner) = (self.pattern.project(&kept)?, self.pattern.positions_in(&released)?);
         let sizes = shape::join(&[&[outer.map.bound()], &self.pattern.shape()[rank - count..]]);
-        let (rows, at) =
-            (shape::count(&sizes)?, [outer.map.sources().ints(), inner.sources().ints()]);
-        let place = |entry: usize| at[0].at(entry) * inner.bound() + at[1].at(entry);
-        let map = IndexMap::injective(Indices::from_fn(self.pattern.entries(), rows, place)?, rows);
+        let (rows, size, inner) = (shape::count(&sizes)?, inner.bound(), inner.sources());
+        let blocks = outer.map.sources();
+        let place = rule!([blocks, size, inner], |entry| blocks.at(entry) * size + inner.at(entry));
+        let map = IndexMap::injective(Indices::map(inner.len(), Extent::Below(rows), place)?, rows);
         let values =
             self.values.sum_by(&map, 0)?.view_as(&shape::join(&[&sizes, self.dense_shape()]))?;
         Ok(Self { pattern: outer.pattern, values })

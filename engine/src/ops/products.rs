@@ -1,6 +1,7 @@
 //! Products of elements, and the cross and Kronecker products.
 
-use rushlight_dense::{Dims, Fold, IndexMap, Indices, ensure, shape};
+use rushlight_dense::Extent::Below;
+use rushlight_dense::{Dims, Fold, IndexMap, Indices, ensure, rule, shape};
 use rushlight_sparse::Pattern;
 
 use super::reducer::sum_dtype;
@@ -75,14 +76,11 @@ impl Tensor {
             let len = shape::count(&[a.pattern.entries(), count])?;
             Indices::check_len(len)?;
             let coordinates = |dim: usize| {
-                let (high, low) = (
-                    a.pattern.coordinates(dim)?.to_host()?,
-                    b.pattern.coordinates(dim)?.to_host()?,
-                );
-                let (high, low, step) = (high.ints(), low.ints(), inner[dim]);
-                Indices::from_fn(len, sizes[dim], |at| {
-                    high.at(at / count) * step + low.at(at % count)
-                })
+                let (high, low, step) =
+                    (a.pattern.coordinates(dim)?, b.pattern.coordinates(dim)?, inner[dim]);
+                let place = rule!([high, low, count, step], |at| high.at(at / count) * step
+                    + low.at(at % count));
+                Indices::map(len, Below(sizes[dim]), place)
             };
             let lists = (0..rank).map(coordinates).collect::<Result<_>>()?;
             let values = a.values.unsqueeze(1)?.mul(&b.values)?.view_as(&[len])?;
@@ -121,16 +119,15 @@ pub(super) fn product(x: &Tensor, over: &Reducer) -> Result<Tensor> {
     // Only a group that stores all of its elements can have a product other than zero.
     let (groups, dense_sizes) = (map.groups()?, shape::pick(x.shape(), &over.dims));
     let needed = over.count / dense_sizes.iter().product::<usize>() as f64;
-    let bounds = groups.offsets.list().to_host()?;
-    let span = |group: usize| bounds.ints().span(group);
-    let full = Indices::filter(map.bound(), |group| span(group).len() as f64 == needed)?;
-    let (len, listed) = (if full.is_empty() { 1 } else { needed as usize }, full.ints());
-    let members = groups.members.as_ref().map(Indices::to_host).transpose()?;
-    let members = members.as_ref().map(Indices::ints);
-    let entries = Indices::from_fn(full.len() * len, map.targets(), |at| {
-        let place = span(listed.at(at / len)).start + at % len;
-        members.map_or(place, |members| members.at(place))
-    })?;
+    let (bounds, needed) = (&groups.offsets, needed as usize);
+    let is_full =
+        rule!([bounds, needed], |group| bounds.at(group + 1) - bounds.at(group) == needed);
+    let full = Indices::compact(map.bound(), is_full)?;
+    let len = if full.is_empty() { 1 } else { needed };
+    let place = rule!([bounds, full, len], |at| bounds.at(full.at(at / len)) + at % len);
+    let places = Indices::map(full.len() * len, Below(map.targets()), place)?;
+    let entries =
+        groups.members.as_ref().map_or(Ok(places.clone()), |members| members.pick(&places))?;
     let factors = rows.gather_by(&IndexMap::injective(entries, map.targets()), 0)?;
     let factors = factors.view_as(&shape::join(&[&[full.len(), len], &rows.shape()[1..]]))?;
     let products = product_along(&factors, &[1])?.squeeze(1)?;

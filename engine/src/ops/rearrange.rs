@@ -1,6 +1,7 @@
 //! Repeating, reversing, rolling and padding.
 
-use rushlight_dense::{Dims, IndexMap, Indices, Offsets, bail, ensure, shape};
+use rushlight_dense::Extent::Below;
+use rushlight_dense::{Dims, IndexMap, Indices, Offsets, bail, ensure, rule, shape};
 use rushlight_sparse::circuit::Step;
 
 use crate::args::{dim_of, dims_of, shape_of};
@@ -94,7 +95,10 @@ impl Tensor {
             }
             dims.into_iter().try_fold(self.clone(), |result, dim| {
                 let size = self.shape()[dim];
-                let mirror = |at| size - 1 - at;
+                let mirror = |list: &Indices| {
+                    let place = rule!([list, size], |nth| size - 1 - list.at(nth));
+                    Indices::map(list.len(), Below(size), place)
+                };
                 result.moved_along(dim, mirror, mirror)
             })
         })
@@ -108,28 +112,29 @@ impl Tensor {
             let shift = shift.rem_euclid(size.max(1) as i64) as usize;
             // As one gather, it gives a sparse derivative one list of entries and not two.
             if self.is_sparse() || is_tracing() {
-                return self.moved_along(
-                    dim,
-                    |at| (at + shift) % size,
-                    |at| (at + size - shift) % size,
-                );
+                let moved = |list: &Indices, shift: usize| {
+                    let place = rule!([list, shift, size], |nth| (list.at(nth) + shift) % size);
+                    Indices::map(list.len(), Below(size), place)
+                };
+                return self.moved_along(dim, |at| moved(at, shift), |at| moved(at, size - shift));
             }
             let parts = self.split_with_sizes(&[size - shift, shift], dim)?;
             Self::cat(&[&parts[1], &parts[0]], dim)
         })
     }
 
-    /// The tensor with each slice `at` along `dim` moved to `place(at)`, which `source` undoes.
+    /// The tensor with the slices along `dim` moved where `place` lists them, which `source` undoes.
     /// Along a sparse dimension this costs the entries, whatever the size.
     fn moved_along(
         &self,
         dim: usize,
-        place: impl Fn(usize) -> usize + Sync,
-        source: impl Fn(usize) -> usize + Sync,
+        place: impl Fn(&Indices) -> Result<Indices>,
+        source: impl Fn(&Indices) -> Result<Indices>,
     ) -> Result<Self> {
         let size = self.shape()[dim];
         let dense = |x: &Self, dim| {
-            x.gather_by(&IndexMap::injective(Indices::from_fn(size, size, source)?, size), dim)
+            let sources = source(&Indices::range(0..size, x.device())?)?;
+            x.gather_by(&IndexMap::injective(sources, size), dim)
         };
         match self.is_sparse() {
             true => self.parts()?.along(dim, |pattern| pattern.move_along(dim, place), dense),

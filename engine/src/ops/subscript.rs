@@ -255,7 +255,7 @@ impl Positions {
             let in_values = Self { dims, lists: self.lists.clone(), shape: self.shape.clone() };
             return parts.map(|values| in_values.read(values))?.build();
         }
-        let lists = maps.iter().map(|map| map.sources().to_host()).collect::<Result<Vec<_>>>()?;
+        let lists: Vec<_> = maps.iter().map(|map| map.sources().clone()).collect();
         let dense_dim = x.dim() - rank.max(self.dims[self.dims.len() - 1] + 1);
         let shape = around(&self.shape);
         parts

@@ -43,7 +43,7 @@ pub(super) fn step(mut members: Vec<Member<'_>>, rule: &dyn Rule) -> Result<()> 
         }
     }
     let passes = movers.iter_mut().map(|mover| mover.prepare(rule)).collect::<Result<Vec<_>>>()?;
-    passes.into_iter().try_for_each(Pass::take)?;
+    Pass::take_all(passes)?;
     for Mover { mut state, new_moments, .. } in movers {
         state.steps = state.steps.saturating_add(1);
         if let Some(moments) = new_moments {

@@ -47,7 +47,7 @@ impl Tensor {
         };
         // `Display` can't fail without making `to_string` panic.
         let body = body.unwrap_or_else(|error| {
-            if error.kind() == ErrorKind::Index {
+            if matches!(error.kind(), ErrorKind::Index | ErrorKind::Numerical) {
                 fault::put_back(self.device(), error.clone());
             }
             format!("<{error}>")
@@ -112,6 +112,7 @@ fn sparse_body(sparse: &Sparse, options: &PrintOptions) -> Result<String> {
     } else {
         &["indices"]
     };
+    let pattern = pattern.to_device(crate::Device::Cpu)?;
     let indices = pattern.index_shapes().into_iter().enumerate();
     let indices = indices.map(|(array, shape)| {
         Grid::of_fn(shape, |position| pattern.index_element(array, position), options)

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rushlight_dense::{IndexMap, Indices, bail, ensure};
-use rushlight_sparse::sampling::{Neighbors, Numbering};
+use rushlight_sparse::sampling::{Hop, Neighbors, Numbering};
 
 use super::{HeteroBatch, LinkBatch, Loader, draw_negatives, link_labels, share_of};
 use crate::autograd::call;
@@ -79,8 +79,8 @@ impl Expansion {
     #[track_caller]
     pub(super) fn sample(&self, kind: &str, seeds: &Tensor) -> Result<HeteroBatch> {
         call("sample", || {
-            let seeds = seeds.ids_on_host(self.graph.num_nodes(kind)?, self.device)?;
-            self.around(kind, &seeds, &Indices::from_fn(seeds.len(), seeds.len(), |seed| seed)?)
+            let seeds = seeds.ids(self.graph.num_nodes(kind)?, self.device)?;
+            self.around(kind, &seeds, &Indices::range(0..seeds.len(), self.device)?)
         })
     }
 
@@ -136,7 +136,7 @@ impl Expansion {
                 }
                 let mut nodes = own.no_nodes()?;
                 for (ids, kind) in pairs.iter_mut().zip([&relation.source, &relation.target]) {
-                    *ids = of_kind(&mut nodes, kind).number(ids.narrow())?;
+                    *ids = of_kind(&mut nodes, kind).number(ids)?;
                 }
                 Ok(LinkBatch {
                     around: wrap(own.grow(nodes, seeds, chosen)?),
@@ -152,13 +152,16 @@ impl Expansion {
 
     fn no_nodes(&self) -> Result<Nodes<'_>> {
         let counts = self.graph.node_counts().iter();
-        counts.map(|(kind, &count)| Ok((kind.as_str(), Numbering::new(&[], count)?))).collect()
+        counts
+            .map(|(kind, &count)| Ok((kind.as_str(), Numbering::empty(count, self.device)?)))
+            .collect()
     }
 
     /// The batch of the `chosen` ones of `seeds`.
     fn around(&self, kind: &str, seeds: &Indices, chosen: &Indices) -> Result<HeteroBatch> {
         let (mut nodes, seeds) = (self.no_nodes()?, seeds.pick(chosen)?);
-        *of_kind(&mut nodes, kind) = Numbering::new(seeds.narrow(), self.graph.num_nodes(kind)?)?;
+        *of_kind(&mut nodes, kind) =
+            Numbering::new(&seeds, self.graph.num_nodes(kind)?, self.device)?;
         self.grow(nodes, Tensor::of_ids(&seeds, self.device)?, chosen)
     }
 
@@ -177,7 +180,7 @@ impl Expansion {
         for ((relation, whole), [edges, sources, targets]) in self.graph.graphs().iter().zip(drawn)
         {
             let counts =
-                [&relation.source, &relation.target].map(|kind| nodes[kind.as_str()].ids().len());
+                [&relation.source, &relation.target].map(|kind| nodes[kind.as_str()].count());
             let edges = Indices::cat(&edges, whole.num_edges())?;
             let ends = [Indices::cat(&sources, counts[0])?, Indices::cat(&targets, counts[1])?];
             graph = graph.with_graph(relation, &whole.renumbered(&edges, ends, counts)?)?;
@@ -194,19 +197,19 @@ impl Expansion {
         let mut frontiers: BTreeMap<_, _> = nodes.keys().map(|&kind| (kind, 0..0)).collect();
         for hop in 0..self.routes.values().map(|route| route.fanouts.len()).max().unwrap_or(0) {
             for (kind, frontier) in &mut frontiers {
-                *frontier = frontier.end..nodes[kind].ids().len();
+                *frontier = frontier.end..nodes[kind].count();
             }
             for ((relation, route), lists) in self.routes.iter().zip(&mut drawn) {
                 let Some(&fanout) = route.fanouts.get(hop) else { continue };
                 let frontier = &frontiers[relation.target.as_str()];
-                let ids = &nodes[relation.target.as_str()].ids()[frontier.clone()];
-                let (offsets, edges) =
-                    route.incoming.draw(ids, fanout, self.replace, next_stream())?;
-                let sources = route.incoming.other_ends(&edges)?;
+                let (ids, first) =
+                    (nodes[relation.target.as_str()].nodes(frontier.clone())?, frontier.start);
+                let numbering = of_kind(nodes, &relation.source);
+                let Hop { offsets, edges, sources } =
+                    route.incoming.hop(&ids, fanout, self.replace, next_stream(), numbering)?;
                 lists[0].push(edges);
-                lists[1].push(of_kind(nodes, &relation.source).number(sources.narrow())?);
-                lists[2]
-                    .push(offsets.build_list(|nth, out| out.fill((frontier.start + nth) as i32))?);
+                lists[1].push(sources);
+                lists[2].push(offsets.segment_of_each_entry()?.shifted(first, frontier.end)?);
             }
         }
         Ok(drawn)

@@ -4,7 +4,8 @@
 //! is its source. Each stored entry is an edge, whatever its value.
 //!
 //! Draws come from the thread's [`Generator`](crate::Generator), and don't depend on the layout,
-//! device or thread count. They are made on the host, and results go to the graph's device.
+//! device or thread count. Neighbours are drawn on the graph's device. Walks and negative examples
+//! are drawn on the host, and go there.
 
 mod batches;
 mod expansion;

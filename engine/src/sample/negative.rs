@@ -63,7 +63,8 @@ pub(crate) fn share_of(count: usize, share: f64) -> usize {
 #[track_caller]
 pub fn negative_columns(a: &Tensor, rows: &Tensor) -> Result<Tensor> {
     call("sample::negative_columns", || {
-        let (stored, width) = (rows_of(&edge_parts(a)?.pattern)?, a.shape()[1]);
+        let (stored, width) =
+            (rows_of(&edge_parts(a)?.pattern.to_device(Device::Cpu)?)?, a.shape()[1]);
         let asked = rows.ids_on_host(a.shape()[0], a.device())?;
         if let Some(row) = asked.iter().find(|&row| stored.span(row).len() == width) {
             bail!(Argument, "row {row} stores all {width} columns; leave it out of `rows`");
@@ -86,7 +87,8 @@ pub fn negative_columns(a: &Tensor, rows: &Tensor) -> Result<Tensor> {
 #[track_caller]
 pub fn negative_entries(a: &Tensor, count: usize) -> Result<Tensor> {
     call("sample::negative_entries", || {
-        let stored = edge_parts(a)?.pattern.fit_to(Layout::Coo, DType::I64)?.pattern;
+        let stored =
+            edge_parts(a)?.pattern.to_device(Device::Cpu)?.fit_to(Layout::Coo, DType::I64)?.pattern;
         let [height, width] = [0, 1].map(|dim| a.shape()[dim] as u128);
         let free = height * width - stored.entries() as u128;
         ensure!(

@@ -2,7 +2,7 @@
 
 use rushlight_dense::IndexMap;
 use rushlight_sparse::Pattern;
-use rushlight_sparse::sampling::{self, Numbering};
+use rushlight_sparse::sampling::{self, Hop, Numbering};
 
 use super::{graph_parts, rows_of};
 use crate::autograd::call;
@@ -59,22 +59,22 @@ pub fn neighbors(adjacency: &Tensor, seeds: &Tensor, fanouts: &[usize]) -> Resul
     call("sample::neighbors", || {
         let Parts { pattern, values } = graph_parts(adjacency)?;
         let (rows, count) = (rows_of(&pattern)?, adjacency.shape()[0]);
-        let mut nodes =
-            Numbering::new(seeds.ids_on_host(count, adjacency.device())?.narrow(), count)?;
-        let mut blocks = vec![];
+        let device = adjacency.device();
+        let (mut nodes, mut blocks) =
+            (Numbering::new(&seeds.ids(count, device)?, count, device)?, vec![]);
         for &fanout in fanouts {
-            let (offsets, entries) = rows.draw(nodes.ids(), fanout, false, next_stream())?;
-            let sources = nodes.number(rows.other_ends(&entries)?.narrow())?;
-            let shape = [offsets.count(), nodes.ids().len()];
-            let lists = vec![offsets.segment_of_each_entry()?, sources];
-            let block = Parts {
-                pattern: Pattern::from_coordinates(lists, entries.len(), &shape),
-                values: values.gather_by(&IndexMap::new(entries, pattern.entries()), 0)?,
-            };
-            let sorted = block.apply(Pattern::coalesce)?;
-            blocks.push(sorted.apply(|sorted| sorted.convert(Layout::Csr, false))?.build()?);
+            let Hop { offsets, edges, sources } =
+                rows.hop(&nodes.list()?, fanout, false, next_stream(), &mut nodes)?;
+            let (shape, lists) =
+                ([offsets.count(), nodes.count()], vec![offsets.segment_of_each_entry()?, sources]);
+            let block = Pattern::arranged(lists, &shape, Layout::Csr)?;
+            let values = values.gather_by(&IndexMap::new(edges, pattern.entries()), 0)?;
+            blocks.push(
+                Parts { values: values.transfer(&block.transfer)?, pattern: block.pattern }
+                    .build()?,
+            );
         }
         blocks.reverse();
-        Ok(Neighborhood { nodes: Tensor::of_ids(&nodes.list()?, adjacency.device())?, blocks })
+        Ok(Neighborhood { nodes: Tensor::of_ids(&nodes.list()?, device)?, blocks })
     })
 }

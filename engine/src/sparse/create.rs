@@ -37,7 +37,7 @@ pub fn eye(n: usize, layout: Layout, dtype: DType, device: Device) -> Result<Ten
     call("sparse::eye", || {
         build_in(
             Parts {
-                pattern: Pattern::identity(&[n, n])?,
+                pattern: Pattern::identity(&[n, n], device)?,
                 values: Tensor::ones([n], dtype, device)?,
             },
             layout,

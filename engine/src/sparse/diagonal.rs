@@ -16,7 +16,10 @@ pub fn diag(values: &Tensor, layout: Layout) -> Result<Tensor> {
     op("sparse::diag", "DiagEmbedBackward0", &[values], || {
         ensure!(values.dim() > 0, Shape, "needs a vector, got a scalar");
         let flat = values.view_as(&[values.dense()?.numel()])?;
-        let pattern = Pattern::identity(&shape::join(&[values.shape(), &[values.size(-1)?]]))?;
+        let pattern = Pattern::identity(
+            &shape::join(&[values.shape(), &[values.size(-1)?]]),
+            values.device(),
+        )?;
         build_in(Parts { pattern, values: flat }, layout)
     })
 }
@@ -66,7 +69,8 @@ pub fn diags(
             Indices::check_len(len)?;
             values.push(diagonal.expand_to(&[len])?);
             for side in 0..2 {
-                lists[side].push(Indices::from_fn(len, sizes[side], |at| first[side] + at)?);
+                lists[side]
+                    .push(Indices::range(first[side]..first[side] + len, diagonal.device())?);
             }
         }
         let values = Tensor::cat(&values, 0)?;
@@ -141,7 +145,7 @@ fn diagonal_of(pattern: &Pattern, offset: i64) -> Result<(Pattern, usize)> {
     sizes[shifted] -= skipped;
     let diagonal = match offset {
         0 => pattern.main_diagonal()?,
-        _ => Pattern::identity(&sizes)?.pad(shifted, skipped, size)?.pattern,
+        _ => Pattern::identity(&sizes, pattern.home())?.pad(shifted, skipped, size)?.pattern,
     };
     Ok((diagonal, sizes[rows].min(sizes[rows + 1])))
 }

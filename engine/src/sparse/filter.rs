@@ -1,14 +1,13 @@
 //! Dropping entries, and asking for them. A dropped entry gets a gradient of zero.
 
-use rushlight_dense::memory::try_filled;
-use rushlight_dense::{Indices, Ints, ensure, shape};
+use rushlight_dense::{Extent, Groups, Indices, ensure, rule, shape};
 
 use super::construct::check_one_order;
 use super::values::sizes_per_entry;
 use crate::args::dim_of;
 use crate::autograd::{call, op};
 use crate::ops::Parts;
-use crate::{DType, Device, Int, Pattern, Result, Tensor};
+use crate::{DType, Int, Pattern, Result, Tensor};
 
 /// The entries at which the bool vector `mask` holds.
 fn keep(parts: Parts, mask: &Tensor) -> Result<Tensor> {
@@ -82,17 +81,20 @@ pub fn topk(a: &Tensor, k: usize, dim: impl Int) -> Result<Tensor> {
             .view_as(&[pattern.entries(), parts.dense_shape().iter().product()])?
             .sum(1)?;
         // In every layout, the entries of one line come in the order of their index along it.
-        let ranking = scores.argsort(0, true)?.array()?.to_device(Device::Cpu)?.contiguous()?;
+        let (ranking, len) = (scores.argsort(0, true)?.array()?.contiguous()?, pattern.entries());
+        let ranking = Indices::unchecked(ranking);
+        let ranking =
+            Indices::map(len, Extent::Below(len), rule!([ranking], |rank| ranking.at(rank)))?;
         let lines = pattern.project(&shape::others(pattern.rank(), &[dim]))?.map;
 
-        let (ranking, line_of) = (Ints::of(&ranking), lines.sources().ints());
-        let (mut taken, mut stays) =
-            (try_filled(0, lines.bound())?, try_filled(false, pattern.entries())?);
-        for entry in (0..stays.len()).map(|rank| ranking.at(rank)) {
-            stays[entry] = taken[line_of.at(entry)] < k;
-            taken[line_of.at(entry)] += 1;
-        }
-        let kept = Indices::filter(stays.len(), |entry| stays[entry])?;
+        let line_of = lines.sources();
+        let Groups { offsets, members } =
+            Groups::by(&line_of.pick(&ranking)?, lines.bound(), None)?.0;
+        let places = ranking.reordered(members.as_ref())?.inverse()?;
+        let stays = rule!([places, offsets, line_of, k], |entry| places.at(entry)
+            - offsets.at(line_of.at(entry))
+            < k);
+        let kept = Indices::compact(len, stays)?;
         parts.apply(|pattern| pattern.keep(&kept))?.build()
     })
 }

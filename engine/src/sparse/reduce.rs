@@ -82,8 +82,8 @@ fn first_extreme(x: &Tensor, over: &Reducer, fold: Fold) -> Result<Tensor> {
     };
     let (sorted, segments) = in_group_order(x, groups)?;
     let found = Tensor::constant(segments.find_extremes(&sorted.array()?, fold)?);
-    let starts =
-        groups.groups()?.offsets.list().slice(0..groups.bound()).export(DType::I64, x.device())?;
+    let bounds = groups.groups()?.offsets.list().on(x.device())?;
+    let starts = bounds.narrow(0, 0, groups.bound()).to_dtype(DType::I64)?;
     let starts =
         Tensor::constant(starts).view_as(&shape::resized(&vec![1; x.dim()], 0, groups.bound()))?;
     sorted.gather(0, &found.add(starts)?)

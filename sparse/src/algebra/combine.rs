@@ -1,6 +1,6 @@
 //! One pattern from several.
 
-use rushlight_dense::{Dims, IndexMap, Indices, Result};
+use rushlight_dense::{Dims, IndexMap, Indices, Result, rule};
 
 use super::{Entries, Plan, Transfer};
 use crate::{Layout, Pattern};
@@ -48,7 +48,7 @@ impl Pattern {
     fn find(&self, other: &Self) -> Result<Indices> {
         let mut positions = Entries::of(other)?;
         for dim in (0..self.rank()).filter(|&dim| self.shape()[dim] != other.shape()[dim]) {
-            positions.set(dim, 1, |_| 0)?;
+            positions.set(dim, 1, Indices::zeros(positions.len, other.home())?);
         }
         self.locate(&positions.lists, positions.len)
     }
@@ -56,7 +56,7 @@ impl Pattern {
     /// Moves this pattern's values to the positions of `other`, to whose shape it broadcasts.
     /// Those that it does not store get zero.
     pub fn onto(&self, other: &Self) -> Result<Transfer> {
-        if self == other {
+        if self.equals(other)? {
             return Ok(Transfer::Same);
         }
         let (keeper, key) = Self::keeper(&[self, other], &[]);
@@ -69,7 +69,7 @@ impl Pattern {
 
     /// The union with a pattern of the same shape.
     pub fn union(&self, other: &Self) -> Result<Union> {
-        if self == other {
+        if self.equals(other)? {
             return Ok(Union {
                 pattern: self.clone(),
                 transfers: [Transfer::Same, Transfer::Same],
@@ -77,8 +77,8 @@ impl Pattern {
         }
         Self::derive_from(&[self, other], "union", &[], || {
             let shared = self.find(other)?;
-            let shared = shared.ints();
-            let extra = Entries::of(other)?.retain(|entry| shared.at(entry) == Indices::NONE)?;
+            let is_new = rule!([shared], |entry| shared.at(entry) == NONE);
+            let extra = Entries::of(other)?.pick(&Indices::compact(shared.len(), is_new)?)?;
             let all = chain(&[Entries::of(self)?, extra], self.shape(), self)?;
             let pattern = all.arrange(joint_layout(&[self, other]))?.pattern;
             let place = |part: &Self| -> Result<Transfer> {
@@ -90,16 +90,15 @@ impl Pattern {
 
     /// The intersection with a pattern of the same rank that broadcasts to this one.
     pub fn intersection(&self, other: &Self) -> Result<Intersection> {
-        if self == other {
+        if self.equals(other)? {
             let transfers = [Transfer::Same, Transfer::Same];
             return Ok(Intersection { pattern: self.clone(), transfers });
         }
         Self::derive_from(&[self, other], "intersection", &[], || {
             let shared = other.find(self)?;
-            let shared = shared.ints();
-            let entries = Entries::of(self)?.retain(|entry| shared.at(entry) != Indices::NONE)?;
+            let entries = Entries::of(self)?.pick(&found(&shared)?)?;
             let Plan { pattern, transfer } = entries.arrange(joint_layout(&[self, other]))?;
-            let second = Transfer::Gather(IndexMap::new(other.find(&pattern)?, other.entries()));
+            let second = Transfer::Gather(IndexMap::total(other.find(&pattern)?, other.entries())?);
             Ok(Intersection { pattern, transfers: [transfer, second] })
         })
     }
@@ -119,7 +118,7 @@ impl Pattern {
             for pattern in patterns {
                 let mut part = Entries::of(pattern)?;
                 for (&dim, start) in dims.iter().zip(&mut starts) {
-                    part.remap(dim, shape[dim], |coordinate| coordinate + *start)?;
+                    part.shift(dim, shape[dim], 0, *start)?;
                     *start += pattern.shape()[dim];
                 }
                 parts.push(part);
@@ -127,6 +126,11 @@ impl Pattern {
             chain(&parts, &shape, patterns[0])?.arrange(joint_layout(patterns))
         })
     }
+}
+
+/// The positions at which `list` names something.
+pub(super) fn found(list: &Indices) -> Result<Indices> {
+    Indices::compact(list.len(), rule!([list], |nth| list.at(nth) != NONE))
 }
 
 /// All entries of `parts`, to be shown with the index dtype of `first`.

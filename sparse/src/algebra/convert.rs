@@ -1,11 +1,11 @@
 //! From one layout to another, and new patterns from nothing.
 
 use rushlight_dense::memory::try_with_capacity;
-use rushlight_dense::{DType, IndexMap, Indices, MAX_ENTRIES, Result, bail, ensure, shape};
+use rushlight_dense::{DType, Device, IndexMap, Indices, MAX_ENTRIES, Result, bail, ensure, shape};
 
 use super::entries::index_dtype_for;
 use super::{Entries, Plan, Projection, Transfer};
-use crate::pattern::check_cells;
+use crate::pattern::{check_cells, unravel};
 use crate::{Layout, Pattern};
 
 /// A layout as part of a memo's key.
@@ -17,11 +17,13 @@ fn key(layout: Layout) -> [usize; 4] {
 impl Pattern {
     /// The COO pattern of the row-major `positions` in `shape`, which rise.
     pub fn from_positions(positions: &Indices, shape: &[usize]) -> Result<Self> {
-        let (ints, strides) = (positions.ints(), shape::row_major_strides(shape));
-        let lists = shape.iter().zip(strides).map(|(&size, stride)| {
-            Indices::from_fn(positions.len(), size, |entry| ints.at(entry) / stride % size)
-        });
-        Ok(Self::from_coordinates(lists.collect::<Result<_>>()?, positions.len(), shape))
+        Ok(Self::listing(unravel(positions, shape)?, positions.len(), shape, true))
+    }
+
+    /// The pattern in `layout` of distinct positions in any order, from a list for each dimension.
+    pub fn arranged(lists: Vec<Indices>, shape: &[usize], layout: Layout) -> Result<Plan> {
+        let len = lists[0].len();
+        Entries::new(shape, lists, len, DType::I64).arrange(layout)
     }
 
     /// A COO pattern without entries.
@@ -30,21 +32,20 @@ impl Pattern {
         Ok(Self::from_coordinates(vec![Indices::from_slice(&[], 0)?; shape.len()], 0, shape))
     }
 
-    /// The COO pattern of the main diagonal of each matrix of `shape`.
-    pub fn identity(shape: &[usize]) -> Result<Self> {
+    /// The COO pattern of the main diagonal of each matrix of `shape`, at home on `device`.
+    pub fn identity(shape: &[usize], device: Device) -> Result<Self> {
         crate::pattern::check_sizes(shape)?;
         let (batch, &[rows, columns]) = shape.split_last_chunk().expect("a matrix");
         let grid = shape::join(&[batch, &[rows.min(columns)]]);
         let len = shape::count(&grid)?;
-        let diagonal = Self::from_positions(&Indices::from_fn(len, len, |entry| entry)?, &grid)?;
-        let mut lists = diagonal.all_coordinates()?;
+        let mut lists = unravel(&Indices::range(0..len, device)?, &grid)?;
         lists.push(lists[batch.len()].clone());
-        Ok(Self::from_coordinates(lists, len, shape))
+        Ok(Self::listing(lists, len, shape, true))
     }
 
     /// The [identity](Self::identity) of this pattern's shape.
     pub fn main_diagonal(&self) -> Result<Self> {
-        self.derive("main diagonal", &[], || Self::identity(self.shape()))
+        self.derive("main diagonal", &[], || Self::identity(self.shape(), self.home()))
     }
 
     /// The same entries in `layout`, or in the nearest one that can hold them.
@@ -54,8 +55,7 @@ impl Pattern {
         }
         let arguments = shape::join(&[&key(layout), &[index_dtype.size_in_bytes()]]);
         self.derive("fit_to", &arguments, || {
-            Entries::new(self.shape(), self.all_coordinates()?, self.entries(), index_dtype)
-                .arrange(layout)
+            Entries::of(self)?.shown_as(index_dtype).arrange(layout)
         })
     }
 
@@ -90,7 +90,7 @@ impl Pattern {
     fn cells(&self, cell: [usize; 2]) -> Result<Entries> {
         let mut entries = Entries::of(self)?;
         for (dim, size) in (self.rank() - 2..).zip(cell) {
-            entries.remap(dim, self.shape()[dim] / size, |coordinate| coordinate / size)?;
+            entries.divide(dim, size)?;
         }
         Entries::of(&Projection::of(&entries.lists, entries.len, &entries.shape)?.pattern)
     }
@@ -114,16 +114,19 @@ fn compress(entries: &Entries, layout: Layout) -> Result<Plan> {
 }
 
 /// The row-major `cells`, plus the first free ones of each matrix that has fewer than the fullest.
+/// The host works them out.
 fn with_equal_batches(cells: &Entries) -> Result<Entries> {
     let (batch, &[_, columns]) = cells.shape.split_last_chunk().expect("a matrix");
-    let pattern = Pattern::from_coordinates(cells.lists.clone(), cells.len, &cells.shape);
+    let pattern = Pattern::listing(cells.lists.clone(), cells.len, &cells.shape, true)
+        .to_device(Device::Cpu)?;
     let matrices = pattern.positions_in(&shape::others(batch.len(), &[]))?;
     let offsets = &matrices.groups()?.offsets;
     let nnz = (0..offsets.count()).map(|matrix| offsets.span(matrix).len()).max().unwrap_or(0);
     let len = nnz.saturating_mul(offsets.count());
     Indices::check_len(len)?;
 
-    let at = [cells.lists[batch.len()].ints(), cells.lists[batch.len() + 1].ints()];
+    let lists = pattern.all_coordinates()?;
+    let at = [lists[batch.len()].ints(), lists[batch.len() + 1].ints()];
     let mut places = try_with_capacity(len)?;
     for matrix in 0..offsets.count() {
         let stored = offsets.span(matrix).map(|cell| at.map(|list| list.at(cell)));
@@ -134,9 +137,10 @@ fn with_equal_batches(cells: &Entries) -> Result<Entries> {
         places.extend(free.take(nnz - offsets.span(matrix).len()));
     }
     let matrices = Indices::from_fn(len, offsets.count(), |cell| cell / nnz)?;
-    let mut lists = Pattern::from_positions(&matrices, batch)?.all_coordinates()?;
+    let mut lists = unravel(&matrices, batch)?;
     for (axis, &size) in cells.shape[batch.len()..].iter().enumerate() {
         lists.push(Indices::from_fn(len, size, |cell| places[cell][axis])?);
     }
+    let lists = lists.iter().map(|list| list.to_device(cells.home())).collect::<Result<_>>()?;
     Ok(Entries::new(&cells.shape, lists, len, DType::I64))
 }

@@ -1,12 +1,13 @@
 //! A pattern taken apart into a plain list of entries, and put together again in any layout.
 
+use rushlight_dense::Extent::Below;
 use rushlight_dense::{
-    DType, Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, is_sorted, shape,
-    sort_order, threads,
+    Answer, DType, Device, Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result,
+    is_sorted, rule, shape, sort_order,
 };
 
 use super::{Plan, Transfer};
-use crate::pattern::{Storage, check_cells};
+use crate::pattern::{Storage, check_cells, divided};
 use crate::{Layout, Pattern};
 
 /// Entries at distinct positions, in any order, that remember where their values are.
@@ -21,6 +22,8 @@ pub(crate) struct Entries {
     old_len: usize,
     /// Whether two entries may share a source.
     repeats: bool,
+    /// Whether they are known to be in row-major order, which saves a sort or a look.
+    is_row_major: bool,
     index_dtype: DType,
 }
 
@@ -31,54 +34,58 @@ impl Entries {
         len: usize,
         index_dtype: DType,
     ) -> Self {
-        let shape = shape.into();
-        Self { shape, lists, len, sources: None, old_len: len, repeats: false, index_dtype }
+        let (shape, repeats, is_row_major) = (shape.into(), false, false);
+        Self { shape, lists, len, sources: None, old_len: len, repeats, is_row_major, index_dtype }
     }
 
     pub(crate) fn of(pattern: &Pattern) -> Result<Self> {
-        let lists = pattern.all_coordinates()?;
-        Ok(Self::new(pattern.shape(), lists, pattern.entries(), pattern.index_dtype()))
+        let (lists, is_row_major) = (pattern.all_coordinates()?, pattern.is_row_major());
+        Ok(Self {
+            is_row_major,
+            ..Self::new(pattern.shape(), lists, pattern.entries(), pattern.index_dtype())
+        })
+    }
+
+    /// The entries, to be shown with indices of this dtype.
+    pub(crate) fn shown_as(self, index_dtype: DType) -> Self {
+        Self { index_dtype, ..self }
+    }
+
+    /// The device on which they are worked on.
+    pub(crate) fn home(&self) -> Device {
+        Indices::home_of(&self.lists)
     }
 
     /// The entries with these numbers, none of which is listed twice.
     pub(crate) fn pick(self, chosen: &Indices) -> Result<Self> {
         let lists = self.lists.iter().map(|list| list.pick(chosen)).collect::<Result<_>>()?;
         let sources = self.sources.map_or_else(|| Ok(chosen.clone()), |old| old.pick(chosen))?;
-        Ok(Self { lists, len: chosen.len(), sources: Some(sources), ..self })
+        let is_row_major = self.is_row_major && chosen.is_known_sorted();
+        Ok(Self { lists, is_row_major, len: chosen.len(), sources: Some(sources), ..self })
     }
 
     /// Copies of the entries with these numbers. The caller moves copies apart.
     pub(crate) fn repeat(self, chosen: &Indices) -> Result<Self> {
-        Ok(Self { repeats: true, ..self.pick(chosen)? })
+        Ok(Self { repeats: true, is_row_major: false, ..self.pick(chosen)? })
     }
 
-    /// The entries for whose number `keep` holds.
-    pub(crate) fn retain(self, keep: impl Fn(usize) -> bool + Sync) -> Result<Self> {
-        let kept = Indices::filter(self.len, keep)?;
-        self.pick(&kept)
+    /// Gives `dim` a new size, and each entry its coordinate in `list`.
+    pub(crate) fn set(&mut self, dim: usize, size: usize, list: Indices) {
+        (self.lists[dim], self.shape[dim], self.is_row_major) = (list, size, false);
     }
 
-    /// Gives `dim` a new size, and each entry a new coordinate in it.
-    pub(crate) fn set(
-        &mut self,
-        dim: usize,
-        size: usize,
-        coordinate: impl Fn(usize) -> usize + Sync,
-    ) -> Result<()> {
-        (self.lists[dim], self.shape[dim]) = (Indices::from_fn(self.len, size, coordinate)?, size);
+    /// Moves the coordinates in `dim` so that `from` lands on `to`, within a new size.
+    pub(crate) fn shift(&mut self, dim: usize, size: usize, from: usize, to: usize) -> Result<()> {
+        let old = &self.lists[dim];
+        let moved = rule!([old, from, to], |entry| old.at(entry) - from + to);
+        (self.lists[dim], self.shape[dim]) = (Indices::map(self.len, Below(size), moved)?, size);
         Ok(())
     }
 
-    /// Changes each coordinate in `dim`, and its size.
-    pub(crate) fn remap(
-        &mut self,
-        dim: usize,
-        size: usize,
-        change: impl Fn(usize) -> usize + Sync,
-    ) -> Result<()> {
-        let old = self.lists[dim].clone();
-        let old = old.ints();
-        self.set(dim, size, |entry| change(old.at(entry)))
+    /// Divides the coordinates in `dim`, and its size, by `step`.
+    pub(crate) fn divide(&mut self, dim: usize, step: usize) -> Result<()> {
+        let size = self.shape[dim];
+        divided(&self.lists[dim], step, size).map(|list| self.set(dim, size.div_ceil(step), list))
     }
 
     /// A pattern in `layout`, or in the nearest one that can hold the entries: without blocks if
@@ -94,14 +101,17 @@ impl Entries {
                 break;
             }
         }
-        let (lists, order) = sort_lists(&self.lists, self.len, &self.shape)?;
+        let (lists, order) = match self.is_row_major {
+            true => (self.lists.clone(), None),
+            false => sort_lists(&self.lists, self.len, &self.shape)?,
+        };
         let storage = Storage::Coordinates { lists, len: self.len, coalesced: true };
         self.plan(Layout::Coo, storage, order)
     }
 
     /// A pattern in the compressed `layout`, if that can hold the entries.
     pub(crate) fn try_compress(&self, layout: Layout) -> Result<Option<Plan>> {
-        let Ok([lines, bound]) = check_cells(layout, &self.shape) else { return Ok(None) };
+        let Ok([lines, _]) = check_cells(layout, &self.shape) else { return Ok(None) };
         let batch_dim = self.shape.len() - 2;
         let batches: usize = self.shape[..batch_dim].iter().product();
         let cell_len: usize = layout.cell().iter().product();
@@ -112,11 +122,17 @@ impl Entries {
             return Ok(None);
         }
 
-        let keys = self.storage_keys(layout, all_lines, [lines, bound])?;
-        let keys: Vec<_> = keys.iter().map(|(list, size)| (list, *size)).collect();
+        // What a compressed layout sorts by: the line, the plain index, and the place in a block.
+        let (keys, places) = (
+            layout.cells_of(&self.lists, self.len, &self.shape)?,
+            layout.places_in_cells(&self.lists)?,
+        );
+        let keys: Vec<_> = keys.iter().chain(&places).map(|(list, size)| (list, *size)).collect();
+        let is_in_order = self.is_row_major && layout == Layout::Csr;
         // To transpose, values can go straight to their places; sorting would need the inverse.
         if (batches, cell_len) == (1, 1)
             && self.sources.is_none()
+            && !is_in_order
             && is_sorted(&[keys[1].0], self.len, false)
             && !is_sorted(&[keys[0].0], self.len, false)
             && let Some((offsets, places)) = Offsets::placing(keys[0].0, all_lines)?
@@ -125,60 +141,34 @@ impl Entries {
             let transfer = Transfer::Sum(IndexMap::permutation(places));
             return Ok(Some(Plan { transfer, ..self.plan(layout, storage, None)? }));
         }
-        let (offsets, plain, order) = if cell_len == 1 {
+        let sorted = |lines: Indices| Groups::by(&lines.assume_sorted(), all_lines, None);
+        let (offsets, plain, order) = if is_in_order {
+            (sorted(keys[0].0.clone())?.0.offsets, keys[1].0.clone(), None)
+        } else if cell_len == 1 {
             let (groups, plain) = Groups::by(keys[0].0, all_lines, Some(keys[1]))?;
             (groups.offsets, plain.expect("a minor key was given"), groups.members)
         } else {
             let order = sort_order(&keys, self.len)?;
             // The line and the plain index of the entry at place `at` of each block.
             let cells_by = |at: usize| -> Result<_> {
-                let places = Indices::from_fn(cells, self.len, |cell| cell * cell_len + at)?;
+                let place = rule!([cell_len, at], |cell| cell * cell_len + at).near(self.home());
+                let places = Indices::map(cells, Below(self.len), place)?;
                 let entries =
                     order.as_ref().map_or(Ok(places.clone()), |order| order.pick(&places))?;
                 Ok((keys[0].0.pick(&entries)?, keys[1].0.pick(&entries)?))
             };
-            let firsts = cells_by(0)?;
-            if firsts != cells_by(cell_len - 1)? {
+            let (firsts, lasts) = (cells_by(0)?, cells_by(cell_len - 1)?);
+            if !(firsts.0.equals(&lasts.0)? && firsts.1.equals(&lasts.1)?) {
                 return Ok(None);
             }
-            (Offsets::counting(&firsts.0, all_lines)?, firsts.1, order)
+            (sorted(firsts.0)?.0.offsets, firsts.1, order)
         };
-        let is_ragged = |batch: usize| offsets.bounds()[batch * lines] as usize != batch * nnz;
-        if lines > 0 && threads::position(batches, is_ragged).is_some() {
+        let is_ragged =
+            || rule!([offsets, lines, nnz], |batch| offsets.at(batch * lines) != batch * nnz);
+        if batches > 1 && lines > 0 && Answer::first(batches, is_ragged())?.get()? < batches {
             return Ok(None);
         }
         self.plan(layout, Storage::Compressed { offsets, plain, nnz }, order).map(Some)
-    }
-
-    /// What a compressed layout sorts by: the line through all batches, the plain index, and the
-    /// place in a block.
-    fn storage_keys(
-        &self,
-        layout: Layout,
-        all_lines: usize,
-        [lines, bound]: [usize; 2],
-    ) -> Result<Vec<(Indices, usize)>> {
-        let (batch, matrix) = self.lists.split_at(self.shape.len() - 2);
-        let ([major, minor], cell) = (layout.axes(), layout.cell());
-        let at = [matrix[0].ints(), matrix[1].ints()];
-        let batch: Vec<_> = batch.iter().map(Indices::ints).zip(&self.shape).collect();
-        let line = if batch.is_empty() && cell[major] == 1 {
-            matrix[major].clone()
-        } else {
-            Indices::from_fn(self.len, all_lines, |entry| {
-                let matrix =
-                    batch.iter().fold(0, |matrix, (list, size)| matrix * *size + list.at(entry));
-                matrix * lines + at[major].at(entry) / cell[major]
-            })?
-        };
-        if cell == [1, 1] {
-            return Ok(vec![(line, all_lines), (matrix[minor].clone(), bound)]);
-        }
-        let plain = Indices::from_fn(self.len, bound, |entry| at[minor].at(entry) / cell[minor])?;
-        let place = Indices::from_fn(self.len, cell[0] * cell[1], |entry| {
-            at[0].at(entry) % cell[0] * cell[1] + at[1].at(entry) % cell[1]
-        })?;
-        Ok(vec![(line, all_lines), (plain, bound), (place, cell[0] * cell[1])])
     }
 
     /// The plan for a `storage` that holds the entries in `order`.
@@ -201,7 +191,7 @@ impl Entries {
     /// The entries with their dimensions in another order, or with only some of them.
     pub(crate) fn with_dims(self, dims: &[usize]) -> Self {
         let lists = dims.iter().map(|&dim| self.lists[dim].clone()).collect();
-        Self { shape: shape::pick(&self.shape, dims), lists, ..self }
+        Self { shape: shape::pick(&self.shape, dims), lists, is_row_major: false, ..self }
     }
 }
 

@@ -13,7 +13,7 @@ impl Pattern {
         }
         self.derive("pad", &[dim, start, size], || {
             let mut entries = Entries::of(self)?;
-            entries.remap(dim, size, |coordinate| coordinate + start)?;
+            entries.shift(dim, size, 0, start)?;
             entries.arrange(self.layout())
         })
     }

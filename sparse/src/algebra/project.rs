@@ -1,6 +1,6 @@
 //! Merges the entries that agree in some dimensions: the heart of coalescing and of reductions.
 
-use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, shape};
+use rushlight_dense::{Extent, Groups, IndexMap, Indices, Offsets, Result, is_sorted, rule, shape};
 
 use super::entries::sort_lists;
 use super::{Plan, Transfer};
@@ -25,9 +25,20 @@ impl Pattern {
     /// The projection onto `dims`. The pattern need not be coalesced.
     pub fn project(&self, dims: &[usize]) -> Result<Projection> {
         self.derive("project", dims, || {
+            let (len, shape) = (self.entries(), shape::pick(self.shape(), dims));
             let lists =
                 dims.iter().map(|&dim| self.coordinates(dim)).collect::<Result<Vec<_>>>()?;
-            Projection::of(&lists, self.entries(), &shape::pick(self.shape(), dims))
+            if dims.is_empty() {
+                let map = IndexMap::new(Indices::zeros(len, self.home())?, len.min(1));
+                return Ok(Projection {
+                    pattern: Self::listing(lists, len.min(1), &[], true),
+                    map,
+                });
+            }
+            match self.is_row_major() && dims.iter().copied().eq(0..dims.len()) {
+                true => Projection::of_sorted(lists, None, len, &shape),
+                false => Projection::of(&lists, len, &shape),
+            }
         })
     }
 
@@ -40,9 +51,14 @@ impl Pattern {
         self.view("coalesce", &[], || {
             let len = self.entries();
             let (sorted, order) = sort_lists(&self.all_coordinates()?, len, self.shape())?;
-            let pattern = Self::from_coordinates(sorted.clone(), len, self.shape());
-            if let Some(order) = order.clone().filter(|_| pattern.is_coalesced()) {
-                return Ok(Plan { pattern, transfer: Transfer::Gather(IndexMap::new(order, len)) });
+            if let Some(order) = &order
+                && is_sorted(&Vec::from_iter(&sorted), len, true)
+            {
+                let transfer = Transfer::Gather(IndexMap::new(order.clone(), len));
+                return Ok(Plan {
+                    pattern: Self::listing(sorted, len, self.shape(), true),
+                    transfer,
+                });
             }
             let Projection { pattern, map } =
                 Projection::of_sorted(sorted, order, len, self.shape())?;
@@ -70,7 +86,7 @@ impl Pattern {
 }
 
 impl Projection {
-    pub(super) fn of(lists: &[Indices], len: usize, shape: &[usize]) -> Result<Self> {
+    pub(crate) fn of(lists: &[Indices], len: usize, shape: &[usize]) -> Result<Self> {
         let (sorted, members) = sort_lists(lists, len, shape)?;
         Self::of_sorted(sorted, members, len, shape)
     }
@@ -91,14 +107,15 @@ impl Projection {
             true => sorted,
             false => sorted.iter().map(|list| list.pick(&starts)).collect::<Result<_>>()?,
         };
-        let pattern = Pattern::from_coordinates(distinct, count, shape);
+        let pattern = Pattern::listing(distinct, count, shape, true);
         Ok(Self { pattern, map: IndexMap::grouped(groups, Groups { offsets, members }) })
     }
 
     /// The first old entry of each new one.
     pub fn representatives(&self) -> Result<IndexMap> {
         let Groups { offsets, members } = self.map.groups()?;
-        let starts = offsets.list().slice(0..offsets.count());
+        let start = rule!([offsets], |group| offsets.at(group));
+        let starts = Indices::map(offsets.count(), Extent::Below(self.map.targets()), start)?;
         let firsts =
             members.as_ref().map_or(Ok(starts.clone()), |members| members.pick(&starts))?;
         Ok(IndexMap::injective(firsts, self.map.targets()))

@@ -1,8 +1,10 @@
 //! The same entries under other coordinates.
 
-use rushlight_dense::{IndexMap, Indices, Result, ensure, shape};
+use rushlight_dense::Extent::Below;
+use rushlight_dense::{Device, IndexMap, Indices, Result, ensure, rule, shape};
 
 use super::{Entries, Plan, Transfer};
+use crate::pattern::{ravel, unravel};
 use crate::{Layout, Pattern};
 
 impl Pattern {
@@ -42,9 +44,10 @@ impl Pattern {
         }
         let map = self.view("transposed blocks", &[], || {
             let (len, area) = (self.entries(), height * width);
-            let source =
-                |entry: usize| entry / area * area + entry % height * width + entry % area / height;
-            Ok(IndexMap::injective(Indices::from_fn(len, len, source)?, len))
+            let source = rule!([area, height, width], |entry| {
+                entry / area * area + entry % height * width + entry % area / height
+            });
+            Ok(IndexMap::injective(Indices::map(len, Below(len), source.near(self.home()))?, len))
         })?;
         Ok(Plan { pattern, transfer: Transfer::Gather(map) })
     }
@@ -66,26 +69,37 @@ impl Pattern {
                 for &size in shape {
                     let list =
                         if size == 1 { None } else { kept.next().map(|(list, _)| list.clone()) };
-                    lists
-                        .push(list.map_or_else(|| Indices::from_fn(self.entries(), 1, |_| 0), Ok)?);
+                    lists.push(
+                        list.map_or_else(|| Indices::zeros(self.entries(), self.home()), Ok)?,
+                    );
                 }
+            } else if shape::count(shape).and(shape::count(self.shape())).is_ok() {
+                lists = unravel(&ravel(&old, self.shape(), self.entries(), self.home())?, shape)?;
             } else {
-                let old: Vec<_> = old.iter().map(Indices::ints).zip(self.shape()).collect();
-                for (dim, &size) in shape.iter().enumerate() {
-                    let after = shape[dim + 1..].iter().map(|&size| size as u128);
-                    let stride = after.fold(1, u128::saturating_mul);
-                    lists.push(Indices::from_fn(self.entries(), size, |entry| {
-                        let digits =
-                            old.iter().map(|(list, size)| (list.at(entry) as u128, **size as u128));
-                        let position = digits.fold(0, |position, (at, size)| position * size + at);
-                        (position / stride % size as u128) as usize
-                    })?);
-                }
+                lists = self.huge_coordinates_in(shape)?;
             }
             let keeps_matrix = shape.last_chunk::<2>() == self.shape().last_chunk::<2>();
             let layout = if keeps_matrix { self.layout() } else { self.layout().unblocked() };
             Entries::new(shape, lists, self.entries(), self.index_dtype()).arrange(layout)
         })
+    }
+
+    /// The entries' coordinates in a `shape` whose positions need 128 bits, which only the host has.
+    fn huge_coordinates_in(&self, shape: &[usize]) -> Result<Vec<Indices>> {
+        let old = self.to_device(Device::Cpu)?.all_coordinates()?;
+        let old: Vec<_> = old.iter().map(Indices::ints).zip(self.shape()).collect();
+        let list = |(dim, &size): (usize, &usize)| {
+            let stride =
+                shape[dim + 1..].iter().map(|&size| size as u128).fold(1, u128::saturating_mul);
+            let list = Indices::from_fn(self.entries(), size, |entry| {
+                let digits =
+                    old.iter().map(|(list, size)| (list.at(entry) as u128, **size as u128));
+                let position = digits.fold(0, |position, (at, size)| position * size + at);
+                (position / stride % size as u128) as usize
+            });
+            list?.to_device(self.home())
+        };
+        shape.iter().enumerate().map(list).collect()
     }
 
     /// The pattern repeated along its dimensions of size 1, to a `shape` of the same rank.
@@ -108,7 +122,7 @@ impl Pattern {
         self.derive("absorb", sizes, || {
             let mut entries = Entries::of(self)?;
             for _ in sizes {
-                entries.lists.push(Indices::from_fn(self.entries(), 1, |_| 0)?);
+                entries.lists.push(Indices::zeros(self.entries(), self.home())?);
                 entries.shape.push(1);
             }
             let added: Vec<usize> = (self.rank()..self.rank() + sizes.len()).collect();
@@ -124,7 +138,9 @@ fn entries_as(entries: Entries, layout: Layout) -> Result<Plan> {
     if layout != Layout::Coo {
         return entries.arrange(layout);
     }
-    Ok(Plan::keeping_values(Pattern::from_coordinates(entries.lists, entries.len, &entries.shape)))
+    Pattern::from_coordinates(entries.lists, entries.len, &entries.shape)
+        .checked()
+        .map(Plan::keeping_values)
 }
 
 /// Replaces each entry by a copy at every position of `dims`, which take these `sizes`.
@@ -137,11 +153,12 @@ fn spread(entries: &mut Entries, dims: &[usize], sizes: &[usize]) -> Result<()> 
         "repeating {} entries over sizes {sizes:?} would store more than the limit",
         entries.len
     );
-    *entries =
-        entries.clone().repeat(&Indices::from_fn(len, entries.len, |copy| copy / copies)?)?;
+    let original = rule!([copies], |copy| copy / copies).near(entries.home());
+    *entries = entries.clone().repeat(&Indices::map(len, Below(entries.len), original)?)?;
     let mut stride = 1usize;
     for (&dim, &size) in dims.iter().zip(sizes).rev() {
-        entries.set(dim, size, |copy| copy / stride % size)?;
+        let coordinate = rule!([stride, size], |copy| copy / stride % size).near(entries.home());
+        entries.set(dim, size, Indices::map(len, Below(size), coordinate)?);
         stride = stride.saturating_mul(size);
     }
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, shape};
+use rushlight_dense::{Answer, Extent, Groups, IndexMap, Indices, Offsets, Result, rule, shape};
 
 use super::{Entries, Plan, Transfer};
 use crate::pattern::Storage;
@@ -38,10 +38,7 @@ impl Pattern {
         let aligned = start.is_multiple_of(step) && len.is_multiple_of(step);
         self.derive("narrow", &[dim, start, len], || {
             if let Some((offsets, plain)) = self.lines_along(dim).filter(|_| aligned) {
-                let bounds = &offsets.bounds()[start / step..=(start + len) / step];
-                let cells = bounds[0] as usize..bounds[len / step] as usize;
-                let offsets =
-                    Offsets::from_fn(len / step, |line| bounds[line] as usize - cells.start)?;
+                let (offsets, cells) = offsets.slice(start / step..(start + len) / step)?;
                 let area = cell[0] * cell[1];
                 let transfer = Transfer::Slice(cells.start * area..cells.end * area);
                 return Ok(Plan {
@@ -51,39 +48,51 @@ impl Pattern {
             }
             let mut entries =
                 Entries::of(self)?.pick(&self.entries_within(dim, start..start + len)?)?;
-            entries.remap(dim, len, |coordinate| coordinate - start)?;
+            entries.shift(dim, len, start, 0)?;
             entries.arrange(if aligned { self.layout() } else { self.layout().unblocked() })
         })
     }
 
     /// The entries whose coordinate in `dim` lies in `run`, in any order.
     fn entries_within(&self, dim: usize, run: Range<usize>) -> Result<Indices> {
-        let list = self.coordinates(dim)?;
-        let list = list.ints();
-        let numbers = |entries: Range<usize>| {
-            Indices::from_fn(entries.len(), self.entries(), |nth| entries.start + nth)
+        let (list, start, end) = (self.coordinates(dim)?, run.start, run.end);
+        // How many elements of a sorted list come before each end of the run.
+        let ranks = |sorted: &Indices| {
+            let len = sorted.len();
+            let rank = |at: usize| {
+                Answer::sum(1, rule!([sorted, len, at], |_once| sorted.search(0, len, at)))
+            };
+            Answer::get_each([rank(start)?, rank(end)?])
         };
         // The entries are sorted along the first dimension of COO and of a batch.
         if dim == 0 && (self.layout() == Layout::Coo || self.batch_dim() > 0) {
-            return numbers(list.rank_of(run.start)..list.rank_of(run.end));
+            let [first, last] = ranks(&list)?;
+            return Indices::range(first..last, self.home());
         }
         if run.len() >= self.shape()[dim].div_ceil(NARROW_SHARE) {
-            return Indices::filter(self.entries(), |entry| run.contains(&list.at(entry)));
+            let is_within =
+                rule!([list, start, end], |entry| start <= list.at(entry) && list.at(entry) < end);
+            return Indices::compact(self.entries(), is_within);
         }
         let slices = self.project(&[dim])?;
-        let (Groups { offsets, members }, stored) =
-            (slices.map.groups()?, slices.pattern.coordinates(0)?);
-        let bound = |at: usize| offsets.bounds()[stored.ints().rank_of(at)] as usize;
-        let entries = bound(run.start)..bound(run.end);
-        members
-            .as_ref()
-            .map_or_else(|| numbers(entries.clone()), |list| Ok(list.slice(entries.clone())))
+        let Groups { offsets, members } = slices.map.groups()?;
+        let bounds = ranks(&slices.pattern.coordinates(0)?)?
+            .map(|rank| Answer::element(offsets.list(), rank));
+        let [first, last] = Answer::get_each(bounds)?;
+        members.as_ref().map_or_else(
+            || Indices::range(first..last, self.home()),
+            |list| Ok(list.slice(first..last)),
+        )
     }
 
-    /// The entries with each coordinate `at` in `dim` changed to `place(at)`, which is one to one.
-    pub fn move_along(&self, dim: usize, place: impl Fn(usize) -> usize + Sync) -> Result<Plan> {
+    /// The entries with the coordinates in `dim` that `place` makes of theirs, one to one.
+    pub fn move_along(
+        &self,
+        dim: usize,
+        place: impl FnOnce(&Indices) -> Result<Indices>,
+    ) -> Result<Plan> {
         let mut entries = Entries::of(self)?;
-        entries.remap(dim, self.shape()[dim], place)?;
+        entries.set(dim, self.shape()[dim], place(&entries.lists[dim])?);
         entries.arrange(if dim < self.batch_dim() {
             self.layout()
         } else {
@@ -98,7 +107,7 @@ impl Pattern {
         if let Some((lines, plain)) =
             self.lines_along(dim).filter(|_| self.layout().block().is_none())
         {
-            let (offsets, chosen) = choose_segments(lines, index)?;
+            let (offsets, chosen) = lines.select(index)?;
             let pattern = self.with_lines(dim, index.len(), offsets, plain.pick(&chosen)?);
             return Ok(Plan {
                 pattern,
@@ -114,12 +123,12 @@ impl Pattern {
         let (slices, dim, len) = (self.project(dims)?, dims[0], lists[0].len());
         let Groups { offsets, members } = slices.map.groups()?;
         let found = slices.pattern.locate(lists, len)?;
-        let (offsets, chosen) = choose_segments(offsets, &found)?;
+        let (offsets, chosen) = offsets.select(&found)?;
         let chosen =
             members.as_ref().map_or(Ok(chosen.clone()), |members| members.pick(&chosen))?;
 
         let mut entries = Entries::of(self)?.repeat(&chosen)?;
-        (entries.lists[dim], entries.shape[dim]) = (offsets.segment_of_each_entry()?, len);
+        entries.set(dim, len, offsets.segment_of_each_entry()?);
         Ok(entries)
     }
 
@@ -136,9 +145,9 @@ impl Pattern {
     /// The blocks with these numbers, which rise.
     pub fn keep_blocks(&self, blocks: &Indices) -> Result<Plan> {
         let area: usize = self.layout().cell().iter().product();
-        let (len, blocks) = (blocks.len(), blocks.ints());
-        let entry = |nth: usize| blocks.at(nth / area) * area + nth % area;
-        let entries = Indices::from_fn(len * area, self.entries(), entry)?;
+        let entry = rule!([blocks, area], |nth| blocks.at(nth / area) * area + nth % area);
+        let entries = Indices::map(blocks.len() * area, Extent::Below(self.entries()), entry)?
+            .assume_sorted();
         Entries::of(self)?.pick(&entries)?.arrange(self.layout())
     }
 
@@ -154,9 +163,17 @@ impl Pattern {
     fn entries_in_band(&self, low: i64, high: i64, inside: bool) -> Result<Entries> {
         let (rows, columns) =
             (self.coordinates(self.rank() - 2)?, self.coordinates(self.rank() - 1)?);
-        let (rows, columns) = (rows.ints(), columns.ints());
-        let distance = |entry: usize| columns.signed(entry) - rows.signed(entry);
-        Entries::of(self)?.retain(|entry| (low..=high).contains(&distance(entry)) == inside)
+        // With the height added, no distance is negative.
+        let height = self.shape()[self.rank() - 2];
+        let raised =
+            |distance: i128| (distance + height as i128).clamp(0, usize::MAX as i128) as usize;
+        let (start, end, inside) =
+            (raised(low.into()), raised(i128::from(high) + 1), usize::from(inside));
+        let stays = rule!([rows, columns, height, start, end, inside], |entry| {
+            let distance = columns.at(entry) + height - rows.at(entry);
+            (start <= distance && distance < end) == (inside == 1)
+        });
+        Entries::of(self)?.pick(&Indices::compact(self.entries(), stays)?)
     }
 
     /// The diagonal at `offset` above the main one, of `len` positions, in place of the last two
@@ -167,20 +184,8 @@ impl Pattern {
             let dropped = self.rank() - if offset >= 0 { 1 } else { 2 };
             let entries = self.entries_in_band(offset, offset, true)?;
             let mut entries = entries.with_dims(&shape::others(self.rank(), &[dropped]));
-            entries.remap(self.rank() - 2, len, |coordinate| coordinate)?;
+            entries.shift(self.rank() - 2, len, 0, 0)?;
             entries.arrange(self.layout().unblocked())
         })
     }
-}
-
-/// The `chosen` segments side by side, and the old number of each of their entries.
-fn choose_segments(segments: &Offsets, chosen: &Indices) -> Result<(Offsets, Indices)> {
-    let span =
-        |segment: usize| if segment == Indices::NONE { 0..0 } else { segments.span(segment) };
-    let offsets = Offsets::from_lengths(chosen.iter().map(|segment| span(segment).len()))?;
-    let chosen = chosen.ints();
-    let entries = offsets.build_list(|segment, out| {
-        out.iter_mut().zip(span(chosen.at(segment))).for_each(|(out, entry)| *out = entry as i32);
-    })?;
-    Ok((offsets, entries))
 }

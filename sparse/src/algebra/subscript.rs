@@ -1,6 +1,6 @@
 //! Entries at every so many positions, and at positions listed for several dimensions at once.
 
-use rushlight_dense::{IndexMap, Indices, Result, shape};
+use rushlight_dense::{IndexMap, Indices, Result, rule, shape};
 
 use super::{Entries, Plan, Transfer};
 use crate::Pattern;
@@ -10,10 +10,9 @@ impl Pattern {
     pub fn every(&self, dim: usize, step: usize) -> Result<Plan> {
         self.derive("every", &[dim, step], || {
             let list = self.coordinates(dim)?;
-            let list = list.ints();
-            let mut entries =
-                Entries::of(self)?.retain(|entry| list.at(entry).is_multiple_of(step))?;
-            entries.remap(dim, self.shape()[dim].div_ceil(step), |coordinate| coordinate / step)?;
+            let stays = rule!([list, step], |entry| list.at(entry) / step * step == list.at(entry));
+            let mut entries = Entries::of(self)?.pick(&Indices::compact(list.len(), stays)?)?;
+            entries.divide(dim, step)?;
             entries.arrange(self.layout_after_selecting(dim))
         })
     }
@@ -25,10 +24,9 @@ impl Pattern {
         if dims.len() == self.rank() {
             // Single entries are found where they are stored, with no grouping to build.
             let found = self.locate(lists, len)?;
-            let entries = found.ints();
-            let stored = Indices::filter(len, |asked| entries.at(asked) != Indices::NONE)?;
-            let transfer = Transfer::Gather(IndexMap::new(found.pick(&stored)?, self.entries()));
-            let pattern = Self::from_coordinates(vec![stored.clone()], stored.len(), &[len]);
+            let stored = super::combine::found(&found)?;
+            let transfer = Transfer::Gather(IndexMap::total(found.pick(&stored)?, self.entries())?);
+            let pattern = Self::listing(vec![stored.clone()], stored.len(), &[len], true);
             return Ok(Plan { pattern, transfer });
         }
         let mut order = shape::others(self.rank(), dims);

@@ -1,6 +1,6 @@
 //! Launches the sparse kernels. They read and write each dtype as it is stored.
 
-use rushlight_dense::cuda::{Launch, Split, WARP, pack_len};
+use rushlight_dense::cuda::{BLOCK, Launch, Split, WARP, pack_len};
 use rushlight_dense::{Array, Device, Extent, Fold, IndexMap, Indices, Result, shape};
 
 use super::{Major, Matrix};
@@ -12,6 +12,14 @@ const DOT_STEPS: usize = 2;
 
 /// Threads for each entry of a sparse product's gradient. More suit longer rows.
 const PRODUCT_LANES: usize = 8;
+
+/// The terms from which such an entry gets a whole block: one for each thread.
+const LONG_DOT: usize = BLOCK;
+
+/// A sparse product's row is cut into pieces of at least this many entries, and into at most this
+/// many. More pieces shorten the wait for a hub, but each searches all of the row's terms.
+const PIECE_LEN: usize = 256;
+const MAX_PIECES: usize = 256;
 
 /// [`Matrix::spmm`], for a result that is not empty.
 pub(super) fn spmm(
@@ -33,7 +41,8 @@ pub(super) fn spmm(
 
     let pack = pack_len(head_width, &[&x, bias.as_ref().unwrap_or(&x)]).min(widest_pack(&x));
     let split = Split::new(&rows.segments(), matrix.entries(), heads * head_width / pack, device)?;
-    let launch = Launch::new(SOURCE, "spmm").constant(pack).output(&mut out).input(&columns);
+    let launch = Launch::new(SOURCE, "spmm").constant(pack).constant(heads > 1);
+    let launch = launch.output(&mut out).input(&columns);
     let launch = launch.input(&values).int(value_step).input(&x).int(head_width / pack);
     // SAFETY: columns are rows of `x` (see `Rows`), and `out` has a row for each segment.
     unsafe { split.reduce(launch.optional(bias.as_ref()).int(usize::from(is_by_row))) }?;
@@ -42,7 +51,7 @@ pub(super) fn spmm(
 
 /// The longest pack whose widened sums are still one state of a [`Split`].
 fn widest_pack(x: &Array) -> usize {
-    Split::STATE_BYTES / x.dtype().widened().size_in_bytes()
+    1 << (Split::STATE_BYTES / x.dtype().widened().size_in_bytes()).ilog2()
 }
 
 /// [`Matrix::sddmm`], where no size is 0.
@@ -125,8 +134,9 @@ pub(super) fn accumulate(
     let mut sums = Array::zeros(&[out.entries()], dtype.widened(), device)?;
     let launch = Launch::new(SOURCE, "accumulate_products").output(&mut sums);
     let launch = b.add_to(a.add_to(launch.input(&bounds).input(&columns)));
-    // SAFETY: every search finds its column, a warp has its own row, and a row of `b` repeats none.
-    unsafe { launch.int(out.height()).run(out.height() * WARP) }?;
+    let warps = out.height() + out.entries().div_ceil(PIECE_LEN);
+    // SAFETY: every search finds its column, a warp has its own entries, and a row of `b` repeats none.
+    unsafe { launch.int(out.height()).int(PIECE_LEN).int(MAX_PIECES).run(warps * WARP) }?;
     rows.unsort_values(sums.to_dtype(dtype)?)
 }
 
@@ -138,6 +148,6 @@ pub(super) fn dots(out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array)) -> 
     let launch = Launch::new(SOURCE, "dot_products").constant(PRODUCT_LANES).output(&mut values);
     let launch = b.add_to(a.add_to(launch.input(&rows).input(&columns)));
     // SAFETY: every search finds its column, and one thread writes each result.
-    unsafe { launch.int(len).run(len * PRODUCT_LANES) }?;
+    unsafe { launch.int(len).int(LONG_DOT).run(len * PRODUCT_LANES) }?;
     Ok(values)
 }

@@ -1,9 +1,11 @@
 //! The compute kernels. Every layout reaches them as a [`Matrix`].
 
+mod attention;
 mod banded;
 mod banded_dots;
 mod cuda;
 mod dots;
+mod expansion;
 mod extreme;
 mod matrix;
 mod output;
@@ -15,6 +17,7 @@ mod spgemm;
 mod spmm;
 mod symbolic;
 
+pub use attention::Attention;
 pub use matrix::Matrix;
 pub(crate) use matrix::Positions;
 pub use panels::Major;

@@ -1,6 +1,6 @@
 //! The symbolic half of sparse times sparse: which entries the result has.
 
-use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, Offsets, Result, shape};
+use rushlight_dense::{Extent, IndexMap, Indices, MAX_ENTRIES, Result, rule, shape};
 
 use super::Matrix;
 use super::Positions::{Compressed, Listed};
@@ -50,22 +50,18 @@ impl Product {
     fn list_terms(&self) -> Result<[IndexMap; 3]> {
         let (right, result) = (self.right.rows()?, self.result.rows()?);
         let (left_rows, inner) = (self.left.row_map()?, self.left.t().row_map()?);
-        let (left_rows, inner) = (left_rows.sources().ints(), inner.sources().ints());
-        let met = |entry: usize| right.offsets.span(inner.at(entry));
-        let terms = Offsets::from_lengths((0..self.left.entries()).map(|it| met(it).len()))?;
-        let places = terms.build_list(|entry, out| {
-            out.iter_mut().zip(met(entry)).for_each(|(out, place)| *out = place as i32);
-        })?;
-        let sums = terms.build_list(|entry, out| {
-            let row = result.offsets.span(left_rows.at(entry));
-            let columns = &result.columns.narrow()[row.clone()];
-            for (out, column) in out.iter_mut().zip(&right.columns.narrow()[met(entry)]) {
-                *out = (row.start + columns.partition_point(|other| other < column)) as i32;
-            }
-        })?;
+        let (terms, places) = right.offsets.select(inner.sources())?;
+        let (entries, rows, reached) =
+            (terms.segment_of_each_entry()?, left_rows.sources(), &right.columns);
+        let (bounds, columns) = (&result.offsets, &result.columns);
+        let sum = rule!([entries, rows, places, reached, bounds, columns], |term| {
+            let row = rows.at(entries.at(term));
+            columns.search(bounds.at(row), bounds.at(row + 1), reached.at(places.at(term)))
+        });
+        let sums = Indices::map(places.len(), Extent::Below(columns.len()), sum)?;
         let of_right = right.order.as_ref().map_or(Ok(places.clone()), |it| it.pick(&places))?;
         Ok([
-            IndexMap::new(terms.segment_of_each_entry()?, self.left.entries()),
+            IndexMap::new(entries, self.left.entries()),
             IndexMap::new(of_right, self.right.entries()),
             IndexMap::new(sums, self.result.entries()),
         ])
@@ -113,8 +109,8 @@ impl Pattern {
         // Entries of the left operand that meet nothing point at one more, empty row.
         let met = Entries::of(self)?.with_dims(&shape::others(last + 1, &[last - 1]));
         let (met, unmet) = (inner.pattern.locate(&met.lists, met.len)?, inner.map.bound());
-        let met = met.ints();
-        let met = Indices::from_fn(self.entries(), unmet + 1, |entry| met.at(entry).min(unmet))?;
+        let row = rule!([met, unmet], |entry| min(met.at(entry), unmet));
+        let met = Indices::map(self.entries(), Extent::Below(unmet + 1), row)?;
         let left = Matrix::new([rows.map.clone(), IndexMap::new(met, unmet + 1)].map(Listed));
         let inner = IndexMap::new(inner.map.sources().clone(), unmet + 1);
         let right = Matrix::new([inner, columns.map.clone()].map(Listed));

@@ -133,7 +133,7 @@ fn run_on_gpu(
 ) -> Result<Array> {
     let summed = if matches!(method, Method::Accumulate) { a.0 } else { b.0 };
     let dtype = a.1.dtype();
-    let is_long = summed.rows()?.offsets.longest().unwrap_or(summed.entries()) > LONG;
+    let is_long = summed.rows()?.offsets.read_longest()? > LONG;
     let inner = if is_long && dtype.is_float() { DType::F64 } else { dtype };
     let (a, b) = ((a.0, &a.1.to_dtype(inner)?), (b.0, &b.1.to_dtype(inner)?));
     match method {

@@ -21,6 +21,10 @@ const CHUNK: usize = 8;
 
 /// The compressed rows of `left * right`.
 pub(super) fn multiply_patterns(left: &Matrix, right: &Matrix) -> Result<(Offsets, Indices)> {
+    let lists = [left.rows()?, right.rows()?].map(|rows| [rows.offsets.list(), &rows.columns]);
+    if Indices::home_of(lists.into_iter().flatten()) != Device::Cpu {
+        return super::expansion::multiply_patterns(left, right);
+    }
     let (a, b) = (left.rows()?, right.rows()?.lookup());
     let (inner, bounds) = (a.columns.narrow(), a.offsets.list().ints());
     let band_height = right.rows()?.band_height.map(|height| height as u32);

@@ -1,6 +1,6 @@
 //! Index arrays for users. They are copies, since kernels trust the pattern's own.
 
-use rushlight_dense::{Array, DType, Device, Result, bail, ensure, shape};
+use rushlight_dense::{Array, DType, Device, Extent, Indices, Result, bail, ensure, rule, shape};
 
 use super::{Pattern, Storage};
 use crate::algebra::index_dtype_for;
@@ -36,7 +36,8 @@ impl Pattern {
         [lines + 1, self.nnz()].map(|len| shape::join(&[batch, &[len]])).into()
     }
 
-    /// The element at row-major `position` of the index array with this number.
+    /// The element at row-major `position` of the index array with this number. The pattern is
+    /// at home on the host.
     pub fn index_element(&self, array: usize, position: usize) -> i64 {
         match self.storage() {
             Storage::Coordinates { lists, len, .. } => {
@@ -54,11 +55,17 @@ impl Pattern {
 
     /// The compressed (0) or plain (1) index array of a compressed layout.
     pub fn export_compressed(&self, array: usize, device: Device) -> Result<Array> {
-        if !self.layout().is_compressed() {
+        let Storage::Compressed { offsets, plain, nnz } = self.storage() else {
             bail!(Layout, "a COO tensor has no compressed indices; use `indices`");
-        }
-        let shape = &self.index_shapes()[array];
-        let elements = Array::from_fn(shape, |position| self.index_element(array, position))?;
-        elements.to_dtype(self.index_dtype())?.to_device(device)
+        };
+        let (shape, nnz) = (&self.index_shapes()[array], *nnz);
+        let len = shape[shape.len() - 1];
+        let pointer = rule!([offsets, len, nnz], |at| offsets.at(at - at / len) - at / len * nnz);
+        let list = match (array, self.batch_dim()) {
+            (1, _) => plain.clone(),
+            (_, 0) => offsets.list().clone(),
+            _ => Indices::map(shape::count(shape)?, Extent::Below(nnz + 1), pointer)?,
+        };
+        list.export(self.index_dtype(), device)?.reshape(shape)
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod export;
+mod home;
 mod locate;
 mod memo;
 mod views;
@@ -10,9 +11,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 pub(crate) use check::{check_cells, check_sizes};
+pub(crate) use locate::{divided, ravel, unravel};
 use memo::Memo;
+use rushlight_dense::Extent::Below;
 use rushlight_dense::memory::{Footprint, Tally};
-use rushlight_dense::{DType, Dims, Indices, Offsets, Result, footprint, shape};
+use rushlight_dense::{DType, Device, Dims, Indices, Offsets, Result, footprint, rule, shape};
 
 use crate::Layout;
 
@@ -25,7 +28,7 @@ pub fn live_patterns() -> usize {
 
 /// The positions of a sparse tensor's entries: checked once, immutable and cheap to clone.
 ///
-/// It belongs to no device, and remembers what kernels and structure ops derive from it.
+/// It serves values on any device, and remembers what kernels and structure ops derive from it.
 #[derive(Clone)]
 pub struct Pattern(Arc<Inner>);
 
@@ -41,7 +44,7 @@ struct Inner {
     memo: Memo,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub(crate) enum Storage {
     Coordinates {
         /// One for each dimension.
@@ -106,8 +109,9 @@ impl Pattern {
     /// While nothing else holds this pattern, a run of calls costs what they add.
     pub fn append(&mut self, more: &Self) -> Result<()> {
         Indices::check_len(self.entries() + more.entries())?;
-        let (mut list, added) = (self.coordinates(0)?, more.coordinates(0)?.to_host()?);
-        let rises = list.iter().next_back().zip(added.iter().next()).is_none_or(|(a, b)| a < b);
+        let (mut list, added) = (self.coordinates(0)?, more.coordinates(0)?);
+        let rises = Indices::home_of([&list, &added]) == Device::Cpu
+            && list.iter().next_back().zip(added.iter().next()).is_none_or(|(a, b)| a < b);
         let (was_coalesced, len, shape) = (self.is_coalesced(), self.entries(), more.shape());
         // This lets go of the list, which can then grow in place.
         *self = more.clone();
@@ -205,6 +209,9 @@ impl Pattern {
     /// Each entry's coordinate in `dim`.
     pub fn coordinates(&self, dim: usize) -> Result<Indices> {
         let (offsets, plain) = match self.storage() {
+            Storage::Coordinates { lists, coalesced: true, .. } if dim == 0 => {
+                return Ok(lists[0].clone().assume_sorted());
+            }
             Storage::Coordinates { lists, .. } => return Ok(lists[dim].clone()),
             Storage::Compressed { offsets, plain, .. } => (offsets, plain),
         };
@@ -212,40 +219,36 @@ impl Pattern {
         self.view("coordinates", &[dim], || {
             if dim < batch_dim {
                 let batches: usize = self.shape()[..=dim].iter().product();
-                return Indices::from_fn(entries, size, |entry| entry / (entries / batches) % size);
+                let each = entries / batches.max(1);
+                let batch = rule!([each, size], |entry| entry / each % size).near(self.home());
+                return Indices::map(entries, Below(size), batch);
             }
             let (axis, cell) = (dim - batch_dim, self.layout().cell());
-            let cells = if axis == self.layout().axes()[0] {
-                let lines = size / cell[axis];
-                match offsets.count() == lines {
-                    true => offsets.segment_of_each_entry()?,
-                    false => offsets.build_list(|line, cells| cells.fill((line % lines) as i32))?,
+            let (area, side, step) = (cell[0] * cell[1], cell[axis], [cell[1], 1][axis]);
+            let is_major = axis == self.layout().axes()[0];
+            let cells = if is_major { offsets.segment_of_each_entry()? } else { plain.clone() };
+            let lines = size / side;
+            match (area, is_major && offsets.count() != lines) {
+                (1, false) => Ok(cells),
+                (1, true) => Indices::map(
+                    entries,
+                    Below(size),
+                    rule!([cells, lines], |entry| cells.at(entry) % lines),
+                ),
+                _ => {
+                    let coordinate = rule!([cells, lines, area, side, step], |entry| {
+                        let cell = cells.at(entry / area);
+                        (if cell < lines { cell } else { cell % lines }) * side
+                            + entry / step % side
+                    });
+                    Indices::map(entries, Below(size), coordinate)
                 }
-            } else {
-                plain.clone()
-            };
-            if cell == [1, 1] {
-                return Ok(cells);
             }
-            let (cells, steps) = (cells.ints(), [cell[1], 1]);
-            Indices::from_fn(entries, size, |entry| {
-                cells.at(entry / (cell[0] * cell[1])) * cell[axis]
-                    + entry / steps[axis] % cell[axis]
-            })
         })
     }
 
     /// Each entry's coordinate in each dimension.
     pub fn all_coordinates(&self) -> Result<Vec<Indices>> {
         (0..self.rank()).map(|dim| self.coordinates(dim)).collect()
-    }
-}
-
-/// Equal patterns have the same layout, shape and entries in the same order.
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.is(other)
-            || (self.layout(), self.shape(), self.storage())
-                == (other.layout(), other.shape(), other.storage())
     }
 }

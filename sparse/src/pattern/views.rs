@@ -1,12 +1,12 @@
 //! Views of a pattern that don't depend on its layout. Each is built once.
 
 use rushlight_dense::{
-    Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, ensure, shape, sort_order,
+    Dims, Groups, IndexMap, MAX_ENTRIES, Offsets, Result, ensure, shape, sort_order,
 };
 
-use super::{Pattern, Storage};
+use super::{Pattern, Storage, ravel};
 use crate::kernels::Positions;
-use crate::{Matrix, Transfer};
+use crate::{Layout, Matrix, Transfer};
 
 impl Pattern {
     /// The pattern whose views serve this one too, and `dims` as that one numbers them.
@@ -32,14 +32,10 @@ impl Pattern {
         let sizes = shape::pick(self.shape(), dims);
         let bound = shape::count(&sizes)?;
         let lists = dims.iter().map(|&dim| self.coordinates(dim)).collect::<Result<Vec<_>>>()?;
-        let positions = if let [only] = &lists[..] {
-            only.clone()
-        } else {
-            let lists: Vec<_> = lists.iter().map(Indices::ints).zip(sizes).collect();
-            Indices::from_fn(self.entries(), bound, |entry| {
-                lists.iter().fold(0, |position, (list, size)| position * size + list.at(entry))
-            })?
-        };
+        let mut positions = ravel(&lists, &sizes, self.entries(), self.home())?;
+        if self.is_row_major() && dims.iter().copied().eq(0..dims.len()) {
+            positions = positions.assume_sorted();
+        }
         Ok(match self.offsets_of(dims) {
             Some(offsets) => IndexMap::grouped(positions, Groups { offsets, members: None }),
             _ if dims.len() == self.rank() && self.is_coalesced() => {
@@ -47,6 +43,11 @@ impl Pattern {
             }
             _ => IndexMap::new(positions, bound),
         })
+    }
+
+    /// Whether the entries are distinct, and sorted by their coordinates.
+    pub(crate) fn is_row_major(&self) -> bool {
+        self.is_coalesced() && matches!(self.layout(), Layout::Coo | Layout::Csr)
     }
 
     /// The stored offsets, if they group single entries by their positions in `dims`.

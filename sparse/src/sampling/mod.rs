@@ -1,5 +1,8 @@
-//! Random choices among a graph's edges and among the pairs that are none, on the host.
+//! Random choices among a graph's edges and among the pairs that are none.
+//!
+//! Neighbours are drawn and numbered on either device, and the rest on the host.
 
+mod cuda;
 mod dice;
 mod links;
 mod neighbors;
@@ -8,6 +11,6 @@ mod walks;
 
 pub use dice::Dice;
 pub use links::{Links, Pairs, free_position};
-pub use neighbors::{ALL, Neighbors};
+pub use neighbors::{ALL, Hop, Neighbors};
 pub use numbering::Numbering;
 pub use walks::Bias;

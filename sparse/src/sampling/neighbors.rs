@@ -2,37 +2,62 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use rushlight_dense::memory::try_filled;
 use rushlight_dense::random::Stream;
 use rushlight_dense::threads::{self, Disjoint, GRAIN};
-use rushlight_dense::{Groups, IndexMap, Indices, Offsets, Result, bail};
+use rushlight_dense::{Array, Device, Groups, IndexMap, Indices, Offsets, Result, bail};
 
+use super::Numbering;
 use super::dice::{Dice, is_dense};
 
 /// The fan-out that keeps every neighbour.
 pub const ALL: usize = usize::MAX;
 
-/// Up to so many choices are searched one by one. More go into a hash set.
+/// Up to so many choices are searched one by one. More go into a hash set, which only the host has.
 const FEW: usize = 128;
 
 /// The edges of each node, and the nodes at their other ends.
+///
+/// Only [`hop`](Self::hop) and [`all_edges`](Self::all_edges) take lists that are at home on a GPU.
 pub struct Neighbors {
     /// Where each node's edges lie in `edges`.
-    offsets: Offsets,
+    pub(super) offsets: Offsets,
     /// `None` if the edges are in that order already.
-    edges: Option<Indices>,
-    other_ends: Indices,
+    pub(super) edges: Option<Indices>,
+    pub(super) other_ends: Indices,
     /// With weights, a node's edges go from heavy to light, and each has the total from it on.
     /// Light ones are added first, so that heavy ones don't swallow them.
-    tails: Option<Vec<f64>>,
+    tails: Option<Arc<Vec<f64>>>,
+    /// Their copy on the GPU that draws.
+    tails_on_gpu: OnceLock<Array>,
+}
+
+/// The edges that were drawn for some nodes.
+pub struct Hop {
+    /// Where each node's edges start.
+    pub offsets: Offsets,
+    /// Their ids.
+    pub edges: Indices,
+    /// The numbers of the nodes at their other ends.
+    pub sources: Indices,
 }
 
 impl Neighbors {
-    /// From each edge's own and other end, on the host. `own_ends` remembers the grouping.
+    /// From each edge's own and other end. `own_ends` remembers the grouping.
     pub fn new(own_ends: &IndexMap, other_ends: &Indices) -> Result<Self> {
         let Groups { offsets, members: edges } = own_ends.groups()?.clone();
-        Ok(Self { offsets, edges, other_ends: other_ends.clone(), tails: None })
+        let (other_ends, tails_on_gpu) = (other_ends.clone(), OnceLock::new());
+        Ok(Self { offsets, edges, other_ends, tails: None, tails_on_gpu })
+    }
+
+    pub(super) fn tails_on(&self, device: Device) -> Result<Option<Array>> {
+        let (Some(tails), None) = (&self.tails, self.tails_on_gpu.get()) else {
+            return Ok(self.tails_on_gpu.get().cloned());
+        };
+        let copy = Array::from_slice(tails)?.to_device(device)?;
+        Ok(Some(self.tails_on_gpu.get_or_init(|| copy).clone()))
     }
 
     /// The neighbours with a weight for each edge. Those of weight 0 are left out.
@@ -63,7 +88,7 @@ impl Neighbors {
                 tails[place] = total;
             }
         }
-        Ok(Self { offsets, edges: Some(edges), tails: Some(tails), ..self })
+        Ok(Self { offsets, edges: Some(edges), tails: Some(Arc::new(tails)), ..self })
     }
 
     /// The places of the edges of `node`.
@@ -106,21 +131,59 @@ impl Neighbors {
         places.start + tails[places][1..].partition_point(|&tail| tail > mark)
     }
 
-    /// The edges of all `nodes`, node by node.
-    pub fn all_edges(&self, nodes: &[i32]) -> Result<Indices> {
-        Ok(self.draw(nodes, ALL, false, Stream { seed: 0, number: 0 })?.1)
+    /// The edges of all `nodes`, and where each node's start.
+    pub fn all_edges(&self, nodes: &Indices) -> Result<(Offsets, Indices)> {
+        let (offsets, places) = self.offsets.select(nodes)?;
+        Ok((offsets, self.edges_at(places)?))
     }
 
-    /// Up to `fanout` different edges of each of `nodes`, and where each node's start. With
-    /// `replace`, just so many of each node that has any, drawn one by one.
-    pub fn draw(
+    fn edges_at(&self, places: Indices) -> Result<Indices> {
+        self.edges.as_ref().map_or(Ok(places.clone()), |edges| edges.pick(&places))
+    }
+
+    /// Up to `fanout` different edges of each of `nodes`; with `replace`, just so many of each node
+    /// that has any, drawn one by one. Their other ends join `numbering`, on whose device this runs.
+    pub fn hop(
+        &self,
+        nodes: &Indices,
+        fanout: usize,
+        replace: bool,
+        stream: Stream,
+        numbering: &mut Numbering,
+    ) -> Result<Hop> {
+        let (offsets, edges) = match &mut numbering.on_gpu {
+            _ if fanout == ALL => self.all_edges(nodes)?,
+            Some(known) if fanout <= FEW => {
+                return super::cuda::hop(
+                    self,
+                    nodes,
+                    (fanout, replace, stream),
+                    known,
+                    numbering.bound,
+                );
+            }
+            _ => {
+                let on_host = Self {
+                    offsets: self.offsets.to_device(Device::Cpu)?,
+                    edges: self.edges.as_ref().map(Indices::to_host).transpose()?,
+                    other_ends: self.other_ends.clone(),
+                    tails: self.tails.clone(),
+                    tails_on_gpu: OnceLock::new(),
+                };
+                on_host.draw(nodes.to_host()?.narrow(), fanout, replace, stream)?
+            }
+        };
+        Ok(Hop { sources: numbering.number(&self.other_ends(&edges)?)?, offsets, edges })
+    }
+
+    fn draw(
         &self,
         nodes: &[i32],
         fanout: usize,
         replace: bool,
         stream: Stream,
     ) -> Result<(Offsets, Indices)> {
-        let (replace, bounds) = (replace && fanout != ALL, self.offsets.bounds());
+        let bounds = self.offsets.bounds();
         let span = |node: i32| bounds[node as usize] as usize..bounds[node as usize + 1] as usize;
         let count = |degree: usize| if replace && degree > 0 { fanout } else { degree.min(fanout) };
         let offsets = Offsets::from_lengths(nodes.iter().map(|&node| count(span(node).len())))?;
@@ -143,8 +206,7 @@ impl Neighbors {
                 }
             });
         })?;
-        let edges = self.edges.as_ref().map_or(Ok(places.clone()), |edges| edges.pick(&places))?;
-        Ok((offsets, edges))
+        Ok((offsets, self.edges_at(places)?))
     }
 
     /// Fills `chosen` with different ones of `places`.

@@ -1,7 +1,9 @@
 //! Gives the nodes of a sample new numbers from 0.
 
+use std::ops::Range;
+
 use rushlight_dense::memory::{try_filled, try_reserve};
-use rushlight_dense::{Indices, Result};
+use rushlight_dense::{Answer, Device, Indices, Result, sort_order};
 
 /// The table has a slot for every node once that is at most so many for each one that may come.
 /// More would save more probes, and clear more memory.
@@ -9,41 +11,67 @@ const DIRECT: usize = 16;
 
 /// Numbers nodes in the order in which they appear, in time and memory that follow the sample.
 pub struct Numbering {
-    bound: usize,
+    pub(super) bound: usize,
+    /// The node that has each number, if a GPU does the numbering. The rest is then empty.
+    pub(super) on_gpu: Option<Indices>,
     ids: Vec<i32>,
     /// A node's number plus 1, or 0: at its id if there are `bound` slots, else in a hash table.
     slots: Vec<i32>,
 }
 
 impl Numbering {
-    /// Starts with `seeds`, which are below `bound`. A repeated seed has a number for each time,
-    /// and is later known by the first.
-    pub fn new(seeds: &[i32], bound: usize) -> Result<Self> {
-        let mut ids = vec![];
-        try_reserve(&mut ids, seeds.len())?;
-        ids.extend(seeds);
-        Ok(Self { bound, ids, slots: vec![] })
+    /// Works on `device`, and starts with `seeds`, which are below `bound`. A repeated seed has a
+    /// number for each time, and is later known by the first.
+    pub fn new(seeds: &Indices, bound: usize, device: Device) -> Result<Self> {
+        let (seeds, mut ids) = (seeds.to_device(device)?.narrowed()?, vec![]);
+        if device == Device::Cpu {
+            try_reserve(&mut ids, seeds.len())?;
+            ids.extend(seeds.narrow());
+        }
+        Ok(Self { bound, on_gpu: (device != Device::Cpu).then_some(seeds), ids, slots: vec![] })
+    }
+
+    /// [`new`](Self::new) without seeds.
+    pub fn empty(bound: usize, device: Device) -> Result<Self> {
+        Self::new(&Indices::zeros(0, device)?, bound, device)
+    }
+
+    /// How many numbers are given out.
+    pub fn count(&self) -> usize {
+        self.on_gpu.as_ref().map_or(self.ids.len(), Indices::len)
+    }
+
+    /// The nodes that have these `numbers`.
+    pub fn nodes(&self, numbers: Range<usize>) -> Result<Indices> {
+        match &self.on_gpu {
+            Some(ids) => Ok(ids.slice(numbers)),
+            None => Indices::build(numbers.len(), |list| list.copy_from_slice(&self.ids[numbers])),
+        }
     }
 
     /// The node that has each number.
-    pub fn ids(&self) -> &[i32] {
-        &self.ids
-    }
-
-    /// A copy of [`ids`](Self::ids).
     pub fn list(&self) -> Result<Indices> {
-        Indices::build(self.ids.len(), |list| list.copy_from_slice(&self.ids))
+        self.nodes(0..self.count())
     }
 
     /// The same nodes, numbered in the order of their ids.
-    #[must_use]
-    pub fn sorted(mut self) -> Self {
+    pub fn sorted(mut self) -> Result<Self> {
+        if let Some(ids) = &mut self.on_gpu {
+            *ids = ids.reordered(sort_order(&[(ids, self.bound)], ids.len())?.as_ref())?;
+        }
         self.ids.sort_unstable();
-        Self { slots: vec![], ..self }
+        Ok(Self { slots: vec![], ..self })
     }
 
     /// The numbers of `nodes`. New ones get the next.
-    pub fn number(&mut self, nodes: &[i32]) -> Result<Indices> {
+    pub fn number(&mut self, nodes: &Indices) -> Result<Indices> {
+        match &mut self.on_gpu {
+            Some(ids) => Ok(super::cuda::number(ids, self.bound, nodes, Answer::known(0))?.0),
+            None => self.number_on_host(nodes.clone().narrowed()?.narrow()),
+        }
+    }
+
+    fn number_on_host(&mut self, nodes: &[i32]) -> Result<Indices> {
         self.make_room(nodes.len())?;
         let mut count = self.ids.len();
         self.ids.resize(count + nodes.len(), 0);

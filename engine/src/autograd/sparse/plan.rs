@@ -16,7 +16,7 @@ use super::accumulate::accumulate;
 use crate::autograd::forward::Wiring;
 use crate::autograd::{Tape, pull_back};
 use crate::ops::Parts;
-use crate::{DType, ErrorKind, Generator, Layout, Pattern, Result, Tensor};
+use crate::{DType, Device, ErrorKind, Generator, Layout, Pattern, Result, Tensor};
 
 pub(crate) struct Plan {
     pub(crate) pattern: Pattern,
@@ -64,7 +64,8 @@ impl Plan {
     pub(super) fn given(recording: &Recording, pattern: &Pattern) -> Result<Self> {
         let (shape, given) = (recording.shape()?, pattern.shape());
         ensure!(given == shape, Shape, "the pattern must have shape {shape:?}, got {given:?}");
-        let rows = pattern.inner.coalesce()?.pattern.convert(Layout::Csr, false)?.pattern;
+        let rows = pattern.inner.to_device(Device::Cpu)?.coalesce()?.pattern;
+        let rows = rows.convert(Layout::Csr, false)?.pattern;
         Self::colored(recording, &recording.tape(), rows)
     }
 
@@ -188,7 +189,7 @@ fn check_complete(matrix: &Tensor, recording: &Recording) -> Result<()> {
     let largest = sizes.lt(f64::INFINITY)?.where_cond(&sizes, 0)?.amax_all()?;
     let allowed = sizes.mul(epsilon.sqrt())?.add(largest.mul(8. * epsilon)?)?;
     let is_wrong = product.sub(&expected)?.abs()?.gt(allowed)?;
-    match is_wrong.array()?.nonzero_positions()?.iter().next() {
+    match is_wrong.array()?.nonzero_positions()?.to_host()?.iter().next() {
         None => Ok(()),
         Some(column) => bail!(
             Autograd,

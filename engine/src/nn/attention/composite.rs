@@ -118,7 +118,7 @@ fn over_stored_pairs(
     let weights = sparse::softmax(&on_pattern(dots.add(added)?)?, rows + 1)?.parts()?.values;
     let lists = match dropped {
         Dropped::AtRandom(_) => Vec::new(),
-        Dropped::AsBy(_) => pattern.all_coordinates()?,
+        Dropped::AsBy(_) => pattern.to_device(crate::Device::Cpu)?.all_coordinates()?,
     };
     let lists: Vec<_> = lists.iter().map(Indices::ints).collect();
     let (steps, count) = (shape::row_major_strides(&pairs[..rank]), shape::count(&heads)?);

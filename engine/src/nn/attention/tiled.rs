@@ -121,7 +121,7 @@ fn in_tiles(mask: &Tensor) -> Result<Option<Arc<BlockMask>>> {
         let parts = mask.parts()?.with_dense_dim(0)?;
         let (batch, block) = (&mask.shape()[..mask.dim() - 2], parts.pattern.layout().block());
         let (block, steps) = (block.unwrap_or([1, 1]), shape::row_major_strides(batch));
-        let lists = parts.pattern.of_blocks().all_coordinates()?;
+        let lists = parts.pattern.to_device(Device::Cpu)?.of_blocks().all_coordinates()?;
         let lists: Vec<_> = lists.iter().map(Indices::ints).collect();
         let corner = |at: usize| {
             let matrix = lists.iter().zip(&steps).map(|(list, step)| list.at(at) * step).sum();

@@ -6,13 +6,14 @@ use super::adjacency::{Adjacency, EdgeForm, Given};
 use super::check_outputs;
 use super::heads::{Attention, Heads, additive_options, attention_options};
 use super::nodes::{Channels, Features, Nodes};
-use super::scores::{leaky_sums, sums_of_ends};
+use super::scores::{Scorer, leaky_sums, sums_of_ends};
 use crate::autograd::call;
-use crate::graph::{Graph, LoopFill};
+use crate::graph::LoopFill;
 use crate::nn::linear::check_features;
 use crate::nn::options::options;
 use crate::nn::weights::{check_shape, weights};
 use crate::nn::{Dropout, Init, ParamStore, linear};
+use crate::ops::check_alike;
 use crate::sparse::Reduce;
 use crate::{Result, Tensor};
 
@@ -59,6 +60,33 @@ impl GatWeights {
         ensure!(are_paired, Argument, "edge features need both lin_edge and att_edge");
         Ok(heads)
     }
+
+    /// The targets' and the sources' parts of the scores. One product serves both, unless they
+    /// should lie `apart`.
+    fn scores_of_nodes(
+        &self,
+        scorer: &Scorer,
+        nodes: &Nodes<'_>,
+        messages: &Tensor,
+        apart: bool,
+    ) -> Result<[Tensor; 2]> {
+        let (count, for_sources) = (scorer.heads.count, scorer.matrix(&self.att_src)?);
+        let of_targets = if nodes.of_targets.is_some() || self.lin_dst.is_some() {
+            let (targets, map) = (nodes.targets()?, self.lin_dst.as_ref().unwrap_or(&self.lin));
+            check_features(&targets, map)?;
+            scorer.through(&targets, map, &self.att_dst)?
+        } else if apart {
+            scorer.score(&nodes.rows_of_targets(messages)?, &scorer.matrix(&self.att_dst)?)?
+        } else {
+            let both = Tensor::cat(&[for_sources, scorer.matrix(&self.att_dst)?], 0)?;
+            let both = scorer.score(messages, &both)?;
+            return Ok([
+                nodes.rows_of_targets(&both.narrow(1, count, count)?)?,
+                both.narrow(1, 0, count)?,
+            ]);
+        };
+        Ok([of_targets, scorer.score(messages, &for_sources)?])
+    }
 }
 
 /// Graph attention, from `[sources, in_channels]` features of any layout to a dense row for each
@@ -92,7 +120,7 @@ pub fn gat_conv_with(
     weights: &GatWeights,
     options: GatConvOptions,
 ) -> Result<Tensor> {
-    call("gat_conv", || Ok(attend(&x, adjacency.form().given(), weights, &options)?.0))
+    call("gat_conv", || Ok(attend(&x, adjacency.form().given(), weights, &options, false)?.0))
 }
 
 /// The output of [`gat_conv_with`], and the attention as in [`GatConv::forward_with_attention`].
@@ -104,74 +132,56 @@ pub fn gat_conv_with_attention<A: Adjacency>(
     options: GatConvOptions,
 ) -> Result<(Tensor, A::Form)> {
     call("gat_conv", || {
-        let (output, attention) = attend(&x, adjacency.form().given(), weights, &options)?;
+        let (output, attention) = attend(&x, adjacency.form().given(), weights, &options, true)?;
+        let attention = attention.expect("it was asked for");
         attention.like(adjacency.form(), output.dtype()).map(|attention| (output, attention))
     })
 }
 
+/// The output, and the attention at least if the caller `shows` it.
 fn attend(
     x: &impl Features,
     edges: Given<'_>,
     weights: &GatWeights,
     options: &GatConvOptions,
-) -> Result<(Tensor, Attention)> {
+    shows: bool,
+) -> Result<(Tensor, Option<Attention>)> {
     options.check()?;
     let (heads, nodes) = (weights.heads(options.concat)?, Nodes::new(x, edges)?);
     let messages = linear(nodes.sources, &weights.lin, None)?;
     let edge_dim = weights.lin_edge.as_ref().map(|weight| weight.shape()[1]);
     let graph = options.looped(edges.with_features(edge_dim, messages.dtype().widened())?)?;
-    let attention = Attention::new(graph, options.dropout, |graph| {
-        scores(graph, &nodes, &messages, weights, heads, options.negative_slope)
-    })?;
-    let mut output = attention.gather(heads, &messages, weights.bias.as_ref())?;
+    let (scorer, slope, bias) =
+        (Scorer::new(heads, &messages)?, options.negative_slope, weights.bias.as_ref());
+    let is_one_op = !shows && edge_dim.is_none() && graph.can_attend(&messages);
+    let [of_targets, of_sources] =
+        weights.scores_of_nodes(&scorer, &nodes, &messages, is_one_op)?;
+    let (mut output, attention) = if is_one_op {
+        let sum = |messages: &Tensor, bias: Option<&Tensor>| {
+            let inputs = [messages, &of_targets, &of_sources];
+            let sums = graph.sorted_by_target()?.attend(inputs, slope, options.dropout)?;
+            let Some(bias) = bias else { return Ok(sums) };
+            check_alike(messages, bias)?;
+            sums.add(bias.to_dense()?.view_as(&[heads.count, heads.width])?)
+        };
+        (heads.gather(&messages, bias, sum)?, None)
+    } else {
+        let attention = Attention::new(graph, options.dropout, |graph| {
+            let (ends, tables) =
+                ([graph.targets().clone(), graph.sources().clone()], [&of_targets, &of_sources]);
+            match (graph.edge_attr(), &weights.lin_edge, &weights.att_edge) {
+                (Some(features), Some(map), Some(vectors)) => sums_of_ends(&ends, tables)?
+                    .add(scorer.through(features, map, vectors)?)?
+                    .leaky_relu(slope),
+                _ => leaky_sums(ends, tables, slope),
+            }
+        })?;
+        (attention.gather(heads, &messages, bias)?, Some(attention))
+    };
     if let Some(residual) = &weights.res {
         output = output.add(linear(&nodes.targets()?, residual, None)?)?;
     }
     Ok((output, attention))
-}
-
-/// The score of each edge in each head, in at least `F32`.
-fn scores(
-    graph: &Graph,
-    nodes: &Nodes<'_>,
-    messages: &Tensor,
-    weights: &GatWeights,
-    heads: Heads,
-    slope: f64,
-) -> Result<Tensor> {
-    let (count, wide) = (heads.count, messages.dtype().widened());
-    // A block-diagonal `[heads, total]` matrix takes each head's dot product with its own vector.
-    // A product with it needs no temporary of the size of the messages.
-    let identity = Tensor::eye(count, wide, messages.device())?.unsqueeze(2)?;
-    let scorer = |vectors: &Tensor| {
-        identity.mul(vectors.to_dense()?.to_dtype(wide)?)?.reshape([count, heads.total()])
-    };
-    let score = |x: &Tensor, scorer: &Tensor| linear(&x.to_dtype(wide)?, scorer, None);
-    // A score is linear in the features, so a map that makes no messages is applied to the scorer.
-    let through = |map: &Tensor, vectors: &Tensor| scorer(vectors)?.matmul(&map.to_dtype(wide)?);
-
-    let (of_sources, of_targets) = if nodes.of_targets.is_none() && weights.lin_dst.is_none() {
-        let both = score(
-            messages,
-            &Tensor::cat(&[scorer(&weights.att_src)?, scorer(&weights.att_dst)?], 0)?,
-        )?;
-        (both.narrow(1, 0, count)?, nodes.rows_of_targets(&both.narrow(1, count, count)?)?)
-    } else {
-        let (targets, map) = (nodes.targets()?, weights.lin_dst.as_ref().unwrap_or(&weights.lin));
-        check_features(&targets, map)?;
-        (
-            score(messages, &scorer(&weights.att_src)?)?,
-            score(&targets, &through(map, &weights.att_dst)?)?,
-        )
-    };
-    let (ends, tables) =
-        ([graph.targets().clone(), graph.sources().clone()], [&of_targets, &of_sources]);
-    match (graph.edge_attr(), &weights.lin_edge, &weights.att_edge) {
-        (Some(features), Some(map), Some(vectors)) => sums_of_ends(&ends, tables)?
-            .add(score(features, &through(map, vectors)?)?)?
-            .leaky_relu(slope),
-        _ => leaky_sums(ends, tables, slope),
-    }
 }
 
 /// [`gat_conv`] with the parameters `lin.weight`, `att_src`, `att_dst` and `bias` of PyG's

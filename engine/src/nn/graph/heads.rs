@@ -122,6 +122,19 @@ impl Heads {
         }
     }
 
+    /// From `[sources, total]` messages to `[targets, outputs]` with `bias` added. `sum` works by
+    /// head, and adds the bias that it is given.
+    pub(super) fn gather(
+        self,
+        messages: &Tensor,
+        bias: Option<&Tensor>,
+        sum: impl FnOnce(&Tensor, Option<&Tensor>) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let is_fused = self.outputs() == self.total() && !messages.is_half();
+        let sums = sum(&self.split(messages)?, bias.filter(|_| is_fused))?;
+        biased(self.join(&sums)?, bias.filter(|_| !is_fused))
+    }
+
     /// Adds a parameter that scores each head's channels: `[1, count, width]`.
     pub(super) fn new_vectors(self, store: &ParamStore, name: &str) -> Result<Tensor> {
         let init = Init::glorot(self.count as f64 + self.width as f64);
@@ -179,11 +192,10 @@ impl Attention {
         messages: &Tensor,
         bias: Option<&Tensor>,
     ) -> Result<Tensor> {
-        let (weights, by_head) = (self.weights.to_dtype(messages.dtype())?, heads.split(messages)?);
-        let sum =
-            |bias: Option<&Tensor>| heads.join(&self.sorted.sum_by_head(&weights, &by_head, bias)?);
-        let is_fused = heads.outputs() == heads.total() && !messages.is_half();
-        if is_fused { sum(bias) } else { biased(sum(None)?, bias) }
+        let weights = self.weights.to_dtype(messages.dtype())?;
+        heads.gather(messages, bias, |by_head, bias| {
+            self.sorted.sum_by_head(&weights, by_head, bias)
+        })
     }
 
     /// The weights as `dtype`, on the edges in the caller's order and `form`.

@@ -1,6 +1,7 @@
 //! The symmetric normalisation of graph convolutions (Kipf and Welling, 2017).
 
-use rushlight_dense::bail;
+use rushlight_dense::cuda::fault;
+use rushlight_dense::error;
 
 use super::adjacency::{Adjacency, EdgeForm, Given};
 use crate::autograd::{call, is_grad_enabled};
@@ -96,18 +97,15 @@ impl GcnNormOptions {
     }
 }
 
-/// Fails for a degree that has no square root.
+/// Fails for a degree that has no square root; on a GPU, at the next read.
 pub(super) fn check_degrees(degrees: &Tensor) -> Result<()> {
-    let negative = degrees.detach().lt(0)?.array()?.nonzero_positions()?;
-    if let Some(node) = negative.iter().next() {
-        let degree = degrees.detach().select(0, node)?.item::<f64>()?;
-        bail!(
+    fault::check_none(&degrees.detach().lt(0)?.array()?, &degrees.array()?, |node, degree| {
+        error!(
             Numerical,
             "the weights give node {node} the negative degree {degree}, which has no square root; \
              make them positive, for example with `abs` or `exp`"
-        );
-    }
-    Ok(())
+        )
+    })
 }
 
 /// Each edge's weight over the square roots of the `degrees` of its ends.

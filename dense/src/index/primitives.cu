@@ -1,0 +1,58 @@
+// A block takes the `span` of the `len` positions that has its number.
+DEVICE i64 span_begin(i64 span) { return blockIdx.x * span; }
+DEVICE i64 span_end(i64 span, i64 len) { return min(span_begin(span) + span, len); }
+
+// A result that is not below `bound` becomes `stray`, so the list is in range whatever the rule does.
+KERNEL map_rule(auto* out, i64 len, u64 bound, i64 stray, auto rule) {
+    if (i64 i = thread_index(); i < len) {
+        u64 element = rule(i);
+        out[i] = element < bound ? element : stray;
+    }
+}
+
+DEVICE u64 fold_numbers(i64 fold, i64 begin, i64 end, auto term) {
+    return lists::fold_span(begin, end, fold == MIN ? lists::NONE : 0, term, [=](u64 a, u64 b) {
+        return fold == SUM ? (a + b < a ? lists::NONE : a + b) : (fold == MIN) == (a < b) ? a : b;
+    });
+}
+
+// With `FINDS`, the term is the position if the rule holds there, and else `len`.
+template <int FOLD, bool FINDS> KERNEL fold_rule(i64* parts, i64 len, i64 span, auto rule) {
+    auto term = [&](i64 i) -> u64 { return !FINDS ? rule(i) : rule(i) ? i : len; };
+    u64 part = fold_numbers(FOLD, span_begin(span), span_end(span, len), term);
+    if (threadIdx.x == 0) parts[blockIdx.x] = part;
+}
+
+// As `answer.rs` writes it.
+struct Parts {
+    const void* elements;
+    i64 len, is_wide, fold;
+};
+
+KERNEL collect_answers(i64* out, const u64* table) {
+    Parts parts = reinterpret_cast<const Parts*>(table)[blockIdx.x];
+    u64 answer = fold_numbers(parts.fold, 0, parts.len, [&](i64 i) -> u64 {
+        return parts.is_wide ? ((const i64*)parts.elements)[i] : ((const i32*)parts.elements)[i];
+    });
+    if (threadIdx.x == 0) out[blockIdx.x] = answer;
+}
+
+// `parts` has each block's sum, or is null for a single block.
+DEVICE i64 scan_rule(const i64* parts, i64 len, i64 span, auto rule, auto emit) {
+    i64 carried = parts ? lists::sum_span<i64>(0, blockIdx.x, [&](i64 i) { return parts[i]; }) : 0;
+    return lists::scan_span(span_begin(span), span_end(span, len), carried, rule, emit);
+}
+
+KERNEL bounds_of_lengths(i32* bounds, const i64* parts, i64 len, i64 span, auto rule) {
+    if (thread_index() == 0) bounds[0] = 0;
+    scan_rule(parts, len, span, rule, [&](i64 i, i64, i64 sum) { bounds[i + 1] = sum; });
+}
+
+// Lists the first `count` positions at which the rule gives 1, and the last position for any more.
+KERNEL compact_rule(auto* out, i64 count, const i64* parts, i64 len, i64 span, auto rule) {
+    i64 found = scan_rule(parts, len, span, rule, [&](i64 i, i64 holds, i64 sum) {
+        if (holds && sum <= count) out[sum - 1] = i;
+    });
+    if (blockIdx.x + 1 < gridDim.x) return;
+    for (i64 i = found + threadIdx.x; i < count; i += BLOCK) out[i] = len - 1;
+}

@@ -101,6 +101,7 @@ impl Problem<'_> {
             // An unknown whose column fades would leap, were it measured by that column alone.
             (scales, peaks) = (lengths.maximum(scales.div(2)?)?, lengths.maximum(&peaks)?);
             let model = self.model(&point, &jacobian, &scales)?;
+            let is_negligible = model.misfit <= self.least_size()? * length(&lengths)?;
             let taken = loop {
                 let trial = self.try_step(&point, &model, damping.value)?;
                 let is_blind = trial.promised <= trial.noise;
@@ -131,6 +132,10 @@ impl Problem<'_> {
                 }
                 damping.stiffen();
             };
+            // Towards a singular minimum at zero, even the least damping slows the steps to a crawl.
+            if is_negligible && damping.value <= damping.least && taken.gained < 0.5 {
+                return Ok(taken.point);
+            }
             (point, last_length) = (taken.point, taken.length);
         }
         if self.is_met_by(&point) {

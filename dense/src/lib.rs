@@ -42,7 +42,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use fuse::Lazy;
 pub use index::{
     Answer, Argument, Extent, Groups, IndexMap, Indices, Ints, Keys, MAX_ENTRIES, PairSums, Rule,
-    RuleOperand, is_sorted, sort_order,
+    RuleOperand, is_sorted, sort_keys, sort_order,
 };
 pub use lanes::Stored;
 pub use number::{Number, Real};

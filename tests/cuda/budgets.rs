@@ -1,4 +1,5 @@
-//! Whole training steps, held to a budget by the simulator's counts. `--nocapture` prints them.
+//! Whole training steps, held to a budget by the simulator's counts. They need
+//! `CUDA_SIM_PROFILE=1`, and `--nocapture` prints them.
 
 use rushlight::graph::Graph;
 use rushlight::nn::{self, GatConv, GatConvOptions, GcnConv, LayerNorm, Linear, Module};
@@ -47,6 +48,7 @@ fn assert_within(budget: [u64; 4], model: fn(&ParamStore, Data) -> Result<Model>
     })?;
     println!("{counts:?}");
     let Counts { launches, reads, bytes, sectors } = counts;
+    assert!(sectors > 0, "the simulator counts sectors only with CUDA_SIM_PROFILE=1");
     let spent = [launches, reads, bytes, sectors.div_ceil(1000)];
     assert!(spent.iter().zip(budget).all(|(&spent, most)| spent <= most), "{spent:?}, {budget:?}");
     Ok(())

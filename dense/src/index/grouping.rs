@@ -61,11 +61,9 @@ impl Groups {
             return Ok((Self { offsets, members: None }, minor.map(|(list, _)| list.clone())));
         }
         if Indices::home_of(lists.iter().copied()) != Device::Cpu {
-            let (members, sorted) = super::sort_cuda::sort_by(&keys)?;
-            let minor = minor.map(|(list, _)| list.pick(&members)).transpose()?;
-            let offsets =
-                Offsets::of_sorted(&sorted.map_or_else(|| major.pick(&members), Ok)?, count)?;
-            return Ok((Self { offsets, members: Some(members) }, minor));
+            let (sorted, members) = super::sort_cuda::sorted_by(&keys)?;
+            let offsets = Offsets::of_sorted(&sorted[0], count)?;
+            return Ok((Self { offsets, members: Some(members) }, sorted.get(1).cloned()));
         }
         if minor.is_none()
             && let Some((offsets, places)) = Offsets::placing(major, count)?

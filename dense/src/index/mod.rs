@@ -24,5 +24,5 @@ pub use list::{Indices, Ints, MAX_ENTRIES};
 pub use map::{Groups, IndexMap};
 pub use pairs::PairSums;
 pub(crate) use primitives::spans;
-pub use radix::sort_order;
+pub use radix::{sort_keys, sort_order};
 pub use rule::{Argument, Keys, Rule, RuleOperand};

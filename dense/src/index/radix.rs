@@ -33,7 +33,7 @@ pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indic
         return Ok(None);
     }
     if Indices::home_of(keys.iter().map(|&(list, _)| list)) != Device::Cpu {
-        return super::sort_cuda::sort_by(keys).map(|(order, _)| Some(order));
+        return super::sort_cuda::order_by(keys).map(Some);
     }
 
     // The keys form one string of bits. If that is too long for an item, its words are sorted by
@@ -49,6 +49,22 @@ pub fn sort_order(keys: &[(&Indices, usize)], len: usize) -> Result<Option<Indic
         order = Some(order.map_or(Ok(next.clone()), |order| order.pick(&next))?);
     }
     Ok(order.map(Indices::known_permutation))
+}
+
+/// The `keys` in the order of [`sort_order`], and that order.
+pub fn sort_keys(
+    keys: &[(&Indices, usize)],
+    len: usize,
+) -> Result<(Vec<Indices>, Option<Indices>)> {
+    let lists: Vec<_> = keys.iter().map(|&(list, _)| list).collect();
+    if Indices::home_of(lists.iter().copied()) != Device::Cpu
+        && !super::is_sorted(&lists, len, false)
+    {
+        keys.iter().for_each(|&(list, bound)| list.assert_within(Extent::Below(bound)));
+        return super::sort_cuda::sorted_by(keys).map(|(sorted, order)| (sorted, Some(order)));
+    }
+    let order = sort_order(keys, len)?;
+    Ok((lists.iter().map(|list| list.reordered(order.as_ref())).collect::<Result<_>>()?, order))
 }
 
 pub(super) fn bits_below(bound: usize) -> u32 {

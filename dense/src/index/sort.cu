@@ -31,24 +31,34 @@ KERNEL count_digits(i32* out, const auto* keys, i64 len, i64 span, i64 shift) {
     out[threadIdx.x * gridDim.x + blockIdx.x] = counts[threadIdx.x];
 }
 
-// One pass of a stable radix sort. `starts` has the running sums of the counts, or is null for a
-// single block. A tile is first sorted in shared memory, so that keys leave in runs.
+// One pass of a stable radix sort. `counts` is null for a single block, and may be summed already.
+// A tile is first sorted in shared memory, so that keys leave in runs.
 template <class Key>
 KERNEL move_by_digit(Key* new_keys, i32* new_order, const Key* keys, const i32* order,
-                     const i32* starts, i64 len, i64 span, i64 shift) {
+                     const i32* counts, bool are_summed, i64 len, i64 span, i64 shift) {
     __shared__ i32 next_place[DIGITS], in_tile[DIGITS], in_warp[lists::WARPS][DIGITS];
     __shared__ Key tile_keys[ITEMS * BLOCK];
     __shared__ i32 tile_order[ITEMS * BLOCK];
     int own = threadIdx.x, lane = own % WARP, warp = own / WARP;
     i64 begin = blockIdx.x * span, end = min(begin + span, len);
-    if (starts) {
-        next_place[own] = starts[own * gridDim.x + blockIdx.x];
+    if (are_summed) {
+        next_place[own] = counts[own * gridDim.x + blockIdx.x];
+    } else if (counts) {
+        i32 total = 0, before = 0;
+        for (u32 block = 0; block < gridDim.x; block++) {
+            if (block == blockIdx.x) before = total;
+            total += counts[own * gridDim.x + block];
+        }
+        next_place[own] = total;
+        __syncthreads();
+        counts_to_starts(next_place);
+        next_place[own] += before;
     } else {
         count_span(next_place, begin, end, [&](i64 i) { return digit_of(keys[i], shift); });
         counts_to_starts(next_place);
     }
     for (i64 tile = begin; tile < end; tile += ITEMS * BLOCK) {
-        for (auto& counts : in_warp) counts[own] = 0;
+        for (auto& of_digits : in_warp) of_digits[own] = 0;
         __syncthreads();
         // Each key's rank among those of its warp that have its digit.
         i64 first = tile + warp * ITEMS * WARP + lane;
@@ -69,9 +79,9 @@ KERNEL move_by_digit(Key* new_keys, i32* new_order, const Key* keys, const i32* 
         }
         __syncthreads();
         i32 count = 0;
-        for (auto& counts : in_warp) {
-            i32 of_warp = counts[own];
-            counts[own] = count;
+        for (auto& of_digits : in_warp) {
+            i32 of_warp = of_digits[own];
+            of_digits[own] = count;
             count += of_warp;
         }
         in_tile[own] = count;

@@ -10,6 +10,9 @@ const SOURCE: &str = include_str!("sort.cu");
 /// The bits of one pass, as in `sort.cu`.
 const DIGIT_BITS: usize = 8;
 
+/// Up to this many blocks each add up all counts for themselves, which saves a launch.
+const FEW_BLOCKS: usize = 16;
+
 /// Up to this length, comparing all pairs of a row in one launch beats a radix sort's many.
 const SHORT_ROW: usize = 256;
 
@@ -21,16 +24,21 @@ fn sort(mut keys: Array, bits: u32, mut order: Option<Indices>) -> Result<(Array
     let (len, device) = (keys.numel(), keys.device());
     let [span, blocks] = spans(len);
     for shift in (0..bits.max(1) as usize).step_by(DIGIT_BITS) {
-        let starts = (blocks > 1).then(|| starts_of_digits(&keys, shift)).transpose()?;
+        let counts = (blocks > 1).then(|| count_digits(&keys, shift)).transpose()?;
         let old_order = order.map(|order| order.on(device)).transpose()?;
         let mut sorted = Array::empty(&[len], keys.dtype(), device)?;
         let mut positions = Array::empty(&[len], DType::I32, device)?;
         let launch =
             Launch::new(SOURCE, "move_by_digit").output(&mut sorted).output(&mut positions);
-        let launch = launch.input(&keys).optional(old_order.as_ref()).optional(starts.as_ref());
+        let launch = launch.input(&keys).optional(old_order.as_ref()).optional(counts.as_ref());
         // SAFETY: the counts give each key a place of its own, so the order stays a permutation.
         order = unsafe {
-            launch.int(len).int(span).int(shift).run(blocks * BLOCK)?;
+            launch
+                .int((blocks > FEW_BLOCKS).into())
+                .int(len)
+                .int(span)
+                .int(shift)
+                .run(blocks * BLOCK)?;
             Some(Indices::adopt(positions, Extent::Below(len)).known_distinct())
         };
         keys = sorted;
@@ -38,21 +46,50 @@ fn sort(mut keys: Array, bits: u32, mut order: Option<Indices>) -> Result<(Array
     Ok((keys, order.expect("there was a pass")))
 }
 
-/// For each digit and each block, the place of its first such key.
-fn starts_of_digits(keys: &Array, shift: usize) -> Result<Array> {
+/// For each digit and each block, how many keys it has; of many blocks, the running sums of that.
+fn count_digits(keys: &Array, shift: usize) -> Result<Array> {
     let (len, [span, blocks]) = (keys.numel(), spans(keys.numel()));
     let mut counts = Array::empty(&[blocks << DIGIT_BITS], DType::I32, keys.device())?;
     let launch = Launch::new(SOURCE, "count_digits").output(&mut counts).input(keys);
     // SAFETY: a block writes its own counts.
     unsafe { launch.int(len).int(span).int(shift).run(blocks * BLOCK) }?;
+    if blocks <= FEW_BLOCKS {
+        return Ok(counts);
+    }
     let counts = Indices::from_array(counts);
     Ok(rule!([counts], |nth| counts.at(nth)).code.bounds(counts.len(), Some(len))?.0)
 }
 
-/// The order that sorts entries by `keys`, of which the first counts most and one is a GPU's. Also
-/// that first key in this order, if it comes for free.
-pub(super) fn sort_by(mut keys: &[(&Indices, usize)]) -> Result<(Indices, Option<Indices>)> {
-    let (first, device) = (keys[0].0, Indices::home_of(keys.iter().map(|&(list, _)| list)));
+/// The order that sorts entries by `keys`, of which the first counts most and one is a GPU's.
+pub(super) fn order_by(keys: &[(&Indices, usize)]) -> Result<Indices> {
+    Ok(sort_by(keys)?.0)
+}
+
+/// That order, and the keys in it.
+pub(super) fn sorted_by(keys: &[(&Indices, usize)]) -> Result<(Vec<Indices>, Indices)> {
+    let (order, word, joined) = sort_by(keys)?;
+    // Taking a word apart reads in order, where picking would read at random.
+    let key = |(nth, &(list, size)): (usize, &(&Indices, usize))| {
+        if nth >= joined {
+            return list.pick(&order);
+        }
+        if joined == 1 {
+            return Ok(list.rearranged(word.clone()));
+        }
+        let stride: usize = keys[nth + 1..joined].iter().map(|key| key.1).product();
+        let word = Indices::from_array(word.clone());
+        Indices::map(
+            list.len(),
+            Extent::Below(size),
+            rule!([word, stride, size], |entry| word.at(entry) / stride % size),
+        )
+    };
+    Ok((keys.iter().enumerate().map(key).collect::<Result<_>>()?, order))
+}
+
+/// The order, the last word that was sorted, and how many of the first keys that one joins.
+fn sort_by(mut keys: &[(&Indices, usize)]) -> Result<(Indices, Array, usize)> {
+    let device = Indices::home_of(keys.iter().map(|&(list, _)| list));
     // A stable sort leaves ties in their order.
     while let [rest @ .., (last, _)] = keys
         && !rest.is_empty()
@@ -60,8 +97,9 @@ pub(super) fn sort_by(mut keys: &[(&Indices, usize)]) -> Result<(Indices, Option
     {
         keys = rest;
     }
-    let (is_single, mut order) = (keys.len() == 1, None);
+    let mut order = None;
     loop {
+        let left = keys.len();
         // As many of the last keys as fit become one.
         let (mut word, mut bound) = (keys[keys.len() - 1].0.clone(), keys[keys.len() - 1].1);
         keys = &keys[..keys.len() - 1];
@@ -75,7 +113,7 @@ pub(super) fn sort_by(mut keys: &[(&Indices, usize)]) -> Result<(Indices, Option
         let word = word.reordered(order.as_ref())?.on(device)?;
         let (sorted, next) = sort(word, bits_below(bound), order)?;
         if keys.is_empty() {
-            return Ok((next, is_single.then(|| first.rearranged(sorted))));
+            return Ok((next, sorted, left));
         }
         order = Some(next);
     }

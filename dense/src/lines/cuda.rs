@@ -11,6 +11,9 @@ use crate::{Array, DType, Device, Result};
 /// Elements per thread to aim for. More spend less on merging; fewer keep more threads busy.
 const STEPS: usize = 8;
 
+/// The `f32` elements that memory gives at once. A smaller team would waste some of each read.
+const SECTOR: usize = 8;
+
 /// Elements per thread in a piece. More save the second launch; fewer shorten the longest block.
 const PIECE_STEPS: usize = 128;
 
@@ -38,7 +41,8 @@ struct Teams {
 impl Teams {
     fn new(lines: Lines, device: Device) -> Result<Self> {
         let lanes = if lines.run > 1 { 1 } else { lines.inner.min(WARP).next_power_of_two() };
-        let slots = lines.size().div_ceil(STEPS).next_power_of_two().min(BLOCK / lanes);
+        let least = lines.size().min(SECTOR / lanes);
+        let slots = lines.size().div_ceil(STEPS).max(least).next_power_of_two().min(BLOCK / lanes);
         let tiles = lines.inner.div_ceil(lanes);
         let mut teams = Self { lines, lanes, slots, tiles, pieces: 1, scratch: None };
         let wanted = FULL.checked_div(teams.blocks()).unwrap_or(0);

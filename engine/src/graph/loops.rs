@@ -1,9 +1,9 @@
 //! Edges from a node to itself.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rushlight_dense::Extent::Below;
-use rushlight_dense::{IndexMap, Indices, ensure, rule, shape};
+use rushlight_dense::{Groups, IndexMap, Indices, ensure, rule, shape};
 
 use super::edges::kept;
 use super::{Edges, Graph};
@@ -41,9 +41,11 @@ pub(super) struct Looped {
     others: IndexMap,
     /// The old loops.
     loops: IndexMap,
+    /// See [`Edges::heirs`].
+    heirs: OnceLock<IndexMap>,
 }
 
-rushlight_dense::footprint!(Looped: edges, others, loops);
+rushlight_dense::footprint!(Looped: edges, others, loops, heirs);
 
 impl Edges {
     /// How many loops there can be. In a sampled block, the targets are the first sources.
@@ -84,11 +86,39 @@ impl Edges {
             let all = Indices::range(0..total, device)?;
             let [rest, loops] =
                 [0..count, count..total].map(|run| IndexMap::injective(all.slice(run), total));
-            edges.looped.get_or_init(|| Looped { edges: None, others: rest, loops });
+            edges.looped.get_or_init(|| Looped {
+                edges: None,
+                others: rest,
+                loops,
+                heirs: OnceLock::new(),
+            });
             let is_loop = rule!([sources, targets], |edge| sources.at(edge) == targets.at(edge));
             let loops =
                 IndexMap::injective(Indices::compact_to(Some(len - count), len, is_loop)?, len);
-            Ok(Looped { edges: Some(Arc::new(edges)), others, loops })
+            Ok(Looped { edges: Some(Arc::new(edges)), others, loops, heirs: OnceLock::new() })
+        })
+    }
+
+    /// For each `looped` edge, its row among the old edges followed by a new loop for each node.
+    /// A node keeps its last old loop.
+    fn heirs<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
+        kept(&looped.heirs, || {
+            let (others, loops, nodes) =
+                (looped.others.sources(), looped.loops.sources(), self.loop_count());
+            let Groups { offsets, members } =
+                Groups::by(&self.sources.sources().pick(loops)?, nodes, None)?.0;
+            let (loops, count, len) =
+                (loops.reordered(members.as_ref())?, others.len(), self.sources.targets());
+            let row = rule!([others, loops, offsets, count, len], |edge| {
+                let node = edge - min(edge, count);
+                let end = offsets.at(node + 1);
+                let of_loop = if offsets.at(node) < end { loops.at(end - 1) } else { len + node };
+                if edge < count { others.at(edge) } else { of_loop }
+            });
+            Ok(IndexMap::injective(
+                Indices::map(count + nodes, Below(len + nodes), row)?,
+                len + nodes,
+            ))
         })
     }
 }
@@ -127,13 +157,9 @@ impl Graph {
     pub fn add_remaining_self_loops_with(&self, fill: f64) -> Result<Self> {
         call("add_remaining_self_loops", || {
             self.check_one_kind()?;
-            self.with_one_loop_each(|attr, _, Looped { loops, .. }| {
+            self.with_one_loop_each(|attr, looped| {
                 let filled = self.loop_attr(attr, self.targets(), fill.into())?;
-                let nodes = IndexMap::new(
-                    self.sources().sources().pick(loops.sources())?,
-                    self.num_nodes(),
-                );
-                filled.overwrite(&nodes, &attr.gather_by(loops, 0)?)
+                Tensor::cat(&[attr, &filled], 0)?.gather_by(self.edges.heirs(looped)?, 0)
             })
         })
     }
@@ -150,9 +176,12 @@ impl Graph {
     /// The graph with new self-loops in place of its own, as attention layers use it. A bipartite
     /// graph gets them too, as far as both kinds of node go.
     pub(crate) fn with_new_loops(&self, fill: LoopFill) -> Result<Self> {
-        self.with_one_loop_each(|_, attr, Looped { others, .. }| {
-            let targets = self.targets().sources().pick(others.sources())?;
-            self.loop_attr(attr, &IndexMap::new(targets, self.num_targets()), fill)
+        self.with_one_loop_each(|attr, Looped { others, .. }| {
+            let (attr, targets) =
+                (attr.gather_by(others, 0)?, self.targets().sources().pick(others.sources())?);
+            let of_loops =
+                self.loop_attr(&attr, &IndexMap::new(targets, self.num_targets()), fill)?;
+            Tensor::cat(&[attr, of_loops], 0)
         })
     }
 
@@ -163,17 +192,14 @@ impl Graph {
         Ok(nodes.unique()?.shape() != nodes.shape())
     }
 
-    /// The edges that are no loops, and one for each node. `of_loops` makes their attributes from
-    /// those of all old edges and of the others.
+    /// The edges that are no loops, and one for each node. `change` makes their attributes from
+    /// those of the old edges.
     fn with_one_loop_each(
         &self,
-        of_loops: impl FnOnce(&Tensor, &Tensor, &Looped) -> Result<Tensor>,
+        change: impl FnOnce(&Tensor, &Looped) -> Result<Tensor>,
     ) -> Result<Self> {
         let looped = self.edges.looped(self.device)?;
-        let attr = self.map_attr(|attr| {
-            let others = attr.gather_by(&looped.others, 0)?;
-            Tensor::cat(&[&others, &of_loops(attr, &others, looped)?], 0)
-        })?;
+        let attr = self.map_attr(|attr| change(attr, looped))?;
         Ok(self.with_edges(looped.edges.as_ref().unwrap_or(&self.edges).clone(), attr))
     }
 

@@ -103,7 +103,7 @@ impl Tensor {
     }
 
     /// Each row that `map` lists, replaced by the last row of `source` that names it.
-    pub(crate) fn overwrite(&self, map: &IndexMap, source: &Self) -> Result<Self> {
+    pub(super) fn overwrite(&self, map: &IndexMap, source: &Self) -> Result<Self> {
         if map.targets() == 0 {
             return self.add(source.sum_by(map, 0)?);
         }

@@ -1,11 +1,11 @@
 //! Reductions and softmax over the stored entries.
 
-use rushlight_dense::{Fold, Groups, IndexMap, Segments, Softmax, shape};
+use rushlight_dense::{Extent, Fold, Groups, IndexMap, Indices, Segments, Softmax, rule, shape};
 
 use crate::args::dim_of;
 use crate::autograd::op;
 use crate::ops::{Reducer, softmax_segments, widened};
-use crate::{DType, Int, Result, Tensor};
+use crate::{Int, Result, Tensor};
 
 /// How [`reduce`] and [`mm`](super::mm) combine stored entries. Where there are none, all give 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -81,12 +81,13 @@ fn first_extreme(x: &Tensor, over: &Reducer, fold: Fold) -> Result<Tensor> {
         return x.gather(dim, &found.unsqueeze(dim)?);
     };
     let (sorted, segments) = in_group_order(x, groups)?;
-    let found = Tensor::constant(segments.find_extremes(&sorted.array()?, fold)?);
-    let bounds = groups.groups()?.offsets.list().on(x.device())?;
-    let starts = bounds.narrow(0, 0, groups.bound()).to_dtype(DType::I64)?;
-    let starts =
-        Tensor::constant(starts).view_as(&shape::resized(&vec![1; x.dim()], 0, groups.bound()))?;
-    sorted.gather(0, &found.add(starts)?)
+    let found = segments.find_extremes(&sorted.array()?, fold)?;
+    let (len, width, all) = (found.numel(), shape::count(&x.shape()[1..])?, sorted.numel()?);
+    let (ranks, bounds) = (Indices::unchecked(found.reshape(&[len])?), &groups.groups()?.offsets);
+    let place = rule!([ranks, bounds, width], |at| (bounds.at(at / width) + ranks.at(at)) * width
+        + at % width);
+    let places = IndexMap::injective(Indices::map(len, Extent::Below(all), place)?, all);
+    sorted.view_as(&[all])?.gather_by(&places, 0)?.view_as(found.shape())
 }
 
 /// The rows of `x` with each group's together, and the segments that they then form.

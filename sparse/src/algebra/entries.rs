@@ -3,7 +3,7 @@
 use rushlight_dense::Extent::Below;
 use rushlight_dense::{
     Answer, DType, Device, Dims, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result,
-    is_sorted, rule, shape, sort_order,
+    is_sorted, rule, shape, sort_keys, sort_order,
 };
 
 use super::{Plan, Transfer};
@@ -203,15 +203,15 @@ pub(super) fn sort_lists(
 ) -> Result<(Vec<Indices>, Option<Indices>)> {
     let keys: Vec<_> = lists.iter().zip(shape.iter().copied()).collect();
     // Grouping takes time and memory for each row, which must not outweigh the entries.
-    if matches!(keys.len(), 1 | 2) && shape[0] < MAX_ENTRIES.min(4 * len) {
+    let is_on_host = Indices::home_of(lists) == Device::Cpu;
+    if is_on_host && matches!(keys.len(), 1 | 2) && shape[0] < MAX_ENTRIES.min(4 * len) {
         let (Groups { offsets, members }, minor) =
             Groups::by(&lists[0], shape[0], keys.get(1).copied())?;
         let major =
             if members.is_some() { offsets.segment_of_each_entry()? } else { lists[0].clone() };
         return Ok(([major].into_iter().chain(minor).collect(), members));
     }
-    let order = sort_order(&keys, len)?;
-    Ok((lists.iter().map(|list| list.reordered(order.as_ref())).collect::<Result<_>>()?, order))
+    sort_keys(&keys, len)
 }
 
 /// `preferred`, unless the indices of `shape` don't fit in it.

@@ -40,8 +40,8 @@ pub fn from_edge_index(
             given.shape()
         );
         ensure!(shape.len() == 2, Shape, "the shape must be [targets, sources], got {shape:?}");
-        let indices = Tensor::cat(&[edge_index.narrow(0, 1, 1)?, edge_index.narrow(0, 0, 1)?], 0)?;
-        let pattern = Pattern::coo(&indices, shape)?;
+        let inner = rushlight_sparse::Pattern::coo_by(&given, &shape, |dim| 1 - dim)?;
+        let pattern = Pattern { inner, device: given.device() };
         edge_attr.map_or_else(
             || Tensor::ones_on(&pattern, DType::F32),
             |values| Tensor::from_pattern(&pattern, values),

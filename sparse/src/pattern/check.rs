@@ -12,6 +12,11 @@ use crate::Layout;
 impl Pattern {
     /// A COO pattern from `[sparse_dim, nnz]` indices in any order, duplicates too.
     pub fn coo(indices: &Array, shape: &[usize]) -> Result<Self> {
+        Self::coo_by(indices, shape, |dim| dim)
+    }
+
+    /// [`coo`](Self::coo) for `indices` that have each dimension in the row that `row_of` names.
+    pub fn coo_by(indices: &Array, shape: &[usize], row_of: fn(usize) -> usize) -> Result<Self> {
         check_sizes(shape)?;
         let all = integers("indices", indices)?;
         let &[rank, len] = indices.shape() else {
@@ -24,8 +29,9 @@ impl Pattern {
             shape.len()
         );
         Indices::check_len(len)?;
-        let given: Vec<_> =
-            (0..rank).map(|dim| Indices::unchecked(all.narrow(0, dim * len, len))).collect();
+        let given: Vec<_> = (0..rank)
+            .map(|dim| Indices::unchecked(all.narrow(0, row_of(dim) * len, len)))
+            .collect();
         let strays = given.iter().zip(shape).map(|(list, &size)| first_stray(list, size));
         let found = Answer::get_all(strays.chain([disorder(&given, len)]).collect::<Result<_>>()?)?;
         let lists = given.iter().zip(shape).enumerate().map(|(dim, (list, &size))| {

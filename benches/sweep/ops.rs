@@ -207,7 +207,7 @@ pub fn cases() -> Vec<Case> {
         "logsumexp": [MATRIX], |x| x[0].logsumexp(1);
         "normalize": [MATRIX], |x| x[0].normalize(2., 1);
         "cumsum": [MATRIX], |x| x[0].cumsum(1);
-        "softmax": [MATRIX], |x| x[0].softmax(1);
+        "softmax of rows": [MATRIX], |x| x[0].softmax(1);
         "softmax of columns": [MATRIX], |x| x[0].softmax(0);
         "log_softmax, 10 classes": [Normal(&[200_000, 10])], |x| x[0].log_softmax(1);
         "layer norm": [MATRIX, ROW, ROW], |x| nn::layer_norm(&x[0], 512, Some(&x[1]), Some(&x[2]));
@@ -254,7 +254,7 @@ pub fn cases() -> Vec<Case> {
         "conv1d": [Normal(&[32, 64, 512]), Normal(&[64, 64, 5]), CHANNELS], |x| nn::conv1d(&x[0], &x[1], Some(&x[2]));
         "max pool": [IMAGES], |x| nn::max_pool2d(&x[0], 2);
         "average pool": [IMAGES], |x| nn::avg_pool2d_with(&x[0], 3, PoolOptions::new().stride(2).padding(1));
-        "attention": [SHORT, SHORT, SHORT], |x| attend(x, AttentionOptions::new());
+        "short attention": [SHORT, SHORT, SHORT], |x| attend(x, AttentionOptions::new());
         "long causal attention": [LONG, LONG, LONG], |x| attend(x, AttentionOptions::new().is_causal(true));
         "causal attention, 4,096 positions": [LONGER, LONGER, LONGER], |x| attend(x, AttentionOptions::new().is_causal(true));
         "attention in blocks of 256": [LONGEST, LONGEST, LONGEST], |x| windowed(x, &BLOCKS);

@@ -45,7 +45,7 @@ template <class T> KERNEL unfold(T* out, Convolution of, const T* x, i64 first, 
 }
 
 // The transpose of `unfold`.
-template <class T> KERNEL fold(T* out, Convolution of, const T* unfolded, i64 first, i64 images) {
+template <class T> KERNEL fold_windows(T* out, Convolution of, const T* unfolded, i64 first, i64 images) {
     i64 i = thread_index(), channels = of.groups * of.inputs, len = images * of.windows();
     Pixel pixel(i, of.down.size, of.across.size);
     i64 image = pixel.plane / channels;

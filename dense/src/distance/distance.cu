@@ -1,5 +1,5 @@
 // A block has a square of results, as in `mod.rs`, and a thread `EACH` rows and columns of those.
-constexpr int SIDE = 64, EACH = 4, SPREAD = SIDE / EACH;
+constexpr int SIDE = 64, EACH = 4, ACROSS = SIDE / EACH;
 
 // The terms that a block stages at a time.
 constexpr int DEPTH = 16;
@@ -25,11 +25,11 @@ KERNEL pair_sums(T* out, const T* left, const T* right, auto own, i64 batch, i64
     i64 item = blockIdx.x / across / down, matrix = item % batch, begin = item / batch * piece;
     i64 top = blockIdx.x / across % down * SIDE, edge = blockIdx.x % across * SIDE;
     left += matrix * height * len, right += matrix * len * width, out += item * height * width;
-    int y = threadIdx.x / SPREAD, x = threadIdx.x % SPREAD;
+    int y = threadIdx.x / ACROSS, x = threadIdx.x % ACROSS;
     auto for_each_result = [&](auto visit) {
 #pragma unroll
         for (int nth = 0; nth < EACH * EACH; nth++) {
-            int row = y + nth / EACH * SPREAD, column = x + nth % EACH * SPREAD;
+            int row = y + nth / EACH * ACROSS, column = x + nth % EACH * ACROSS;
             visit(nth, row, column, top + row < height && edge + column < width);
         }
     };

@@ -102,11 +102,13 @@ fn labels_are_read_anew_when_they_or_the_options_change() -> Result<()> {
 fn bad_targets_are_named() {
     rushlight::manual_seed(0);
     let (logits, labels, options) = (random([2, 3]), tensor([0i64, 1]), CrossEntropyOptions::new);
-    assert_fails(
-        nn::cross_entropy(&logits, &tensor([0i64, 3])),
-        &["cross_entropy", "label 3 (at [1])", "3 classes"],
-    );
-    assert_fails(nn::cross_entropy(&logits, &tensor([-1i64, 0])), &["label -1"]);
+    // A GPU reports a stray label as it does any index.
+    let [high, classes, low] = match logits.device() {
+        rushlight::Device::Cpu => ["label 3 (at [1])", "3 classes", "label -1"],
+        _ => ["index 3 (at position 1)", "size 3", "index -1"],
+    };
+    assert_fails(nn::cross_entropy(&logits, &tensor([0i64, 3])), &["cross_entropy", high, classes]);
+    assert_fails(nn::cross_entropy(&logits, &tensor([-1i64, 0])), &[low]);
     assert_fails(nn::cross_entropy(&logits, &tensor([[0i64], [1]])), &["shape [2]", "[2, 1]"]);
     assert_fails(nn::cross_entropy(&logits, &tensor([0., 1.])), &["i32 or i64"]);
     assert_fails(nn::cross_entropy_with(&logits, &labels, options().weight(&random(2))), &["[3]"]);

@@ -96,7 +96,8 @@ pub(super) fn of_input(
     of.chunks().try_for_each(|images| {
         let turned = of.as_matrices(filters)?.transpose(1, 2);
         let unfolded = turned.matmul(&of.by_channel(gradient, &images)?, None)?;
-        let launch = of.launch("fold_windows", out).input(&unfolded).int(images.start).int(images.len());
+        let launch =
+            of.launch("fold_windows", out).input(&unfolded).int(images.start).int(images.len());
         // SAFETY: a thread writes its own element of these images.
         unsafe { launch.run(images.len() * of.groups * of.inputs * of.area()) }
     })

@@ -66,7 +66,7 @@ KERNEL enter_nodes(i32* cells, auto* slots, auto known, auto others, i64 bits) {
     if (thread_index() >= known.len + others.len) return;
     auto node_at = [&](u32 at) { return at < known.len ? known.at(at) : others.at(at - known.len); };
     u64 node = node_at(own);
-    i64 slot = node == lists::NONE ? -1 : node * 0x9e3779b97f4a7c15 >> (64 - bits);
+    i64 slot = node == lists::NONE ? -1 : (i64)(node * 0x9e3779b97f4a7c15 >> (64 - bits));
     for (; slot >= 0; slot = (slot + 1) & ((1ll << bits) - 1)) {
         u32 holder = atomicCAS(&table[slot], ~0u, own);
         if (holder == ~0u) break;

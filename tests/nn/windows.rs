@@ -110,6 +110,9 @@ fn other_kinds_of_operand_give_the_definition() -> Result<()> {
         let sparse = with(pruned.to_layout(Layout::Coo)?);
         assert!(convolve(&sparse, 2, slides)? == definition(&with(pruned), 2, slides)?);
     }
+    let unread = tensor([f64::INFINITY, 2.]).reshape([1, 1, 2])?;
+    let second = tensor([0., 3.]).reshape([1, 1, 2])?.to_layout(Layout::Coo)?;
+    assert_eq!(flat(&nn::conv1d(&unread, &second, None)?), [6.]);
     let no_inputs = [random([1, 0, 1, 2]), random([2, 0, 1, 1]), tensor([1., 2.])];
     assert_eq!(flat(&convolve(&no_inputs, 1, [SINGLE; 2])?), [1., 1., 2., 2.]);
     Ok(())

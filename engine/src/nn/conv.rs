@@ -79,23 +79,18 @@ fn convolve(
         let bias =
             bias.map(|bias| widened_for(x, bias)?.to_dense()?.to_dtype(dtype)).transpose()?;
         let shape = shape::resized(&shape, x.dim() - rank - 1, outputs);
-        let result = if is_tracing() || is_mostly_empty(weight)? {
+        // As a dense one, a sparse weight would multiply an infinity by its unstored zeros.
+        let result = if is_tracing() || weight.is_sparse() {
             by_unfolding(&windows.unfold(&wide, Zone::Input)?, &filters, bias, groups)?
                 .view_as(&shape)?
         } else {
             let kernel =
                 Convolution { batch, groups, inputs: sizes[1], outputs: outputs_per_group, axes };
             let shapes = [x.shape(), sizes, &shape].map(shape::copy);
-            Correlation { kernel, shapes }.result(&wide, &filters.to_dense()?, bias.as_ref())?
+            Correlation { kernel, shapes }.result(&wide, &filters, bias.as_ref())?
         };
         result.to_dtype(x.dtype())
     })
-}
-
-/// Whether `weight` stores so few numbers that a sparse product pays for unfolding the input.
-fn is_mostly_empty(weight: &Tensor) -> Result<bool> {
-    let all = weight.shape().iter().map(|&size| size as f64).product::<f64>();
-    Ok(weight.is_sparse() && 100. * (weight.parts()?.values.numel()? as f64) < all)
 }
 
 /// The composite form, whose pattern a trace can follow: `[batch, groups, outputs, windows]` from

@@ -35,7 +35,8 @@ def with_asdex(problem: str, inputs: Inputs) -> Prepared:
     start, end, weights = inputs["from"], inputs["to"], inputs["weights"]
 
     def reaction(x: Any) -> Any:
-        return jnp.stack(brusselator(*x.reshape(inputs["x"].shape), jnp.roll)).ravel()
+        u, v = x.reshape(inputs["x"].shape)
+        return jnp.stack(brusselator(u, v, jnp.roll)).ravel()
 
     def flows(x: Any) -> Any:
         flow = jnp.tanh(x[start] - x[end]) * weights

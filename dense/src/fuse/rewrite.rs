@@ -125,7 +125,7 @@ impl Lazy {
             return Ok(None);
         }
         let (dtype, device, mut joined) = (parts[0].dtype(), parts[0].device(), None);
-        for part in parts {
+        for part in parts.iter().filter(|part| part.numel() > 0) {
             let Some(stretched) = part.stretched(dim, start, size)? else { return Ok(None) };
             let mut sizes: Dims = smallvec![1; part.shape().len()];
             sizes[dim] = part.shape()[dim];

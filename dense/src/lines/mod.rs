@@ -1,6 +1,6 @@
 //! Kernels that make several passes over each line of an array: softmax, cross-entropy and norms.
 //!
-//! On the CPU such a kernel is a few folds and maps on a [`Block`](block::Block) of lines that stays
+//! On the CPU such a kernel is a few folds and maps on a `Block` of lines that stays
 //! in the cache. On a GPU it is one fold and one map by a team of threads. Either is written once,
 //! for lines of any length along any dimension.
 

@@ -1,4 +1,4 @@
-"""Draws the table that the benchmark prints: chart.py docs/performance.md docs/performance.svg"""
+"""Draws the table that the benchmark prints: chart.py docs/benchmarks.md docs/performance.svg"""
 
 import statistics
 import sys
@@ -31,7 +31,7 @@ def main() -> None:
         axes.annotate(f"{mean:.1f}x", (1.01, row), xycoords=axes.get_yaxis_transform(), va="center")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.set_xscale("log", base=2)
-    axes.set_xticks([1, 2, 4, 8], ["1x", "2x", "4x", "8x"])
+    axes.set_xticks([0.5, 1, 2, 4, 8, 16], ["0.5x", "1x", "2x", "4x", "8x", "16x"])
     axes.set_yticks(range(len(ratios)), list(ratios))
     axes.invert_yaxis()
     axes.set_xlabel("Speed over the fastest peer's: each case, and their geometric mean")

@@ -1,4 +1,4 @@
-//! Times rushlight beside its peers, and prints the table of `docs/performance.md`.
+//! Times rushlight beside its peers, and prints the table of `docs/benchmarks.md`.
 
 mod allocator;
 mod case;

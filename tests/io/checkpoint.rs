@@ -142,6 +142,8 @@ fn a_checkpoint_of_a_later_version_asks_for_an_upgrade() -> Result<()> {
 
 #[test]
 fn a_checkpoint_that_does_not_fit_changes_nothing() -> Result<()> {
+    // A checkpoint holds the generator, which other tests would reseed if this thread had no seed.
+    rushlight::manual_seed(0);
     let checkpoint = Checkpoint::load(fixture("checkpoint_v1.safetensors"))?;
 
     let (store, _) = model(2.)?;

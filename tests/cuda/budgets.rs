@@ -105,8 +105,7 @@ fn gated_layer_from_plain_ops() -> Result<()> {
 #[test]
 #[ignore = "needs the simulator's counters"]
 fn gcn_on_a_new_edge_list() -> Result<()> {
-    // The target is 200 thousand sectors. This holds what is reached.
-    assert_within([90, 3, 1024, 204], |store, Data { x, labels, edge_lists }| {
+    assert_within([90, 3, 1024, 200], |store, Data { x, labels, edge_lists }| {
         let conv = GcnConv::new(store, WIDTH, CLASSES)?;
         Ok(Box::new(move |step| {
             let adjacency = sparse::from_edge_index(&edge_lists[step], None, [NODES, NODES])?;

@@ -16,10 +16,25 @@ DEVICE u64 fold_numbers(i64 fold, i64 begin, i64 end, auto term) {
     });
 }
 
-// With `FINDS`, the term is the position if the rule holds there, and else `len`.
+// The first position of this thread at which the rule holds, or `len`. A warp stops at its first.
+DEVICE u64 find_in_span(i64 len, i64 span, auto rule) {
+    i64 end = span_end(span, len), lane = threadIdx.x % WARP;
+    for (i64 i = span_begin(span) + threadIdx.x; i - lane < end; i += BLOCK) {
+        bool holds = i < end && rule(i);
+        if (__ballot_sync(ALL_LANES, holds)) return holds ? i : len;
+    }
+    return len;
+}
+
+// With `FINDS`, a block gives the first position at which the rule holds, or else `len`.
 template <int FOLD, bool FINDS> KERNEL fold_rule(i64* parts, i64 len, i64 span, auto rule) {
-    auto term = [&](i64 i) -> u64 { return !FINDS ? rule(i) : rule(i) ? i : len; };
-    u64 part = fold_numbers(FOLD, span_begin(span), span_end(span, len), term);
+    u64 part;
+    if constexpr (FINDS) {
+        u64 found = find_in_span(len, span, rule);
+        part = fold_numbers(FOLD, 0, BLOCK, [&](i64) { return found; });
+    } else {
+        part = fold_numbers(FOLD, span_begin(span), span_end(span, len), rule);
+    }
     if (threadIdx.x == 0) parts[blockIdx.x] = part;
 }
 

@@ -4,7 +4,7 @@ constexpr int DIGITS = BLOCK;
 // The keys that a thread holds at once.
 constexpr int ITEMS = 8;
 
-DEVICE int digit_of(auto key, i64 shift) { return key >> shift & (DIGITS - 1); }
+DEVICE int digit_of(auto key, i64 shift, int mask = DIGITS - 1) { return key >> shift & mask; }
 
 // Counts `digit(i)` over `begin..end`, unless it is negative. The whole block calls it.
 DEVICE void count_span(i32* counts, i64 begin, i64 end, auto digit) {
@@ -24,10 +24,11 @@ DEVICE void counts_to_starts(i32* counts) {
 }
 
 // Writes how often each digit occurs in each block's span, to `[digit, block]`.
-KERNEL count_digits(i32* out, const auto* keys, i64 len, i64 span, i64 shift) {
+KERNEL count_digits(i32* out, const auto* keys, i64 len, i64 span, i64 shift, i64 mask) {
     __shared__ i32 counts[DIGITS];
     i64 begin = blockIdx.x * span;
-    count_span(counts, begin, min(begin + span, len), [&](i64 i) { return digit_of(keys[i], shift); });
+    auto digit = [&](i64 i) { return digit_of(keys[i], shift, mask); };
+    count_span(counts, begin, min(begin + span, len), digit);
     out[threadIdx.x * gridDim.x + blockIdx.x] = counts[threadIdx.x];
 }
 
@@ -35,7 +36,7 @@ KERNEL count_digits(i32* out, const auto* keys, i64 len, i64 span, i64 shift) {
 // A tile is first sorted in shared memory, so that keys leave in runs.
 template <class Key>
 KERNEL move_by_digit(Key* new_keys, i32* new_order, const Key* keys, const i32* order,
-                     const i32* counts, bool are_summed, i64 len, i64 span, i64 shift) {
+                     const i32* counts, bool are_summed, i64 len, i64 span, i64 shift, i64 mask) {
     __shared__ i32 next_place[DIGITS], in_tile[DIGITS], in_warp[lists::WARPS][DIGITS];
     __shared__ Key tile_keys[ITEMS * BLOCK];
     __shared__ i32 tile_order[ITEMS * BLOCK];
@@ -54,7 +55,7 @@ KERNEL move_by_digit(Key* new_keys, i32* new_order, const Key* keys, const i32* 
         counts_to_starts(next_place);
         next_place[own] += before;
     } else {
-        count_span(next_place, begin, end, [&](i64 i) { return digit_of(keys[i], shift); });
+        count_span(next_place, begin, end, [&](i64 i) { return digit_of(keys[i], shift, mask); });
         counts_to_starts(next_place);
     }
     for (i64 tile = begin; tile < end; tile += ITEMS * BLOCK) {
@@ -69,7 +70,7 @@ KERNEL move_by_digit(Key* new_keys, i32* new_order, const Key* keys, const i32* 
             if (first - lane + n * WARP >= end) break;
             bool exists = first + n * WARP < end;
             held[n] = exists ? keys[first + n * WARP] : 0;
-            int digit = exists ? digit_of(held[n], shift) : DIGITS;
+            int digit = exists ? digit_of(held[n], shift, mask) : DIGITS;
             u32 peers = __match_any_sync(ALL_LANES, digit);
             int before = __popc(peers & ((1u << lane) - 1));
             if (exists) ranks[n] = in_warp[warp][digit] + before;
@@ -90,7 +91,7 @@ KERNEL move_by_digit(Key* new_keys, i32* new_order, const Key* keys, const i32* 
 #pragma unroll
         for (int n = 0; n < ITEMS; n++) {
             if (i64 i = first + n * WARP; i < end) {
-                int digit = digit_of(held[n], shift);
+                int digit = digit_of(held[n], shift, mask);
                 i32 place = in_tile[digit] + in_warp[warp][digit] + ranks[n];
                 tile_keys[place] = held[n];
                 tile_order[place] = order ? order[i] : i;
@@ -98,7 +99,7 @@ KERNEL move_by_digit(Key* new_keys, i32* new_order, const Key* keys, const i32* 
         }
         __syncthreads();
         for (int i = own; i < ITEMS * BLOCK && tile + i < end; i += BLOCK) {
-            int digit = digit_of(tile_keys[i], shift);
+            int digit = digit_of(tile_keys[i], shift, mask);
             i32 place = next_place[digit] + i - in_tile[digit];
             new_keys[place] = tile_keys[i];
             new_order[place] = tile_order[i];

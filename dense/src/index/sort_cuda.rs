@@ -7,7 +7,7 @@ use crate::{Array, DType, Groups, Offsets, Result, rule, shape};
 
 const SOURCE: &str = include_str!("sort.cu");
 
-/// The bits of one pass, as in `sort.cu`.
+/// The most bits of one pass, as in `sort.cu`.
 const DIGIT_BITS: usize = 8;
 
 /// Up to this many blocks each add up all counts for themselves, which saves a launch.
@@ -23,8 +23,12 @@ const SELECTED_FROM: usize = 1 << 14;
 fn sort(mut keys: Array, bits: u32, mut order: Option<Indices>) -> Result<(Array, Indices)> {
     let (len, device) = (keys.numel(), keys.device());
     let [span, blocks] = spans(len);
-    for shift in (0..bits.max(1) as usize).step_by(DIGIT_BITS) {
-        let counts = (blocks > 1).then(|| count_digits(&keys, shift)).transpose()?;
+    // The passes share the bits evenly, since keys leave a tile in longer runs for fewer digits.
+    let bits = bits.max(1) as usize;
+    let width = bits.div_ceil(bits.div_ceil(DIGIT_BITS));
+    let mask = (1 << width) - 1;
+    for shift in (0..bits).step_by(width) {
+        let counts = (blocks > 1).then(|| count_digits(&keys, shift, mask)).transpose()?;
         let old_order = order.map(|order| order.on(device)).transpose()?;
         let mut sorted = Array::empty(&[len], keys.dtype(), device)?;
         let mut positions = Array::empty(&[len], DType::I32, device)?;
@@ -38,6 +42,7 @@ fn sort(mut keys: Array, bits: u32, mut order: Option<Indices>) -> Result<(Array
                 .int(len)
                 .int(span)
                 .int(shift)
+                .int(mask)
                 .run(blocks * BLOCK)?;
             Some(Indices::adopt(positions, Extent::Below(len)).known_distinct())
         };
@@ -47,12 +52,12 @@ fn sort(mut keys: Array, bits: u32, mut order: Option<Indices>) -> Result<(Array
 }
 
 /// For each digit and each block, how many keys it has; of many blocks, the running sums of that.
-fn count_digits(keys: &Array, shift: usize) -> Result<Array> {
+fn count_digits(keys: &Array, shift: usize, mask: usize) -> Result<Array> {
     let (len, [span, blocks]) = (keys.numel(), spans(keys.numel()));
     let mut counts = Array::empty(&[blocks << DIGIT_BITS], DType::I32, keys.device())?;
     let launch = Launch::new(SOURCE, "count_digits").output(&mut counts).input(keys);
     // SAFETY: a block writes its own counts.
-    unsafe { launch.int(len).int(span).int(shift).run(blocks * BLOCK) }?;
+    unsafe { launch.int(len).int(span).int(shift).int(mask).run(blocks * BLOCK) }?;
     if blocks <= FEW_BLOCKS {
         return Ok(counts);
     }

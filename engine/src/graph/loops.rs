@@ -9,7 +9,7 @@ use super::edges::kept;
 use super::{Edges, Graph};
 use crate::autograd::call;
 use crate::sparse::Reduce;
-use crate::{Device, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// The attributes of a new self-loop. A number and a [`Reduce`] both turn into one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,13 +34,16 @@ impl From<Reduce> for LoopFill {
 }
 
 /// The edges that are no loops, followed by a loop for each node.
+#[derive(Default)]
 pub(super) struct Looped {
     /// `None` if the edges are in that form already, so that no chain of them is kept.
     edges: Option<Arc<Edges>>,
-    /// The old edges that are no loops.
-    others: IndexMap,
+    /// How many of the old edges are no loops.
+    count: usize,
+    /// Those edges. Only attributes need this list and the next two.
+    others: OnceLock<IndexMap>,
     /// The old loops.
-    loops: IndexMap,
+    loops: OnceLock<IndexMap>,
     /// See [`Edges::heirs`].
     heirs: OnceLock<IndexMap>,
 }
@@ -53,11 +56,11 @@ impl Edges {
         self.sources.bound().min(self.targets.bound())
     }
 
-    /// The edges that are no loops.
-    fn others(&self) -> Result<IndexMap> {
+    /// The edges that are no loops. A known `count` of them saves a wait for a GPU.
+    fn others(&self, count: Option<usize>) -> Result<IndexMap> {
         let (sources, targets) = (self.sources.sources(), self.targets.sources());
         let is_other = rule!([sources, targets], |edge| sources.at(edge) != targets.at(edge));
-        Indices::compact(sources.len(), is_other)
+        Indices::compact_to(count, sources.len(), is_other)
             .map(|list| IndexMap::injective(list, sources.len()))
     }
 
@@ -77,25 +80,29 @@ impl Edges {
         Self::new(ends(&self.sources)?, ends(&self.targets)?)
     }
 
-    fn looped(&self, device: Device) -> Result<&Looped> {
+    fn looped(&self) -> Result<&Looped> {
         kept(&self.looped, || {
-            let (others, sources, targets) =
-                (self.others()?, self.sources.sources(), self.targets.sources());
-            let (edges, len) = (self.followed_by_loops(others.sources())?, sources.len());
-            let (count, total) = (others.targets(), edges.sources.targets());
-            let all = Indices::range(0..total, device)?;
-            let [rest, loops] =
-                [0..count, count..total].map(|run| IndexMap::injective(all.slice(run), total));
-            edges.looped.get_or_init(|| Looped {
-                edges: None,
-                others: rest,
-                loops,
-                heirs: OnceLock::new(),
-            });
+            let others = self.others(None)?;
+            let (edges, count) = (self.followed_by_loops(others.sources())?, others.targets());
+            edges.looped.get_or_init(|| Looped { count, ..Looped::default() });
+            let (edges, others) = (Some(Arc::new(edges)), others.into());
+            Ok(Looped { edges, count, others, ..Looped::default() })
+        })
+    }
+
+    /// The [`others`](Self::others) that lead the `looped` edges.
+    fn others_in<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
+        kept(&looped.others, || self.others(Some(looped.count)))
+    }
+
+    /// The loops that the `looped` edges replace.
+    fn loops<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
+        kept(&looped.loops, || {
+            let (sources, targets) = (self.sources.sources(), self.targets.sources());
+            let len = sources.len();
             let is_loop = rule!([sources, targets], |edge| sources.at(edge) == targets.at(edge));
-            let loops =
-                IndexMap::injective(Indices::compact_to(Some(len - count), len, is_loop)?, len);
-            Ok(Looped { edges: Some(Arc::new(edges)), others, loops, heirs: OnceLock::new() })
+            Indices::compact_to(Some(len - looped.count), len, is_loop)
+                .map(|list| IndexMap::injective(list, len))
         })
     }
 
@@ -104,7 +111,7 @@ impl Edges {
     fn heirs<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
         kept(&looped.heirs, || {
             let (others, loops, nodes) =
-                (looped.others.sources(), looped.loops.sources(), self.loop_count());
+                (self.others_in(looped)?.sources(), self.loops(looped)?.sources(), self.loop_count());
             let Groups { offsets, members } =
                 Groups::by(&self.sources.sources().pick(loops)?, nodes, None)?.0;
             let (loops, count, len) =
@@ -169,14 +176,15 @@ impl Graph {
     pub fn remove_self_loops(&self) -> Result<Self> {
         call("remove_self_loops", || {
             self.check_one_kind()?;
-            self.pick(&self.edges.others()?)
+            self.pick(&self.edges.others(None)?)
         })
     }
 
     /// The graph with new self-loops in place of its own, as attention layers use it. A bipartite
     /// graph gets them too, as far as both kinds of node go.
     pub(crate) fn with_new_loops(&self, fill: LoopFill) -> Result<Self> {
-        self.with_one_loop_each(|attr, Looped { others, .. }| {
+        self.with_one_loop_each(|attr, looped| {
+            let others = self.edges.others_in(looped)?;
             let (attr, targets) =
                 (attr.gather_by(others, 0)?, self.targets().sources().pick(others.sources())?);
             let of_loops =
@@ -188,7 +196,7 @@ impl Graph {
     /// Whether some node has several self-loops.
     pub(crate) fn has_repeated_loops(&self) -> Result<bool> {
         let nodes =
-            self.edges.ids(self.device)?[0].gather_by(&self.edges.looped(self.device)?.loops, 0)?;
+            self.edges.ids(self.device)?[0].gather_by(self.edges.loops(self.edges.looped()?)?, 0)?;
         Ok(nodes.unique()?.shape() != nodes.shape())
     }
 
@@ -198,7 +206,7 @@ impl Graph {
         &self,
         change: impl FnOnce(&Tensor, &Looped) -> Result<Tensor>,
     ) -> Result<Self> {
-        let looped = self.edges.looped(self.device)?;
+        let looped = self.edges.looped()?;
         let attr = self.map_attr(|attr| change(attr, looped))?;
         Ok(self.with_edges(looped.edges.as_ref().unwrap_or(&self.edges).clone(), attr))
     }

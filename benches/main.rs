@@ -19,7 +19,7 @@ mod unfused;
 use std::path::PathBuf;
 
 use clap::Parser;
-use rushlight::{Device, Result};
+use rushlight::{Device, Error, ErrorKind, Result};
 
 use case::{Inputs, Timing, Work};
 use peer::{Peer, Setup};
@@ -58,7 +58,9 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let mut peers = Vec::new();
     for python in &arguments.python {
-        for tuned_allocator in [false, true] {
+        // The host's allocator makes no difference to work on a GPU.
+        let allocators = if arguments.device == Device::Cpu { 2 } else { 1 };
+        for tuned_allocator in [false, true].into_iter().take(allocators) {
             let (python, scripts) = (python.clone(), arguments.scripts.clone());
             let setup = Setup { python, scripts, device: arguments.device, tuned_allocator };
             peers.push(Peer::start(setup)?);
@@ -85,19 +87,33 @@ fn main() -> Result<()> {
             on_workloads.chain(sweep::cases()).chain(unfused::cases()).collect()
         }
     };
-    for case in
-        cases.iter().filter(|case| is_wanted(&format!("{}: {}", case.work.name, case.input)))
-    {
+    let mut failed = Vec::new();
+    for case in &cases {
+        let title = format!("{}: {}", case.work.name, case.input);
+        if !is_wanted(&title) {
+            continue;
+        }
         rushlight::manual_seed(0);
-        let inputs = (case.inputs)()?;
-        table.add(case, &inputs, &take_turns(&case.work, &inputs, &mut peers, &arguments)?);
+        let timed = (case.inputs)().and_then(|inputs| {
+            let turns = take_turns(&case.work, &inputs, &mut peers, &arguments);
+            turns.map(|turns| table.add(case, &inputs, &turns))
+        });
+        if let Err(error) = timed {
+            eprintln!("{title} failed: {error}");
+            failed.push(title);
+        }
     }
+    let outcome = match failed.is_empty() {
+        true => Ok(()),
+        false => Err(Error::new(ErrorKind::Check, format!("these cases failed: {failed:?}"))),
+    };
     if arguments.scale {
         is_wanted("GATv2").then(scale::print_attention).transpose()?;
-        return is_wanted("memory").then(scale::print_memory_over_time).unwrap_or(Ok(()));
+        is_wanted("memory").then(scale::print_memory_over_time).transpose()?;
+    } else {
+        table.finish();
     }
-    table.finish();
-    Ok(())
+    outcome
 }
 
 /// Times every peer once, and the two fastest again after each further turn of rushlight.

@@ -50,8 +50,9 @@ impl Peer {
         Ok(peer)
     }
 
-    fn restart_if_bloated(&mut self) -> Result<()> {
-        if resident_bytes(self.process.id()) > self.bytes_at_start + MAX_KEPT_BYTES {
+    fn restart_if_spent(&mut self) -> Result<()> {
+        let has_ended = self.process.try_wait()?.is_some();
+        if has_ended || resident_bytes(self.process.id()) > self.bytes_at_start + MAX_KEPT_BYTES {
             *self = Self::start(self.setup.clone())?;
         }
         Ok(())
@@ -119,7 +120,7 @@ impl<'a> Request<'a> {
         let Some(file) = self.file.as_deref() else { return Ok(Vec::new()) };
         let Work { peer: work, mode, .. } = self.work;
         let request = json!({ "work": work, "way": way, "mode": mode, "file": file, "best": best });
-        peers.iter_mut().try_for_each(Peer::restart_if_bloated)?;
+        peers.iter_mut().try_for_each(Peer::restart_if_spent)?;
         writeln!(peers[process].requests, "{request}")?;
         let timings = peers[process].reply()?.into_iter();
         Ok(timings.map(|timing| Timing { process: Some(process), ..timing }).collect())

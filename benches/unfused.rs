@@ -2,7 +2,7 @@
 
 use rushlight::nn::{self, Module, ParamStore};
 use rushlight::optim::{Optimizer, Sgd};
-use rushlight::{DType, Device, Result, Tensor};
+use rushlight::{DType, Result, Tensor};
 use rushlight_dense::fuse;
 
 use crate::case::{Case, Inputs, Mode, Prepare, Step, Work, named};
@@ -45,7 +45,7 @@ fn stepped_while_held(x: &Tensor) -> Result<Tensor> {
 
 fn residual_block(x: &Tensor) -> Result<Tensor> {
     rushlight::manual_seed(0);
-    let (store, width) = (ParamStore::new(DType::F32, Device::Cpu), x.shape()[1]);
+    let (store, width) = (ParamStore::new(DType::F32, x.device()), x.shape()[1]);
     let norm = nn::LayerNorm::new(&store.scope("norm"), width)?;
     let linear = nn::Linear::new(&store.scope("linear"), width, width)?;
     let block =

@@ -79,6 +79,8 @@ def measure(prepare: Prepare, inputs: Inputs, mode: str, best: float) -> dict[st
 def main() -> None:
     warnings.simplefilter("ignore")
     device = sys.argv[1]
+    # On a GPU, convolutions would otherwise round their operands to 10 bits.
+    torch.backends.cudnn.allow_tf32 = False
     print("[]", flush=True)
     for line in sys.stdin:
         request = json.loads(line)

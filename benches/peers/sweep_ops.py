@@ -51,7 +51,8 @@ def in_window(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         blocks = F.pad(x, (0, 0, 192, 0)).unflatten(2, (-1, 64))
         return torch.cat([blocks[:, :, first : first + count] for first in range(4)], 3)
 
-    is_padding = torch.arange(count).view(-1, 1, 1) * 64 + torch.arange(256) < 192
+    arange = partial(torch.arange, device=query.device)
+    is_padding = arange(count).view(-1, 1, 1) * 64 + arange(256) < 192
     offsets = torch.where(is_padding, -torch.inf, 0.0)
     return mixed(query.unflatten(2, (-1, 64)), windows(key), windows(value), offsets).flatten(2, 3)
 

@@ -1,7 +1,7 @@
 //! One op at a time, with its backward if it has one.
 
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use rushlight::autograd::{self, BackwardOptions};
 use rushlight::nn::{self, AttentionOptions, ConvOptions, PoolOptions};
@@ -126,11 +126,15 @@ fn block_mask(seen: fn(i64) -> Range<i64>) -> Result<Tensor> {
     Tensor::sparse_bsr(&ends, &columns, &values, [8192, 8192])
 }
 
-type Mask = LazyLock<Result<Tensor>>;
-static BLOCKS: Mask = LazyLock::new(|| block_mask(|row| row / 4 * 4..row / 4 * 4 + 4));
-static WINDOW: Mask = LazyLock::new(|| block_mask(|row| (row - 3).max(0)..row + 1));
+/// What each row sees, and the mask on the CPU and on a GPU, which is made once.
+type Mask = (fn(i64) -> Range<i64>, [OnceLock<Result<Tensor>>; 2]);
+static BLOCKS: Mask = (|row| row / 4 * 4..row / 4 * 4 + 4, [const { OnceLock::new() }; 2]);
+static WINDOW: Mask = (|row| (row - 3).max(0)..row + 1, [const { OnceLock::new() }; 2]);
 
-fn windowed(x: &[Tensor], mask: &Mask) -> Result<Tensor> {
+fn windowed(x: &[Tensor], (seen, made): &Mask) -> Result<Tensor> {
+    let device = x[0].device();
+    let mask =
+        made[usize::from(device != CPU)].get_or_init(|| block_mask(*seen)?.to_device(device));
     attend(x, AttentionOptions::new().attn_mask(mask.as_ref().expect("a valid mask")))
 }
 

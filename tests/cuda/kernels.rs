@@ -82,9 +82,13 @@ fn sorting_is_stable_in_short_and_long_rows() {
 
 #[test]
 fn lists_on_the_gpu_are_sorted_there() {
-    for (len, bounds) in
-        [(3000, [7, 1 << 60, 300]), (9000, [50, 3, 2]), (70_000, [5, 7, 3]), (1, [1; 3])]
-    {
+    for (len, bounds) in [
+        (3000, [7, 1 << 60, 300]),
+        (9000, [50, 3, 2]),
+        (5000, [600, 600, 1]),
+        (70_000, [5, 7, 3]),
+        (1, [1; 3]),
+    ] {
         let order = |device| {
             let list =
                 |bound| Indices::from_fn(len, bound, |i| scramble(i / 2, bound))?.to_device(device);

@@ -10,6 +10,8 @@ mod graphs;
 #[cfg(feature = "cuda")]
 mod kernels;
 #[cfg(feature = "cuda")]
+mod linalg;
+#[cfg(feature = "cuda")]
 mod patterns;
 #[cfg(feature = "cuda")]
 mod pointwise;

@@ -110,8 +110,11 @@ impl Edges {
     /// A node keeps its last old loop.
     fn heirs<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
         kept(&looped.heirs, || {
-            let (others, loops, nodes) =
-                (self.others_in(looped)?.sources(), self.loops(looped)?.sources(), self.loop_count());
+            let (others, loops, nodes) = (
+                self.others_in(looped)?.sources(),
+                self.loops(looped)?.sources(),
+                self.loop_count(),
+            );
             let Groups { offsets, members } =
                 Groups::by(&self.sources.sources().pick(loops)?, nodes, None)?.0;
             let (loops, count, len) =
@@ -195,8 +198,8 @@ impl Graph {
 
     /// Whether some node has several self-loops.
     pub(crate) fn has_repeated_loops(&self) -> Result<bool> {
-        let nodes =
-            self.edges.ids(self.device)?[0].gather_by(self.edges.loops(self.edges.looped()?)?, 0)?;
+        let nodes = self.edges.ids(self.device)?[0]
+            .gather_by(self.edges.loops(self.edges.looped()?)?, 0)?;
         Ok(nodes.unique()?.shape() != nodes.shape())
     }
 

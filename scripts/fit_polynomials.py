@@ -1,4 +1,4 @@
-"""Prints dense/src/pointwise/math/coefficients.rs, to be formatted by rustfmt. Needs mpmath."""
+"""Prints dense/src/simd/math/coefficients.rs, to be formatted by rustfmt. Needs mpmath."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -11,6 +11,7 @@ mod cuda;
 mod dense;
 mod derivatives;
 mod distributed;
+mod errors;
 mod fuse;
 mod graph;
 mod inspect;

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::cuda::{Gpu, fault};
 use crate::{Error, Result, bail, ensure};
 
 /// Where a tensor's data lives. Parses from `cpu`, `cuda` and `cuda:N`.
@@ -17,16 +16,24 @@ pub enum Device {
     Cuda(usize),
 }
 
+/// Whose kernels serve a [`Device`]. Unlike that, other crates can match it with no `_` arm, so a new
+/// kind of device fails to compile wherever a kernel is chosen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    /// Rust, on the threads of the host.
+    Cpu,
+    /// CUDA C++.
+    Cuda,
+}
+
 impl Device {
-    /// Waits until the device has done all work that was issued, as timing it requires.
-    ///
-    /// Like reading a tensor, it fails if the device is missing or has met an index out of range.
-    pub fn synchronize(self) -> Result<()> {
-        if self == Self::Cpu {
-            return Ok(());
+    #[doc(hidden)]
+    #[inline]
+    pub fn backend(self) -> Backend {
+        match self {
+            Self::Cpu => Backend::Cpu,
+            Self::Cuda(_) => Backend::Cuda,
         }
-        Gpu::of(self)?.synchronize()?;
-        fault::report(self)
     }
 
     /// Fails unless `other` is this device.

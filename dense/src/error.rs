@@ -1,6 +1,8 @@
 //! The one error type of rushlight.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,6 +40,9 @@ pub enum ErrorKind {
 }
 
 /// Names the op that failed, the shapes or the entry at fault, and the way out.
+///
+/// The message is complete by itself. Where the operating system or another library failed, its error
+/// is also the [`source`](std::error::Error::source).
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -46,13 +51,29 @@ struct Details {
     kind: ErrorKind,
     op: Option<&'static str>,
     message: String,
+    /// It is never changed, so no panic can leave it broken.
+    cause: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
 }
 
 impl Error {
     /// An error with a message of your own, for use in hooks and custom ops.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, op: None, message: message.into() }))
+        Self(Box::new(Details { kind, op: None, message: message.into(), cause: None }))
+    }
+
+    /// The error with `cause` as its [`source`](std::error::Error::source). The message stays as it is.
+    #[must_use]
+    pub fn caused_by(mut self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.0.cause = Some(Arc::new(AssertUnwindSafe(cause.into())));
+        self
+    }
+
+    /// An error of the same kind and cause with another `message`, and no op blamed as yet.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn reworded(&self, message: String) -> Self {
+        Self(Box::new(Details { op: None, message, cause: self.0.cause.clone(), ..*self.0 }))
     }
 
     /// What the error is about.
@@ -94,17 +115,29 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.cause.as_ref()?.0.as_ref())
+    }
+}
+
+pub(crate) fn out_of_memory(count: usize, size: usize) -> Error {
+    let gibibytes = count as f64 * size as f64 / f64::from(1 << 30);
+    crate::error!(
+        OutOfMemory,
+        "out of memory: can't allocate {count} elements ({gibibytes:.1} GiB)"
+    )
+}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::new(ErrorKind::Io, error.to_string())
+        Self::new(ErrorKind::Io, error.to_string()).caused_by(error)
     }
 }
 
 impl From<candle_core::Error> for Error {
     fn from(error: candle_core::Error) -> Self {
-        Self::new(ErrorKind::Device, format!("candle failed: {error}"))
+        Self::new(ErrorKind::Device, format!("candle failed: {error}")).caused_by(error)
     }
 }
 

@@ -76,6 +76,7 @@ impl ParamStore {
                 if weights.contains_tensor(&name) {
                     let given = weights.get(own.shape(), &name).map_err(|cause| {
                         error!(Shape, "nothing was loaded: candle can't give {name:?}: {cause}")
+                            .caused_by(cause)
                     })?;
                     let values = Array::from_candle(&given)?.to_dtype(own.dtype())?;
                     state.insert(name, Tensor::constant(values));

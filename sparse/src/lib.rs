@@ -9,6 +9,12 @@
 //! and sparse dimension. A block is as many entries as it has elements. Values are an array with a
 //! row for each entry. So a structure op is a [`Plan`], a new pattern and a way to move rows, and a
 //! product sees any layout as a [`Matrix`].
+//!
+//! # Layers
+//!
+//! Each of `layout`, `pattern`, `algebra`, `kernels` and `circuit` imports only from those before it.
+//! `coloring` needs only patterns, and `points` and `sampling` need none.
+//! Kernels choose their device as those of `rushlight_dense` do.
 
 mod algebra;
 pub mod circuit;
@@ -24,4 +30,4 @@ pub use coloring::{Coloring, Products};
 pub use kernels::{Attention, Factor, Major, Matrix, Product};
 pub use layout::Layout;
 pub use pattern::{Pattern, live_patterns};
-pub use points::Vicinity;
+pub use points::Neighborhood;

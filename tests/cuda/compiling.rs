@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rushlight::Result;
-use rushlight_dense::cuda::{KernelCache, Target};
+use rushlight_dense::driver::{KernelCache, Target};
 
 use crate::common::assert_fails;
 

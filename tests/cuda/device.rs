@@ -2,9 +2,9 @@ use rushlight::nn::{self, GcnConv, ParamStore};
 use rushlight::optim::{Adam, Optimizer, ParamGroup};
 use rushlight::sparse::{self, Reduce};
 use rushlight::{DType, Device, ErrorKind, Generator, Layout, Result, Tensor, memory};
-use rushlight_dense::cuda::{Split, loaded_kernels};
+use rushlight_dense::driver::loaded_kernels;
 use rushlight_dense::memory::requested_bytes;
-use rushlight_dense::{Offsets, Segments};
+use rushlight_dense::{Offsets, Segments, Split};
 
 use super::compare::*;
 use super::counts::Counts;

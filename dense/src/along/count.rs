@@ -4,26 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::with_ints;
 use crate::memory::try_filled;
-use crate::simd::{vectorized, with_known_width};
+use crate::simd::{bits_of, vectorized, with_known_width};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Device, Fold, Number, Result, Segments, shape, with_number};
 
 /// The words of bits in a task.
 const WORDS: usize = GRAIN / 64;
-
-/// A word with a bit for each of these zeros and ones.
-#[inline(always)]
-pub(super) fn bits_of(flags: &[u8; 64]) -> u64 {
-    // The product gathers the lowest bit of each byte in its highest byte.
-    let byte =
-        |flags: &[u8; 8]| u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    flags
-        .as_chunks()
-        .0
-        .iter()
-        .enumerate()
-        .fold(0, |word, (nth, flags)| word | byte(flags) << (8 * nth))
-}
 
 impl Array {
     /// How often each of the `bins` integers from `low` on occurs in this `I32` or `I64` array on

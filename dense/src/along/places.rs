@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::Pod;
 
-use super::{for_each_strip, strip_width, with_ints};
+use super::with_ints;
 use crate::dtype::with_bits;
 use crate::simd::vectorized;
-use crate::threads::{self, Disjoint, GRAIN};
+use crate::threads::{self, Disjoint, GRAIN, for_each_strip, strip_width};
 use crate::{Array, DType, Device, Fold, IndexMap, Number, Result, ensure, error, shape};
 
 /// The most `f32` to add one after another. Longer sums are kept in `f64`.
@@ -26,9 +26,9 @@ pub struct Places {
     size: usize,
 }
 
-/// What an element does to the place on which it lands.
+/// How a scattered element combines with what its place holds.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Landing {
+pub enum ScatterOp {
     /// The two are combined.
     Fold(Fold),
     /// It takes the place.
@@ -77,7 +77,7 @@ impl Places {
     }
 
     /// The shape of the array.
-    pub fn array_shape(&self) -> shape::Dims {
+    pub(crate) fn array_shape(&self) -> shape::Dims {
         shape::resized(self.shape(), self.dim, self.size)
     }
 
@@ -118,13 +118,13 @@ impl Places {
 
     /// `base` after each element of `source` has landed on its place, in their order. The result has
     /// the dtype of `base`, which broadcasts to the array's shape.
-    pub fn scatter(&self, base: &Array, source: &Array, how: Landing) -> Result<Array> {
+    pub fn scatter(&self, base: &Array, source: &Array, how: ScatterOp) -> Result<Array> {
         assert!(source.shape() == self.shape());
         let shape = self.array_shape();
         if source.numel() == 0 || shape.contains(&0) {
             return self.check((source.numel() > 0).into()).and_then(|()| base.expand(&shape));
         }
-        let is_long = how == Landing::Fold(Fold::Sum) && self.shape()[self.dim] > MAX_TERMS;
+        let is_long = how == ScatterOp::Fold(Fold::Sum) && self.shape()[self.dim] > MAX_TERMS;
         let dtype = if is_long && base.dtype().is_float() { DType::F64 } else { base.dtype() };
         let dtype = dtype.widened();
         let start = if base.is_one_number() { base.unexpanded() } else { base.expand(&shape)? };
@@ -134,11 +134,11 @@ impl Places {
             let (all, inputs) = (self.matrices(list), [start.as_slice::<T>(), source.as_slice()]);
             let out = out.as_mut_slice();
             match how {
-                Landing::Fold(Fold::Sum) => all.scatter(inputs, out, &has_stray, T::plus),
-                Landing::Fold(Fold::Max) => all.scatter(inputs, out, &has_stray, T::larger),
-                Landing::Fold(Fold::Min) => all.scatter(inputs, out, &has_stray, T::smaller),
-                Landing::Fold(Fold::Product) => all.scatter(inputs, out, &has_stray, T::times),
-                Landing::Replace => all.scatter(inputs, out, &has_stray, |_, new| new),
+                ScatterOp::Fold(Fold::Sum) => all.scatter(inputs, out, &has_stray, T::plus),
+                ScatterOp::Fold(Fold::Max) => all.scatter(inputs, out, &has_stray, T::larger),
+                ScatterOp::Fold(Fold::Min) => all.scatter(inputs, out, &has_stray, T::smaller),
+                ScatterOp::Fold(Fold::Product) => all.scatter(inputs, out, &has_stray, T::times),
+                ScatterOp::Replace => all.scatter(inputs, out, &has_stray, |_, new| new),
             }
         }));
         self.check(has_stray)?;

@@ -1,27 +1,18 @@
 //! A strided view of a buffer.
 
-mod band;
-mod candle;
-mod copy;
-mod copy_cuda;
-mod strided;
 mod transfer;
-pub(crate) mod transpose;
 mod view;
 pub(crate) mod walk;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::cuda::Launch;
-use crate::memory::{Buffer, try_with_capacity};
-use crate::pointwise::{self, formulas};
+use crate::dtype::with_bits;
+use crate::memory::Buffer;
 use crate::shape::{self, Dims};
-use crate::simd::vectorized;
 use crate::threads::{self, GRAIN};
-use crate::{DType, Device, Element, Result, Scalar, with_real};
+use crate::{DType, Device, Element, Result};
 
 /// A dense n-dimensional array. Clones and views share the buffer, which is written only while a
 /// single array holds it.
@@ -102,8 +93,9 @@ impl<B> View<B> {
 }
 
 impl Array {
+    /// A contiguous array, and whether it holds zeros.
     #[inline(always)]
-    fn allocate(shape: &[usize], dtype: DType, device: Device) -> Result<(Self, bool)> {
+    pub(crate) fn allocate(shape: &[usize], dtype: DType, device: Device) -> Result<(Self, bool)> {
         let (buffer, zeroed) = Buffer::new(dtype, shape::count(shape)?, device)?;
         Ok((Self::of(buffer, shape), zeroed))
     }
@@ -111,26 +103,6 @@ impl Array {
     /// A contiguous array of stale numbers, for a kernel to overwrite.
     pub fn empty(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
         Ok(Self::allocate(shape, dtype, device)?.0)
-    }
-
-    /// A contiguous array of zeros.
-    pub fn zeros(shape: &[usize], dtype: DType, device: Device) -> Result<Self> {
-        let (array, zeroed) = Self::allocate(shape, dtype, device)?;
-        if !zeroed {
-            return pointwise::fill(array, &formulas::IDENTITY, &[Scalar::Int(0).into()], dtype);
-        }
-        Ok(array)
-    }
-
-    /// A contiguous array with `value` everywhere.
-    pub fn full(shape: &[usize], value: Scalar, dtype: DType, device: Device) -> Result<Self> {
-        let operands = [value.stored_as(dtype)?.into()];
-        pointwise::fill(Self::empty(shape, dtype, device)?, &formulas::IDENTITY, &operands, dtype)
-    }
-
-    /// An array that shows `value` everywhere and stores it once.
-    pub fn constant(shape: &[usize], value: Scalar, dtype: DType, device: Device) -> Result<Self> {
-        Self::full(&[], value, dtype, device)?.expand(shape)
     }
 
     /// A CPU array whose element at each row-major position is `element(position)`.
@@ -145,32 +117,6 @@ impl Array {
             }
         });
         Ok(array)
-    }
-
-    /// The vector of `start + position * step`, computed in `f64` if either is a float.
-    pub fn progression(
-        len: usize,
-        [start, step]: [Scalar; 2],
-        dtype: DType,
-        device: Device,
-    ) -> Result<Self> {
-        let is_real = start.dtype().is_float() || step.dtype().is_float();
-        let (reals, ints) = ([start, step].map(Scalar::to_f64), [start, step].map(Scalar::to_i64));
-        if device == Device::Cpu {
-            let int = |at: usize| ints[0].wrapping_add((at as i64).wrapping_mul(ints[1]));
-            return match is_real {
-                true => Self::from_fn(&[len], |at| reals[0] + at as f64 * reals[1])?,
-                false => Self::from_fn(&[len], int)?,
-            }
-            .to_dtype(dtype);
-        }
-        let mut out = Self::empty(&[len], dtype, device)?;
-        let launch = Launch::new(include_str!("copy.cu"), "progression").exactly();
-        let numbers = if is_real { reals.map(Scalar::from) } else { ints.map(Scalar::from) };
-        let launch = numbers.into_iter().fold(launch.output(&mut out).int(len), Launch::scalar);
-        // SAFETY: a thread writes its own element.
-        unsafe { launch.run(len) }?;
-        Ok(out)
     }
 
     /// A CPU vector with a copy of `data`.
@@ -201,15 +147,6 @@ impl Array {
         self.is_contiguous() && Arc::get_mut(&mut self.buffer).is_some_and(|own| !own.is_shared())
     }
 
-    /// Makes the array writable, by a copy if need be.
-    pub fn make_writable(&mut self) -> Result<()> {
-        self.buffer.readers.make_way(&self.buffer);
-        if !self.is_writable() {
-            *self = self.copy()?;
-        }
-        Ok(())
-    }
-
     /// Identifies the present contents, unless someone outside rushlight can change them.
     pub fn stamp(&self) -> Option<Stamp> {
         let stamp =
@@ -237,6 +174,18 @@ impl Array {
         &mut Arc::get_mut(&mut self.buffer).expect("the array is writable").host_mut()[range]
     }
 
+    /// The bytes of a contiguous CPU array.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        with_bits!(self.dtype(), T => bytemuck::cast_slice(self.as_slice::<T>()))
+    }
+
+    /// The bytes of a [writable](Self::is_writable) CPU array.
+    #[inline]
+    pub fn as_mut_bytes(&mut self) -> &mut [u8] {
+        with_bits!(self.dtype(), T => bytemuck::cast_slice_mut(self.as_mut_slice::<T>()))
+    }
+
     /// Where the first element lies in its device's memory.
     pub(crate) fn address(&self) -> u64 {
         self.buffer.address() + (self.offset * self.dtype().size_in_bytes()) as u64
@@ -246,47 +195,5 @@ impl Array {
     pub(crate) fn mark_written(&mut self) {
         assert!(self.is_contiguous());
         Arc::get_mut(&mut self.buffer).expect("the array is writable").mark_written();
-    }
-
-    /// The elements in row-major order, converted to `T`.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let host = self.to_device(Device::Cpu)?;
-        let host = host.packed(T::DTYPE)?;
-        let mut elements = try_with_capacity(host.numel())?;
-        elements.extend(host.as_slice().iter().map(|&stored| T::from_stored(stored)));
-        Ok(elements)
-    }
-
-    /// Whether all elements of this `F32` or `F64` array on the CPU are finite and in `low..=high`.
-    pub fn is_within(&self, low: f64, high: f64) -> Result<bool> {
-        let all = self.unexpanded().contiguous()?;
-        Ok(with_real!(all.dtype(), T => {
-            let (all, low, high) = (all.as_slice::<T>(), (low as T).max(T::MIN), (high as T).min(T::MAX));
-            let has_stray = |part: usize| vectorized(#[inline(always)] || {
-                let part = &all[part * GRAIN..all.len().min((part + 1) * GRAIN)];
-                !part.iter().fold(true, |within, &x| within & (low <= x) & (x <= high))
-            });
-            let parts = all.len().div_ceil(GRAIN);
-            !threads::map_ranges(parts, 1, |part| has_stray(part.start)).contains(&true)
-        }))
-    }
-
-    /// The array with elements of `dtype`.
-    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
-        if dtype == self.dtype() {
-            return Ok(self.clone());
-        }
-        let source = self.unexpanded();
-        let out = Self::empty(&source.shape, dtype, self.device())?;
-        pointwise::fill(out, &formulas::IDENTITY, &[(&source).into()], self.dtype())?
-            .expand(&self.shape)
-    }
-
-    /// The array, contiguous and of `dtype`: the form that most kernels read.
-    pub fn packed(&self, dtype: DType) -> Result<Cow<'_, Self>> {
-        if dtype == self.dtype() && self.is_contiguous() {
-            return Ok(Cow::Borrowed(self));
-        }
-        self.to_dtype(dtype)?.contiguous().map(Cow::Owned)
     }
 }

@@ -140,28 +140,14 @@ impl<B> View<B> {
 }
 
 impl Array {
-    /// The same elements in another shape; a copy only if the strides demand one.
-    pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        match self.try_view(shape)? {
-            Some(view) => Ok(view),
-            None => self.copy()?.reshape(shape),
-        }
+    /// Takes so many rows from the first element on, in row-major order.
+    pub(crate) fn set_rows(&mut self, rows: usize) {
+        self.shape[0] = rows;
+        self.strides = shape::row_major_strides(&self.shape);
     }
 
     /// All of the buffer, as a vector.
     pub fn whole_buffer(&self) -> Self {
         self.view(smallvec![self.buffer.len()], smallvec![1], 0)
-    }
-
-    /// A copy of the first and last `len` positions of each dimension that has more than those.
-    pub fn edges(&self, len: usize) -> Result<Self> {
-        let (mut halves, mut strides, mut shape) = (Dims::new(), Dims::new(), Dims::new());
-        for (&size, &stride) in self.shape.iter().zip(&self.strides) {
-            let is_cut = size > len.saturating_mul(2);
-            halves.extend(if is_cut { [2, len] } else { [1, size] });
-            strides.extend([if is_cut { (size - len) * stride } else { 0 }, stride]);
-            shape.push(if is_cut { 2 * len } else { size });
-        }
-        self.view(halves, strides, self.offset).copy()?.reshape(&shape)
     }
 }

@@ -9,9 +9,9 @@ use std::ops::Range;
 use super::blocks::Span;
 use super::operands::{Target, as_columns, copy_rows, nearby, padded};
 use super::scores::{Band, Line, lines};
-use super::{Alike, Attention, Inputs, Sizes, TILE};
+use super::{Attention, Inputs, OrderedLike, Sizes, TILE};
 use crate::matmul::{Ahead, Batch, LANES, TASK_WORK, with_scratch};
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::simd::{vectorized, with_math};
 use crate::threads::{self, Disjoint};
 use crate::{Array, Real, Result, with_real};
@@ -28,7 +28,7 @@ pub(super) fn run(
     inputs: &Inputs,
     [out, norms]: [&Array; 2],
     gradient: &Array,
-    gradients: &mut [Alike; 3],
+    gradients: &mut [OrderedLike; 3],
     of_scores: Option<&mut Array>,
 ) -> Result<()> {
     with_real!(norms.dtype(), T => {
@@ -59,10 +59,10 @@ impl<T: Real> Backward<'_, T> {
         let work = padded(queries).saturating_mul(keys).saturating_mul(width + value_width);
         let [wide, value_wide] = [width, value_width].map(padded);
         let lens = [wide, width, value_wide, value_width, wide, value_wide, wide, TILE, TILE, TILE];
-        let shortage = Shortage::default();
+        let failure = FirstError::default();
         for round in 0..parts {
             threads::for_each_range(matrices * parts, TASK_WORK / 2 / work, |tasks| {
-                shortage.note(with_scratch(lens.map(|len| len * TILE), |mut scratch| {
+                failure.note(with_scratch(lens.map(|len| len * TILE), |mut scratch| {
                     for task in tasks {
                         let columns = part((task + round) % parts, columns);
                         for band in part(task % parts, bands) {
@@ -75,7 +75,7 @@ impl<T: Real> Backward<'_, T> {
                 }));
             });
         }
-        shortage.check()
+        failure.check()
     }
 
     /// Adds what the tiles of one band in these `columns` give to the gradients.

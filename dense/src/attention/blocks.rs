@@ -8,7 +8,7 @@ use crate::array::walk;
 use crate::cuda::Launch;
 use crate::matmul::LANES;
 use crate::memory::{Footprint, Tally, try_reserve};
-use crate::{Array, Device, Dims, Result, shape};
+use crate::{Array, Backend, Device, Dims, Result, shape};
 
 /// For each key of a tile, a bit for each query that may attend to it.
 pub(super) type Bits = [u64; TILE];
@@ -80,8 +80,9 @@ impl BlockMask {
             bits,
             uploaded: Vec::new(),
         };
-        if device != Device::Cpu && area <= affordable {
-            mask.uploaded = mask.upload(device)?;
+        match device.backend() {
+            Backend::Cuda if area <= affordable => mask.uploaded = mask.upload(device)?,
+            Backend::Cpu | Backend::Cuda => {}
         }
         Ok((area <= affordable).then_some(mask))
     }

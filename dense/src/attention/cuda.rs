@@ -1,6 +1,6 @@
 //! Launches attention: one kernel forward, and two backward, so that no sum needs an atomic.
 
-use super::{Alike, Attention, Inputs, Sizes, TILE};
+use super::{Attention, Inputs, OrderedLike, Sizes, TILE};
 use crate::cuda::tiles::{matrices, reading};
 use crate::cuda::{BLOCK, Launch};
 use crate::random::threshold_and_scale;
@@ -11,7 +11,7 @@ const SOURCE: &str = concat!(include_str!("../cuda/tiles.cuh"), include_str!("at
 /// The threads that share a row, as in `tiles.cuh`.
 const SIDE: usize = 16;
 
-fn writing<'a>(launch: Launch<'a>, out: &'a mut Alike) -> Launch<'a> {
+fn writing<'a>(launch: Launch<'a>, out: &'a mut OrderedLike) -> Launch<'a> {
     let view = out.view();
     let [shape, strides] = [view.shape(), view.strides()].map(crate::shape::copy);
     drop(view);
@@ -64,7 +64,7 @@ impl Attention {
 pub(super) fn forward(
     attention: &Attention,
     inputs: &Inputs,
-    out: &mut Alike,
+    out: &mut OrderedLike,
     norms: &mut Array,
 ) -> Result<()> {
     let Sizes { matrices, queries, value_width, .. } = inputs.sizes();
@@ -79,7 +79,7 @@ pub(super) fn backward(
     inputs: &Inputs,
     [out, norms]: [&Array; 2],
     gradient: &Array,
-    [of_queries, of_keys, of_values]: &mut [Alike; 3],
+    [of_queries, of_keys, of_values]: &mut [OrderedLike; 3],
     of_scores: Option<&mut Array>,
 ) -> Result<()> {
     let Sizes { matrices, queries, keys, width, value_width } = inputs.sizes();

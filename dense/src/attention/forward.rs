@@ -3,9 +3,9 @@
 use super::blocks::Span;
 use super::operands::{Target, as_columns, copy_rows, nearby, padded};
 use super::scores::{Band, Line, lines};
-use super::{Alike, Attention, Inputs, Sizes, TILE};
+use super::{Attention, Inputs, OrderedLike, Sizes, TILE};
 use crate::matmul::{Ahead, Batch, LANES, TASK_WORK, with_scratch};
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::simd::with_math;
 use crate::threads::{self, Disjoint};
 use crate::{Array, Real, Result, with_real};
@@ -14,7 +14,7 @@ use crate::{Array, Real, Result, with_real};
 pub(super) fn run(
     attention: &Attention,
     inputs: &Inputs,
-    out: &mut Alike,
+    out: &mut OrderedLike,
     norms: &mut Array,
 ) -> Result<()> {
     with_real!(norms.dtype(), T => {
@@ -29,8 +29,8 @@ fn run_as<T: Real>(
     norms: &mut [[T; 2]],
 ) -> Result<()> {
     let Sizes { matrices, queries, keys, width, value_width } = inputs.sizes();
-    let (bands, norms, shortage) =
-        (queries.div_ceil(TILE), Disjoint::new(norms), Shortage::default());
+    let (bands, norms, failure) =
+        (queries.div_ceil(TILE), Disjoint::new(norms), FirstError::default());
     let work = padded(queries.min(TILE)).saturating_mul(keys).saturating_mul(width + value_width);
     let [wide, value_wide] = [width, value_width].map(padded);
     let lens = [width, wide, value_wide, value_wide, TILE, TILE].map(|len| len * TILE);
@@ -75,11 +75,11 @@ fn run_as<T: Real>(
         }
     };
     threads::for_each_range(matrices * bands, TASK_WORK / work, |tasks| {
-        shortage.note(with_scratch(lens, |mut scratch| {
+        failure.note(with_scratch(lens, |mut scratch| {
             tasks.for_each(|task| attend([task / bands, task % bands], &mut scratch));
         }));
     });
-    shortage.check()
+    failure.check()
 }
 
 /// For each query, the largest score so far, and the sum of the exponentials relative to it.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub use blocks::BlockMask;
 
 use crate::random::Stream;
-use crate::{Array, Device, Dims, Result, shape};
+use crate::{Array, Backend, Device, Dims, Result, shape};
 
 /// The queries and the keys of a tile. A `u64` has a bit for each.
 const TILE: usize = 64;
@@ -77,12 +77,12 @@ fn draw_position([queries, keys]: [usize; 2], [matrix, query, key]: [usize; 3]) 
 
 /// An array whose dimensions lie in memory in the order of another's. Heads that were cut out of a
 /// model's rows can then be joined again without a copy.
-struct Alike {
+struct OrderedLike {
     stored: Array,
     order: Dims,
 }
 
-impl Alike {
+impl OrderedLike {
     /// In the shape of `model`, but with rows of `width`.
     fn new(
         model: &Array,
@@ -108,9 +108,12 @@ impl Attention {
     pub fn forward(&self, inputs: &Inputs) -> Result<[Array; 2]> {
         let Sizes { matrices, queries, value_width, .. } = inputs.sizes();
         let query = &inputs.query;
-        let mut out = Alike::new(query, value_width, Array::empty)?;
+        let mut out = OrderedLike::new(query, value_width, Array::empty)?;
         let mut norms = Array::empty(&[matrices, queries, 2], query.dtype(), query.device())?;
-        let run = if query.device() == Device::Cpu { forward::run } else { cuda::forward };
+        let run = match query.device().backend() {
+            Backend::Cpu => forward::run,
+            Backend::Cuda => cuda::forward,
+        };
         run(self, inputs, &mut out, &mut norms)?;
         Ok([out.view(), norms])
     }
@@ -125,16 +128,21 @@ impl Attention {
     ) -> Result<([Array; 3], Option<Array>)> {
         let Inputs { query, key, value, .. } = inputs;
         let Sizes { queries, keys, .. } = inputs.sizes();
-        let is_cpu = query.device() == Device::Cpu;
-        let allocate = if is_cpu { Array::zeros } else { Array::empty };
-        let alike = |x: &Array| Alike::new(x, x.shape()[x.rank() - 1], allocate);
+        let allocate = match query.device().backend() {
+            Backend::Cpu => Array::zeros,
+            Backend::Cuda => Array::empty,
+        };
+        let alike = |x: &Array| OrderedLike::new(x, x.shape()[x.rank() - 1], allocate);
         let mut gradients = [alike(query)?, alike(key)?, alike(value)?];
         let pairs = shape::join(&[inputs.batch(), &[queries, keys]]);
         let of_scores = wanted.then(|| Array::zeros(&pairs, query.dtype(), query.device()));
         let mut of_scores = of_scores.transpose()?;
-        let run = if is_cpu { backward::run } else { cuda::backward };
+        let run = match query.device().backend() {
+            Backend::Cpu => backward::run,
+            Backend::Cuda => cuda::backward,
+        };
         run(self, inputs, results, gradient, &mut gradients, of_scores.as_mut())?;
-        Ok((gradients.each_ref().map(Alike::view), of_scores))
+        Ok((gradients.each_ref().map(OrderedLike::view), of_scores))
     }
 
     /// What dropout multiplies the weight of one `[matrix, query, key]` by, among `[queries, keys]`.

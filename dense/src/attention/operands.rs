@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::{Alike, TILE};
+use super::{OrderedLike, TILE};
 use crate::Real;
-use crate::array::transpose::transpose;
 use crate::array::walk::{self, Runs};
+use crate::copy::transpose;
 use crate::matmul::{Ahead, LANES, Panel};
 use crate::simd::vectorized;
 use crate::threads::Disjoint;
@@ -81,7 +81,7 @@ pub(super) struct Target<'a, T> {
 }
 
 impl<'a, T: Real> Target<'a, T> {
-    pub(super) fn new(array: &'a mut Alike) -> Self {
+    pub(super) fn new(array: &'a mut OrderedLike) -> Self {
         let view = array.view();
         let (batch, &shape) = view.shape().split_last_chunk().expect("a matrix");
         let (batch, pitch) = (walk::runs(batch, view.strides()), view.strides()[batch.len()]);

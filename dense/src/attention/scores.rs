@@ -9,7 +9,7 @@ use super::operands::FEW_QUERIES;
 use super::piece::{Piece, Upcoming};
 use super::{Attention, Inputs, Sizes, TILE, draw_position};
 use crate::Real;
-use crate::array::transpose::transpose;
+use crate::copy::transpose;
 use crate::matmul::{Ahead, Batch, LANES, Panel};
 use crate::simd::vectorized;
 

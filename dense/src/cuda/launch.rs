@@ -4,16 +4,15 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::Gpu;
-use super::entry::{BLOCK, Entry, Token};
 use crate::array::walk;
+use crate::driver::{BLOCK, Entry, Gpu, Token};
 use crate::{Array, DType, Device, Result, Scalar, error};
 
 /// The threads that run in step.
 pub const WARP: usize = 32;
 
 /// The most words of a [table](Launch::table). All parameters together may take 32,764 bytes.
-pub const TABLE_WORDS: usize = 4000;
+pub(crate) const TABLE_WORDS: usize = 4000;
 
 /// One call of a kernel. Arguments are added in the order of the C++ function's parameters.
 ///
@@ -135,7 +134,7 @@ impl<'a> Launch<'a> {
     }
 
     /// An `i64` with these bits.
-    pub fn bits(self, value: u64) -> Self {
+    pub(crate) fn bits(self, value: u64) -> Self {
         self.parameter(Token::Int, value)
     }
 
@@ -145,7 +144,7 @@ impl<'a> Launch<'a> {
     }
 
     /// An `f64` or an `i64`, whichever holds `value`.
-    pub fn scalar(self, value: Scalar) -> Self {
+    pub(crate) fn scalar(self, value: Scalar) -> Self {
         match value {
             Scalar::Float(value) => self.real(value),
             _ => self.bits(value.to_i64() as u64),

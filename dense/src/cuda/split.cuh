@@ -147,7 +147,7 @@ template <class T, int N> DEVICE Pack<T, N> zip_packs(Pack<T, N> a, Pack<T, N> b
     return a;
 }
 
-// As in `segments/fold.rs`.
+// As in `dtype/fold.rs`.
 enum Fold { SUM, MAX, MIN, PRODUCT };
 
 // Folds the rows of each segment, in the order of `members`. A column is a pack of `N` elements,

@@ -4,8 +4,7 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use super::{Metric, Sums};
-use crate::pointwise::Math;
-use crate::simd::{Level, opaque, with_math};
+use crate::simd::{Level, Math, opaque, with_math};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Real, Result, with_real};
 

@@ -6,7 +6,7 @@
 mod cpu;
 
 use crate::cuda::{BLOCK, Launch};
-use crate::{Array, Device, Fold, Result, Segments, shape};
+use crate::{Array, Backend, Fold, Result, Segments, shape};
 
 /// The terms of a gradient that one task adds up. Fewer give more tasks, and more sums to merge.
 const PIECE: usize = 4096;
@@ -68,22 +68,25 @@ impl Sums<'_> {
         }
         let pieces = len.div_ceil(self.piece);
         let mut out = Array::empty(&[pieces, batch, height, width], dtype, device)?;
-        if device == Device::Cpu {
-            cpu::run(&self, &mut out)?;
-        } else {
-            let (right, launch) =
-                (self.right.contiguous()?, Launch::new(include_str!("distance.cu"), "pair_sums"));
-            let launch = launch.constant(self.metric == Metric::Euclidean).output(&mut out);
-            let launch = launch.input(&self.left).input(&right).optional(self.own.as_ref());
-            let launch =
-                [batch, height, len, width, self.piece].into_iter().fold(launch, Launch::int);
-            let blocks = pieces * batch * height.div_ceil(SIDE) * width.div_ceil(SIDE);
-            // SAFETY: the sizes are those of the arrays, and a block writes its own square.
-            unsafe { launch.run(blocks * BLOCK) }?;
+        match device.backend() {
+            Backend::Cpu => cpu::run(&self, &mut out)?,
+            Backend::Cuda => self.launch(pieces, &mut out)?,
         }
         if pieces > 1 {
             out = Segments::Even { count: 1, len: pieces }.fold(&out, Fold::Sum)?;
         }
         out.reshape(&shape)
+    }
+
+    fn launch(&self, pieces: usize, out: &mut Array) -> Result<()> {
+        let [batch, height, len, width] = self.sizes();
+        let (right, launch) =
+            (self.right.contiguous()?, Launch::new(include_str!("distance.cu"), "pair_sums"));
+        let launch = launch.constant(self.metric == Metric::Euclidean).output(out);
+        let launch = launch.input(&self.left).input(&right).optional(self.own.as_ref());
+        let launch = [batch, height, len, width, self.piece].into_iter().fold(launch, Launch::int);
+        let blocks = pieces * batch * height.div_ceil(SIDE) * width.div_ceil(SIDE);
+        // SAFETY: the sizes are those of the arrays, and a block writes its own square.
+        unsafe { launch.run(blocks * BLOCK) }
     }
 }

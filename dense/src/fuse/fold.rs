@@ -127,6 +127,6 @@ impl Lazy {
 
     fn run(root: &Arc<Node>, folding: Folding<'_>) -> Result<Array> {
         let program = Program::new(&Expression::of(root), folding.map.map(IndexMap::targets));
-        program.observed(Some(crate::cuda::running_op()), || program.fold(&folding))
+        program.observed(Some(crate::fault::running_op()), || program.fold(&folding))
     }
 }

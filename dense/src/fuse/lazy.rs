@@ -126,14 +126,14 @@ impl Lazy {
 
     /// Whether it is deferred, and storing it would take much more memory than it holds.
     pub fn saves_memory(&self) -> bool {
-        self.pending().is_some_and(|view| view.source().account.saves_memory())
+        self.pending().is_some_and(|view| view.source().costs.saves_memory())
     }
 
     /// Says that it is saved for a backward pass, so a costly one is best stored when first computed.
     #[inline]
     pub fn expect_another_read(&self) {
         if let Some(view) = self.pending() {
-            view.source().account.expect_another_read();
+            view.source().costs.expect_another_read();
         }
     }
 

@@ -11,14 +11,15 @@
 mod cpu;
 mod cuda;
 mod fold;
+mod join;
 mod lazy;
 mod node;
+mod pass;
 mod policy;
 mod program;
 mod readers;
 mod rewrite;
 
 pub use lazy::Lazy;
+pub use pass::{Observer, observe};
 pub use policy::Mode;
-pub use program::{Observer, observe};
-pub(crate) use readers::Readers;

@@ -1,15 +1,14 @@
 //! The graph of an expression.
 
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::policy::{self, Account};
-use super::program::Program;
-use super::readers::Readers;
-use crate::pointwise::{self, Formula, Operand};
-use crate::{Array, DType, Device, Dims, Indices, Result, Scalar, cuda};
+use crate::memory::Readers;
+use crate::pointwise::Formula;
+use crate::{Array, DType, Device, Dims, Indices, Scalar, fault};
 
 /// An argument of a formula, with as many elements as its result.
 #[derive(Clone)]
@@ -33,14 +32,14 @@ pub(super) struct Node {
     pub(super) dtype: DType,
     pub(super) device: Device,
     /// The user's op or the node of backward that made it.
-    pub(super) maker: &'static str,
-    pub(super) account: Account,
+    pub(super) op_name: &'static str,
+    pub(super) costs: Costs,
     pub(super) readers: Readers,
     /// Let go once there is a result.
-    op: Mutex<Option<Arc<Op>>>,
-    result: OnceLock<Array>,
+    pub(super) op: Mutex<Option<Arc<Op>>>,
+    pub(super) result: OnceLock<Array>,
     /// Held while the result is computed, so that it is computed once.
-    computing: Mutex<()>,
+    pub(super) computing: Mutex<()>,
 }
 
 impl Node {
@@ -49,8 +48,8 @@ impl Node {
             shape: Dims::from_slice(shape),
             dtype,
             device,
-            maker: cuda::running_op(),
-            account: Account::default(),
+            op_name: fault::running_op(),
+            costs: Costs::default(),
             readers: Readers::default(),
             op: Mutex::new(Some(Arc::new(op))),
             result: OnceLock::new(),
@@ -69,50 +68,32 @@ impl Node {
     pub(super) fn result(&self) -> Option<&Array> {
         self.result.get()
     }
+}
 
-    /// The result, computed now if need be.
-    pub(super) fn store(self: &Arc<Self>) -> Result<&Array> {
-        if self.result().is_none() {
-            policy::prepare_pass(self, None, true)?;
-        }
-        self.store_alone()
+/// What is known of a node's worth.
+#[derive(Default)]
+pub(super) struct Costs {
+    /// Whether what it holds is much smaller than its result, as for rows gathered along edges.
+    pub(super) saves_memory: AtomicBool,
+    /// Whether a pass has computed it, or another is sure to follow the first.
+    pub(super) is_seen: AtomicBool,
+    /// The time that computing it again has lost, in hundredths of a formula's unit of cost.
+    pub(super) lost: AtomicU32,
+}
+
+impl Costs {
+    pub(super) fn saves_memory(&self) -> bool {
+        self.saves_memory.load(Relaxed)
     }
 
-    /// [`store`](Self::store) that leaves the nodes below as they are.
-    pub(super) fn store_alone(self: &Arc<Self>) -> Result<&Array> {
-        let _turn = self.computing.lock();
-        let expression = Expression::of(self);
-        let Some(op) = expression.root().op.as_deref() else {
-            return Ok(self.result().expect("a node without an op has a result"));
-        };
-        let program = Program::new(&expression, None);
-        let result = program.observed(None, || match expression.ops().count() {
-            1 => self.compute_plainly(op),
-            _ => program.store(&self.shape),
-        })?;
-        let result = self.result.get_or_init(|| result);
-        self.op.lock().take();
-        Ok(result)
+    /// Makes the first pass count as a repeat, unless storing would cost memory.
+    pub(super) fn expect_another_read(&self) {
+        self.is_seen.fetch_or(!self.saves_memory(), Relaxed);
     }
 
-    /// Runs the kernel of an op whose inputs are all stored.
-    fn compute_plainly(&self, op: &Op) -> Result<Array> {
-        let (formula, compute, inputs) = match op {
-            Op::Gather { table, list } => return list.gather_rows(table)?.reshape(&self.shape),
-            Op::Map { formula, compute, inputs } => (formula, *compute, inputs),
-        };
-        let stored = |input: &Input| match input {
-            Input::Node(node) => node.result().map(|x| x.reshape(&self.shape)).transpose(),
-            _ => Ok(None),
-        };
-        let results = inputs.iter().map(stored).collect::<Result<SmallVec<[_; 3]>>>()?;
-        let operands = inputs.iter().zip(&results).map(|pair| match pair {
-            (Input::Number(number), _) => Operand::Scalar(*number),
-            (Input::Stored(array), _) | (_, Some(array)) => Operand::Array(array),
-            (Input::Node(_), None) => unreachable!("the inputs are stored"),
-        });
-        let out = Array::empty(&self.shape, self.dtype, self.device)?;
-        pointwise::fill(out, formula, &operands.collect::<SmallVec<[_; 3]>>(), compute)
+    /// Marks a node that was rewritten from one that saves memory.
+    pub(super) fn inherit(&self, from: &Self) {
+        self.saves_memory.store(from.saves_memory(), Relaxed);
     }
 }
 

@@ -3,12 +3,12 @@
 //! The aim is that no program takes longer, or holds more memory, than with every result stored.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock, Weak};
 
 use super::node::{Expression, Node, Op};
-use super::readers;
-use crate::{Array, Result};
+use crate::memory::Reader;
+use crate::{Array, Result, scoped};
 
 /// Smaller results stay in the caches, and planning a pass would cost more than it saves.
 const MIN_LEN: usize = 1 << 16;
@@ -67,14 +67,7 @@ impl Mode {
 
     /// Runs `body` with this as the current mode.
     pub fn scope<R>(self, body: impl FnOnce() -> R) -> R {
-        struct Restore(Option<Mode>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                CHOSEN.set(self.0);
-            }
-        }
-        let _restore = Restore(CHOSEN.replace(Some(self)));
-        body()
+        scoped::with(&CHOSEN, Some(self), body)
     }
 }
 
@@ -98,33 +91,6 @@ pub(super) fn held_by(array: &Array) -> usize {
     counted(array.source().bytes())
 }
 
-/// What is known of a node's worth.
-#[derive(Default)]
-pub(super) struct Account {
-    /// Whether what it holds is much smaller than its result, as for rows gathered along edges.
-    saves_memory: AtomicBool,
-    /// Whether a pass has computed it, or another is sure to follow the first.
-    is_seen: AtomicBool,
-    /// The time that computing it again has lost, in [`CENTS`].
-    lost: AtomicU32,
-}
-
-impl Account {
-    pub(super) fn saves_memory(&self) -> bool {
-        self.saves_memory.load(Relaxed)
-    }
-
-    /// Makes the first pass count as a repeat, unless storing would cost memory.
-    pub(super) fn expect_another_read(&self) {
-        self.is_seen.fetch_or(!self.saves_memory(), Relaxed);
-    }
-
-    /// Marks a node that was rewritten from one that saves memory.
-    pub(super) fn inherit(&self, from: &Self) {
-        self.saves_memory.store(from.saves_memory(), Relaxed);
-    }
-}
-
 /// Whether a new node stays deferred.
 pub(super) fn admit(node: &Arc<Node>) -> bool {
     if !defers(node.len()) {
@@ -139,12 +105,21 @@ pub(super) fn admit(node: &Arc<Node>) -> bool {
         || held <= 2 * size
             && expression.gathered_rows().is_some()
             && !expression.root().below.is_empty();
-    node.account.saves_memory.store(saves_memory, Relaxed);
+    node.costs.saves_memory.store(saves_memory, Relaxed);
     let fits = held <= MAX_HELD * size && has_room(&expression, 1);
     if fits && is_heavy(held, node) {
-        readers::watch(&expression);
+        watch(&expression);
     }
     fits
+}
+
+/// Makes the root of `expression` a reader of all that it holds.
+fn watch(expression: &Expression) {
+    let root: Weak<dyn Reader> = Arc::<Node>::downgrade(&expression.root().node);
+    for visit in &expression.0 {
+        visit.below.iter().for_each(|&place| expression.0[place].node.readers.add(&root));
+        visit.arrays().for_each(|array| array.source().readers.add(&root));
+    }
 }
 
 /// Whether the expression may have so many `times` its ops.
@@ -164,6 +139,16 @@ fn cost(op: &Op) -> u32 {
     }
 }
 
+impl Node {
+    /// The result, computed now if need be.
+    pub(super) fn store(self: &Arc<Self>) -> Result<&Array> {
+        if self.result().is_none() {
+            prepare_pass(self, None, true)?;
+        }
+        self.store_alone()
+    }
+}
+
 /// Stores what a pass over `root` should not compute itself: gathers that don't have its `rows`, and
 /// nodes whose repeats have lost more time than not storing them has saved.
 ///
@@ -175,7 +160,7 @@ pub(super) fn prepare_pass(root: &Arc<Node>, rows: Option<usize>, stores_root: b
     let (visits, rows) = (&expression.0, rows.or(expression.gathered_rows()));
     let (mut saved, mut repeated) = (READ, 0);
     for (node, op) in expression.ops() {
-        match node.account.is_seen.load(Relaxed) {
+        match node.costs.is_seen.load(Relaxed) {
             true => repeated += cost(op),
             false => saved += STORE,
         }
@@ -188,10 +173,10 @@ pub(super) fn prepare_pass(root: &Arc<Node>, rows: Option<usize>, stores_root: b
     let mut balances = vec![0i64; visits.len()];
     for (place, visit) in visits.iter().enumerate() {
         let (node, Some(op)) = (&visit.node, visit.op.as_deref()) else { continue };
-        let account = &node.account;
-        let loss = if account.is_seen.swap(true, Relaxed) { cost(op) * share } else { 0 };
-        let lost = account.lost.fetch_add(loss, Relaxed).saturating_add(loss);
-        let credit = CENTS * PATIENCE[usize::from(!account.saves_memory())];
+        let costs = &node.costs;
+        let loss = if costs.is_seen.swap(true, Relaxed) { cost(op) * share } else { 0 };
+        let lost = costs.lost.fetch_add(loss, Relaxed).saturating_add(loss);
+        let credit = CENTS * PATIENCE[usize::from(!costs.saves_memory())];
         let from_below: i64 = visit.below.iter().map(|&at| std::mem::take(&mut balances[at])).sum();
         let balance = i64::from(credit) - i64::from(lost) + from_below;
         let is_held = Arc::strong_count(node) > holders[place];

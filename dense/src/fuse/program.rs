@@ -1,12 +1,10 @@
 //! An expression as a list of steps, which either device can run.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::node::{Expression, Input, Op};
-use super::{cpu, cuda};
 use crate::array::walk;
 use crate::pointwise::Formula;
 use crate::{Array, DType, Device, Fold, IndexMap, Indices, Result, Scalar, Segments};
@@ -57,7 +55,7 @@ pub(super) struct Program {
     pub(super) width: usize,
     pub(super) dtype: DType,
     pub(super) device: Device,
-    makers: Vec<&'static str>,
+    pub(super) op_names: Vec<&'static str>,
 }
 
 /// How a pass folds its elements: as rows of `width`, taken in the order of the map's groups.
@@ -74,26 +72,14 @@ impl Folding<'_> {
     }
 }
 
-/// Is given the ops of each pass, and runs the pass.
-pub type Observer = fn(ops: &[&'static str], pass: &mut dyn FnMut());
-
-thread_local! {
-    static OBSERVER: Cell<Option<Observer>> = const { Cell::new(None) };
-}
-
-/// Sets who sees the passes that this thread runs.
-pub fn observe(observer: Option<Observer>) {
-    OBSERVER.set(observer);
-}
-
 impl Program {
     /// The steps of `expression`, whose gathers all have `rows`, if those are given.
     pub(super) fn new(expression: &Expression, rows: Option<usize>) -> Self {
         let root = &expression.root().node;
         let (len, dtype, device) = (root.len(), root.dtype, root.device);
-        let makers = expression.ops().map(|(node, _)| node.maker).collect();
+        let op_names = expression.ops().map(|(node, _)| node.op_name).collect();
         let mut program =
-            Self { steps: Vec::new(), result: 0, len, width: 1, dtype, device, makers };
+            Self { steps: Vec::new(), result: 0, len, width: 1, dtype, device, op_names };
         let mut steps = Vec::new();
         for visit in &expression.0 {
             let step = match visit.op.as_deref() {
@@ -126,40 +112,6 @@ impl Program {
             self.steps.push(step);
             self.steps.len() - 1
         })
-    }
-
-    /// Runs `pass`, which ends in the op `sink` if it is a fold, in sight of the observer.
-    pub(super) fn observed(
-        &self,
-        sink: Option<&'static str>,
-        pass: impl Fn() -> Result<Array>,
-    ) -> Result<Array> {
-        let Some(observer) = OBSERVER.get() else { return pass() };
-        let mut result = None;
-        let ops: Vec<_> = self.makers.iter().copied().chain(sink).collect();
-        observer(&ops, &mut || result = Some(pass()));
-        result.expect("the observer runs the pass")
-    }
-
-    /// The result, in an array of `shape`.
-    pub(super) fn store(&self, shape: &[usize]) -> Result<Array> {
-        let mut out = Array::empty(shape, self.dtype, self.device)?;
-        match self.device {
-            Device::Cpu => cpu::store(self, &mut out),
-            _ => cuda::store(self, &mut out)?,
-        }
-        Ok(out)
-    }
-
-    /// A row for each segment, in the widened dtype.
-    pub(super) fn fold(&self, folding: &Folding<'_>) -> Result<Array> {
-        let shape = [folding.segments.count(), folding.width];
-        let mut out = Array::empty(&shape, self.dtype.widened(), self.device)?;
-        match self.device {
-            Device::Cpu => cpu::fold(self, folding, &mut out)?,
-            _ => cuda::fold(self, folding, &mut out)?,
-        }
-        Ok(out)
     }
 }
 

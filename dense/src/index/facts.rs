@@ -24,7 +24,7 @@ pub enum Extent {
 }
 
 impl Extent {
-    pub(super) fn new(bound: usize, has_none: bool) -> Self {
+    pub(crate) fn new(bound: usize, has_none: bool) -> Self {
         if has_none { Self::BelowOrNone(bound) } else { Self::Below(bound) }
     }
 
@@ -71,7 +71,7 @@ impl Indices {
         self.known_within(extent)
     }
 
-    pub(super) fn known_distinct(self) -> Self {
+    pub(crate) fn known_distinct(self) -> Self {
         self.0.facts.is_distinct.get_or_init(|| true);
         self
     }
@@ -93,7 +93,7 @@ impl Indices {
         *self.0.facts.extent.get_or_init(|| self.least_extent())
     }
 
-    pub(super) fn known_permutation(self) -> Self {
+    pub(crate) fn known_permutation(self) -> Self {
         let len = self.len();
         self.known_within(Extent::Below(len)).known_distinct()
     }
@@ -139,7 +139,7 @@ impl Indices {
 
     /// Whether no position is listed twice. All of them are below `bound`. On a GPU, where writes
     /// that meet only give a wrong number, the caller's hint is taken.
-    pub(super) fn is_distinct(&self, bound: usize) -> Result<bool> {
+    pub(crate) fn is_distinct(&self, bound: usize) -> Result<bool> {
         if let Some(&known) = self.0.facts.is_distinct.get() {
             return Ok(known);
         }

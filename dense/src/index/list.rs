@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::residence::Residence;
-use super::{Answer, Extent};
-use crate::{Array, DType, Device, Result, ensure, rule, threads};
+use super::Extent;
+use super::copies::Copies;
+use crate::{Answer, Array, DType, Device, Result, ensure, rule, threads};
 
 /// The most entries of a sparse tensor or an index, so that kernels can count them in 32 bits.
 pub const MAX_ENTRIES: usize = i32::MAX as usize;
@@ -16,7 +16,7 @@ pub const MAX_ENTRIES: usize = i32::MAX as usize;
 ///
 /// Kernels trust what was once checked, so no one outside rushlight ever holds the buffer.
 #[derive(Clone)]
-pub struct Indices(pub(super) Arc<Residence>);
+pub struct Indices(pub(super) Arc<Copies>);
 
 /// The elements of an integer array, for loops that take both widths.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +33,8 @@ impl<'a> Ints<'a> {
     pub fn of(array: &'a Array) -> Self {
         match array.dtype() {
             DType::I32 => Self::Narrow(array.as_slice()),
-            _ => Self::Wide(array.as_slice()),
+            DType::I64 => Self::Wide(array.as_slice()),
+            other => unreachable!("{other} holds no positions"),
         }
     }
 
@@ -53,7 +54,7 @@ impl<'a> Ints<'a> {
     }
 
     /// How many elements of a sorted list are below `value`.
-    pub fn rank_of(self, value: usize) -> usize {
+    pub(crate) fn rank_of(self, value: usize) -> usize {
         match self {
             Self::Narrow(list) => list.partition_point(|&element| (element as usize) < value),
             Self::Wide(list) => list.partition_point(|&element| (element as usize) < value),
@@ -68,6 +69,12 @@ impl<'a> Ints<'a> {
             Self::Wide(list) => Self::Wide(&list[begin..end]),
         };
         begin + part.rank_of(value)
+    }
+
+    /// Among the segments that have these bounds, the one that holds `entry`.
+    #[inline]
+    pub fn segment_of(self, entry: usize) -> usize {
+        self.rank_of(entry + 1) - 1
     }
 
     /// The position of `value` in the rising part `begin..end`, or [`Indices::NONE`].
@@ -146,8 +153,8 @@ impl Indices {
         Ok(Self::from_array(array))
     }
 
-    pub(super) fn from_array(array: Array) -> Self {
-        Self(Arc::new(Residence::new(array)))
+    pub(crate) fn from_array(array: Array) -> Self {
+        Self(Arc::new(Copies::new(array)))
     }
 
     /// The positions below `len` for which `keep` holds, in order.
@@ -215,7 +222,7 @@ impl Indices {
     }
 
     /// The list in `array`, whose elements all come from this one.
-    pub(super) fn rearranged(&self, array: Array) -> Self {
+    pub(crate) fn rearranged(&self, array: Array) -> Self {
         let needed = || (array.device() != Device::Cpu).then(|| self.extent());
         match self.0.facts.extent.get().copied().or_else(needed) {
             Some(extent) => Self::from_array(array).known_within(extent),

@@ -17,6 +17,8 @@ template <class T> struct List {
         return partition_point(begin, end, [&](i64 i) { return at(i) >= value; });
     }
 
+    DEVICE u64 segment_of(u64 entry) const { return search(1, len - 1, entry + 1) - 1; }
+
     DEVICE u64 find(u64 begin, u64 end, u64 value) const {
         u64 i = search(begin, end, value);
         return i < end && at(i) == value ? i : NONE;
@@ -117,3 +119,9 @@ template <class T> DEVICE T scan_span(i64 begin, i64 end, T carried, auto term, 
 }
 
 }  // namespace lists
+
+DEVICE u64 fold_numbers(i64 fold, i64 begin, i64 end, auto term) {
+    return lists::fold_span(begin, end, fold == MIN ? lists::NONE : 0, term, [=](u64 a, u64 b) {
+        return fold == SUM ? (a + b < a ? lists::NONE : a + b) : (fold == MIN) == (a < b) ? a : b;
+    });
+}

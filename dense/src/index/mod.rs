@@ -1,28 +1,18 @@
 //! Lists of positions, and moving an array's rows by them.
 
-mod answer;
-mod counting;
+mod copies;
 mod cuda;
 mod facts;
-mod grouping;
 mod list;
-mod map;
-mod order;
-mod pairs;
 mod primitives;
-mod radix;
-mod residence;
-mod rows;
+pub(crate) mod rows;
 mod rule;
 mod search;
-mod sort_cuda;
+mod sorted;
 
-pub use answer::Answer;
 pub use facts::Extent;
-pub use grouping::is_sorted;
 pub use list::{Indices, Ints, MAX_ENTRIES};
-pub use map::{Groups, IndexMap};
-pub use pairs::PairSums;
 pub(crate) use primitives::spans;
-pub use radix::{sort_keys, sort_order};
 pub use rule::{Argument, Keys, Rule, RuleOperand};
+pub use search::check_none;
+pub use sorted::is_sorted;

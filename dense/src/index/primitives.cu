@@ -10,12 +10,6 @@ KERNEL map_rule(auto* out, i64 len, u64 bound, i64 stray, auto rule) {
     }
 }
 
-DEVICE u64 fold_numbers(i64 fold, i64 begin, i64 end, auto term) {
-    return lists::fold_span(begin, end, fold == MIN ? lists::NONE : 0, term, [=](u64 a, u64 b) {
-        return fold == SUM ? (a + b < a ? lists::NONE : a + b) : (fold == MIN) == (a < b) ? a : b;
-    });
-}
-
 // The first position of this thread at which the rule holds, or `len`. A warp stops at its first.
 DEVICE u64 find_in_span(i64 len, i64 span, auto rule) {
     i64 end = span_end(span, len), lane = threadIdx.x % WARP;
@@ -36,20 +30,6 @@ template <int FOLD, bool FINDS> KERNEL fold_rule(i64* parts, i64 len, i64 span, 
         part = fold_numbers(FOLD, span_begin(span), span_end(span, len), rule);
     }
     if (threadIdx.x == 0) parts[blockIdx.x] = part;
-}
-
-// As `answer.rs` writes it.
-struct Parts {
-    const void* elements;
-    i64 len, is_wide, fold;
-};
-
-KERNEL collect_answers(i64* out, const u64* table) {
-    Parts parts = reinterpret_cast<const Parts*>(table)[blockIdx.x];
-    u64 answer = fold_numbers(parts.fold, 0, parts.len, [&](i64 i) -> u64 {
-        return parts.is_wide ? ((const i64*)parts.elements)[i] : ((const i32*)parts.elements)[i];
-    });
-    if (threadIdx.x == 0) out[blockIdx.x] = answer;
 }
 
 // `parts` has each block's sum, or is null for a single block.

@@ -6,12 +6,12 @@
 use std::ops::Range;
 
 use super::rule::Code;
-use super::{Answer, Extent, Indices, Rule};
+use super::{Extent, Indices, Rule};
 use crate::cuda::{BLOCK, Launch};
 use crate::threads::{self, GRAIN};
-use crate::{Array, DType, Device, Fold, Offsets, Result, ensure, rule};
+use crate::{Answer, Array, Backend, DType, Device, Fold, Result, ensure, rule};
 
-pub(super) const SOURCE: &str = include_str!("primitives.cu");
+const SOURCE: &str = include_str!("primitives.cu");
 
 /// The fewest positions for a block. Up to so many, one launch does the work of two.
 const MIN_SPAN: usize = 4096;
@@ -32,9 +32,9 @@ impl Indices {
         extent: Extent,
         rule: Rule<'_, impl FnOnce() -> F>,
     ) -> Result<Self> {
-        match rule.code.device {
-            Device::Cpu => Self::from_fn(len, extent.bound(), (rule.bind)()),
-            _ => rule.code.map(len, extent),
+        match rule.code.device.backend() {
+            Backend::Cpu => Self::from_fn(len, extent.bound(), (rule.bind)()),
+            Backend::Cuda => rule.code.map(len, extent),
         }
     }
 
@@ -53,6 +53,12 @@ impl Indices {
             Extent::Below(bound),
             rule!([list, amount], |nth| list.at(nth) + amount),
         )
+    }
+
+    /// The places in the list that don't hold [`NONE`](Self::NONE).
+    pub(crate) fn present(&self) -> Result<Self> {
+        let list = self;
+        Self::compact(self.len(), rule!([list], |nth| list.at(nth) != NONE))
     }
 
     /// So many zeros, at home on `device`.
@@ -75,71 +81,45 @@ impl Indices {
         len: usize,
         rule: Rule<'_, impl FnOnce() -> F>,
     ) -> Result<Self> {
-        match rule.code.device {
-            Device::Cpu => Self::filter(len, (rule.bind)()),
-            _ => rule.code.compact(count, len),
+        match rule.code.device.backend() {
+            Backend::Cpu => Self::filter(len, (rule.bind)()),
+            Backend::Cuda => rule.code.compact(count, len),
         }
-    }
-}
-
-impl Offsets {
-    /// `count` segments, whose lengths `rule` gives.
-    pub fn scan<F: Fn(usize) -> usize + Sync>(
-        count: usize,
-        rule: Rule<'_, impl FnOnce() -> F>,
-    ) -> Result<Self> {
-        match rule.code.device {
-            Device::Cpu => Self::from_lengths((0..count).map((rule.bind)())),
-            _ => rule.code.offsets(count),
-        }
-    }
-
-    /// For each segment, as many numbers as it has entries, counting up from `rule(segment)`. All
-    /// of them must be below `bound`, which fits in 32 bits.
-    pub fn counting_from<F: Fn(usize) -> usize + Sync>(
-        &self,
-        bound: usize,
-        rule: Rule<'_, impl FnOnce() -> F>,
-    ) -> Result<Indices> {
-        let Rule { code, bind } = rule.near(self.list().home());
-        if code.device == Device::Cpu {
-            let first = bind();
-            return self.build_list(|segment, out| {
-                out.iter_mut().zip(first(segment)..).for_each(|(out, at)| *out = at as i32);
-            });
-        }
-        let (bounds, count) = (self, self.count());
-        let firsts = code.map(count, Extent::Below(bound + 1))?;
-        let number = rule!([bounds, count, firsts], |entry| {
-            let segment = bounds.search(1, count, entry + 1) - 1;
-            firsts.at(segment) + entry - bounds.at(segment)
-        });
-        Indices::map(self.total(), Extent::Below(bound), number)
     }
 }
 
 impl Answer {
+    /// The element of `list` at `position`.
+    pub fn element(list: &Indices, position: usize) -> Self {
+        match list.home().backend() {
+            Backend::Cpu => Self::known(list.ints().at(position)),
+            Backend::Cuda => Self::of_parts(list.0.original.narrow(0, position, 1), Fold::Sum),
+        }
+    }
+
     /// The first position below `len` at which `rule` holds, or else `len`.
     pub fn first<F: Fn(usize) -> bool + Sync>(
         len: usize,
         rule: Rule<'_, impl FnOnce() -> F>,
     ) -> Result<Self> {
-        match rule.code.device {
+        match rule.code.device.backend() {
             _ if len == 0 => Ok(Self::known(0)),
-            Device::Cpu => Ok(Self::known(threads::position(len, (rule.bind)()).unwrap_or(len))),
-            _ => Ok(Self::of_parts(rule.code.fold(len, Fold::Min, true)?, Fold::Min)),
+            Backend::Cpu => Ok(Self::known(threads::position(len, (rule.bind)()).unwrap_or(len))),
+            Backend::Cuda => Ok(Self::of_parts(rule.code.fold(len, Fold::Min, true)?, Fold::Min)),
         }
     }
 
     /// [`first`](Self::first) among the bools of `mask`.
     pub(crate) fn first_set(mask: &Array) -> Result<Self> {
-        if mask.device() == Device::Cpu {
-            return Ok(Self::known(
-                mask.nonzero_positions()?.iter().next().unwrap_or(mask.numel()),
-            ));
+        match mask.device().backend() {
+            Backend::Cpu => {
+                Ok(Self::known(mask.nonzero_positions()?.iter().next().unwrap_or(mask.numel())))
+            }
+            Backend::Cuda => {
+                let mask = as_list(mask)?;
+                Self::first(mask.len(), rule!([mask], |position| mask.at(position) != 0))
+            }
         }
-        let mask = as_list(mask)?;
-        Self::first(mask.len(), rule!([mask], |position| mask.at(position) != 0))
     }
 
     /// The sum of `rule` over the positions below `len`, in which a truth counts 1. It saturates.
@@ -147,15 +127,20 @@ impl Answer {
         len: usize,
         rule: Rule<'_, impl FnOnce() -> F>,
     ) -> Result<Self> {
-        if rule.code.device != Device::Cpu {
-            return Ok(Self::of_parts(rule.code.fold(len, Fold::Sum, false)?, Fold::Sum));
+        match rule.code.device.backend() {
+            Backend::Cpu => {
+                let term = (rule.bind)();
+                let part = |range: Range<usize>| {
+                    range.map(|at| term(at).into()).fold(0, usize::saturating_add)
+                };
+                Ok(Self::known(
+                    threads::map_ranges(len, GRAIN, part)
+                        .into_iter()
+                        .fold(0, usize::saturating_add),
+                ))
+            }
+            Backend::Cuda => Ok(Self::of_parts(rule.code.fold(len, Fold::Sum, false)?, Fold::Sum)),
         }
-        let term = (rule.bind)();
-        let part =
-            |range: Range<usize>| range.map(|at| term(at).into()).fold(0, usize::saturating_add);
-        Ok(Self::known(
-            threads::map_ranges(len, GRAIN, part).into_iter().fold(0, usize::saturating_add),
-        ))
     }
 
     /// The largest value of `rule` at the positions below `len`, or 0.
@@ -163,9 +148,9 @@ impl Answer {
         len: usize,
         rule: Rule<'_, impl FnOnce() -> F>,
     ) -> Result<Self> {
-        match rule.code.device {
-            Device::Cpu => Ok(Self::known((0..len).map((rule.bind)()).max().unwrap_or(0))),
-            _ => Ok(Self::of_parts(rule.code.fold(len, Fold::Max, false)?, Fold::Max)),
+        match rule.code.device.backend() {
+            Backend::Cpu => Ok(Self::known((0..len).map((rule.bind)()).max().unwrap_or(0))),
+            Backend::Cuda => Ok(Self::of_parts(rule.code.fold(len, Fold::Max, false)?, Fold::Max)),
         }
     }
 }
@@ -224,23 +209,23 @@ impl Code<'_> {
         }
     }
 
-    fn offsets(&self, count: usize) -> Result<Offsets> {
-        let (bounds, total) = self.bounds(count, None)?;
-        // SAFETY: they are the running sums of lengths with this total, which fits in 32 bits.
-        Ok(Offsets::with_total(unsafe { Indices::adopt(bounds, Extent::Below(total + 1)) }, total))
-    }
-
     /// The `count + 1` running sums of the rule, and their `total`.
-    pub(super) fn bounds(&self, count: usize, total: Option<usize>) -> Result<(Array, usize)> {
+    pub(crate) fn running_sums(
+        &self,
+        count: usize,
+        total: Option<usize>,
+    ) -> Result<(Indices, usize)> {
         Indices::check_len(count.saturating_add(1))?;
         let (parts, total) = self.sums(count, total)?;
         let mut bounds = Array::empty(&[count + 1], DType::I32, self.device)?;
         let ([span, blocks], arrays) = (spans(count), self.arrays()?);
         let launch = Launch::new(SOURCE, "bounds_of_lengths").output(&mut bounds);
         let launch = launch.optional(parts.as_ref()).int(count).int(span);
-        // SAFETY: each bound is written once.
-        unsafe { self.add_to(launch, &arrays).run(blocks * BLOCK) }?;
-        Ok((bounds, total))
+        // SAFETY: each bound is written once, with a sum of at most `total`, which fits in 32 bits.
+        unsafe {
+            self.add_to(launch, &arrays).run(blocks * BLOCK)?;
+            Ok((Indices::adopt(bounds, Extent::Below(total + 1)), total))
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Extent, Indices, Ints, cuda};
 use crate::dtype::with_bits;
 use crate::simd::{CACHE_LINE, items_ahead, prefetch, with_known_width};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Device, Result, shape};
+use crate::{Array, Backend, Device, Result, shape};
 
 /// Rows to fetch ahead of the copy. More hide more latency, until they evict each other.
 const AHEAD: usize = 16;
@@ -18,7 +18,7 @@ const SHORT_AHEAD: usize = 64;
 const NEAR_BYTES: usize = 1 << 20;
 
 /// Slice `i` of the result along `dim` is slice `list[i]` of `x`, or zero for "no position".
-pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
+pub(crate) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
     list.assert_within(Extent::BelowOrNone(x.shape()[dim]));
     if is_worth_picking(x, dim, list) {
         return Array::cat(&Vec::from_iter(list.iter().map(|at| x.narrow(dim, at, 1))), dim);
@@ -27,8 +27,9 @@ pub(super) fn gather(x: &Array, dim: usize, list: &Indices) -> Result<Array> {
     let mut out = Array::empty(&shape, x.dtype(), x.device())?;
     if out.numel() > 0 {
         let x = x.contiguous()?;
-        if x.device() != Device::Cpu {
-            return cuda::gather(&x, dim, list, &mut out).map(|()| out);
+        match x.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return cuda::gather(&x, dim, list, &mut out).map(|()| out),
         }
         let [_, rows, width] = shape::around(x.shape(), dim);
         with_bits!(x.dtype(), T => gather_rows::<T>(x.as_slice(), rows, width, list, out.as_mut_slice()));
@@ -90,14 +91,15 @@ fn gather_run<T: Pod>(x: &[T], width: usize, list: Ints<'_>, first: usize, out: 
 }
 
 /// Row `list[i]` of the writable `out` becomes row `i` of `x`. Fails if a position is listed twice.
-pub(super) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> {
+pub(crate) fn scatter(x: &Array, list: &Indices, out: &mut Array) -> Result<()> {
     if x.numel() == 0 {
         return Ok(());
     }
     assert!(x.shape()[0] == list.len() && x.shape()[1..] == out.shape()[1..]);
     list.check_disjoint(Extent::BelowOrNone(out.shape()[0]))?;
-    if x.device() != Device::Cpu {
-        return cuda::scatter(&x.contiguous()?, list, out);
+    match x.device().backend() {
+        Backend::Cpu => {}
+        Backend::Cuda => return cuda::scatter(&x.contiguous()?, list, out),
     }
     let (x, width, list) = (x.contiguous()?, x.numel() / list.len(), list.ints());
     with_bits!(x.dtype(), T => {

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Indices, Ints};
 use crate::cuda::Launch;
-use crate::{Array, Device, Offsets, Result};
+use crate::{Array, Device, Result};
 
 /// A function of a position and of the listed variables, for a primitive such as [`Indices::map`].
 ///
@@ -18,7 +18,7 @@ use crate::{Array, Device, Offsets, Result};
 /// It runs on a GPU if one of its lists is at home there. The host compiles it as a closure, and a
 /// GPU compiles its text as C++. So it may hold only what reads the same in both: `let` at the top,
 /// `if` with a plain `else`, arithmetic on `usize`, comparisons, `&&`, `||`, `!`, `min`, `NONE`, the
-/// methods `at`, `search` and `find` of [`Ints`], and those of [`Keys`].
+/// methods `at`, `search`, `find` and `segment_of` of [`Ints`], and those of [`Keys`].
 #[macro_export]
 macro_rules! rule {
     ([$($operand:ident),*], |$at:ident| { $(let $name:ident = $value:expr;)* $result:expr }) => {{
@@ -50,8 +50,8 @@ macro_rules! rule {
 
 /// What [`rule!`] gives. `B` makes the closure, which reads lists on the host.
 pub struct Rule<'a, B> {
-    pub(super) code: Code<'a>,
-    pub(super) bind: B,
+    pub(crate) code: Code<'a>,
+    pub(crate) bind: B,
 }
 
 /// A rule as a GPU sees it.
@@ -59,7 +59,7 @@ pub(crate) struct Code<'a> {
     parameters: &'static str,
     body: &'static str,
     arguments: SmallVec<[Argument<'a>; 6]>,
-    pub(super) device: Device,
+    pub(crate) device: Device,
 }
 
 /// A variable of a rule.
@@ -169,7 +169,6 @@ macro_rules! operand {
 
 operand!(usize => usize, |self| Argument::Number(*self), *self);
 operand!(Indices => Ints<'a>, |self| Argument::List(self), self.ints());
-operand!(Offsets => Ints<'a>, |self| Argument::List(self.list()), self.list().ints());
 operand!([Indices] => Keys<'a>, |self| Argument::Keys(self), Keys(self.iter().map(Indices::ints).collect()));
 
 /// Entries with an element in each of several lists, of which the first counts most.

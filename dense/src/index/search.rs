@@ -1,38 +1,40 @@
-//! Kernels that find positions: ranks, and elements that aren't zero.
+//! Kernels that find positions: elements that aren't zero.
 
 use super::Indices;
 use crate::memory::try_filled;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, DType, Device, Result, shape};
+use crate::{Answer, Array, Backend, DType, Device, Error, Result, fault};
 
 /// The words of bits in a task of [`filter`].
 const WORDS: usize = GRAIN / 64;
 
 impl Array {
-    /// The positions along the last dimension of its `k` smallest or largest elements, in order.
-    ///
-    /// NaN counts as larger than every number, and ties go to the lowest position.
-    pub fn top_positions(&self, k: usize, descending: bool) -> Result<Self> {
-        if self.device() != Device::Cpu && self.numel() > 0 && k > 0 {
-            return super::sort_cuda::top_positions(self, k, descending);
-        }
-        let last = self.rank() - 1;
-        let out = Self::empty(&shape::resized(self.shape(), last, k), DType::I64, self.device())?;
-        if out.numel() == 0 {
-            return Ok(out);
-        }
-        crate::along::rank::top_positions(self, out, descending)
-    }
-
     /// The row-major positions of the elements that aren't zero.
     pub fn nonzero_positions(&self) -> Result<Indices> {
         let mask = self.packed(DType::Bool)?;
-        if self.device() != Device::Cpu {
-            return super::primitives::nonzero(&mask);
+        match self.device().backend() {
+            Backend::Cpu => {
+                let mask = mask.as_slice::<u8>();
+                Indices::filter(mask.len(), |position| mask[position] != 0)
+            }
+            Backend::Cuda => super::primitives::nonzero(&mask),
         }
-        let mask = mask.as_slice::<u8>();
-        Indices::filter(mask.len(), |position| mask[position] != 0)
     }
+}
+
+/// Fails with what `explain` makes of the first position at which the bool vector `is_bad` holds,
+/// and of the element of `values` there: at once on the host, and on a GPU at its next read.
+pub fn check_none(is_bad: &Array, values: &Array, explain: fn(usize, f64) -> Error) -> Result<()> {
+    let (answer, values) = (Answer::first_set(is_bad)?, values.clone());
+    let judge = move |position: usize| {
+        if position == values.numel() {
+            return Ok(());
+        }
+        let value = values.narrow(0, position, 1);
+        let value = if value.device() == Device::Cpu { value } else { value.downloaded()? };
+        Err(explain(position, value.to_vec()?[0]))
+    };
+    fault::check_later(answer, judge)
 }
 
 /// The positions below `len` for which `keep` holds. A bit for each tells how many there are.

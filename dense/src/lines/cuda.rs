@@ -5,8 +5,8 @@
 //! *pieces*. A first launch then folds the pieces, and in the second every team merges those folds.
 
 use super::Lines;
-use crate::cuda::{BLOCK, Launch, Split, WARP};
-use crate::{Array, DType, Device, Result};
+use crate::cuda::{BLOCK, Launch, WARP};
+use crate::{Array, DType, Device, Result, Split};
 
 /// Elements per thread to aim for. More spend less on merging; fewer keep more threads busy.
 const STEPS: usize = 8;

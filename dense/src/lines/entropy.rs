@@ -3,14 +3,14 @@
 use super::block::Block;
 use super::cuda::{self, source};
 use super::pass::Plane;
-use super::softmax::{peaks, sums_of_powers, take_logarithms};
+use super::softmax::{peaks, sums_of_exps, take_logarithms};
 use super::tasks::Results;
 use super::terms::{Sum, terms};
 use super::{Lines, empty_like, operand, vectors};
 use crate::cuda::Launch;
 use crate::memory::try_filled;
 use crate::pointwise::{self, formulas};
-use crate::{Array, Device, Extent, Fold, Indices, Real, Result, Segments, with_real};
+use crate::{Array, Backend, Extent, Fold, Indices, Real, Result, Segments, with_real};
 
 const SOURCE: &str = source!("entropy.cu");
 
@@ -41,18 +41,23 @@ impl Losses {
     /// The sum of the losses, that of the labels' weights, and their ratio, as scalars.
     pub fn totals(&self) -> Result<[Array; 3]> {
         let (len, dtype, device) = (self.each.numel(), self.each.dtype(), self.each.device());
-        let [sum, weight, mean] = if device == Device::Cpu {
-            let total = |x| Segments::Even { count: 1, len }.fold(x, Fold::Sum);
-            let (sum, weight) = (total(&self.each)?, total(&self.weights)?);
-            let mean = pointwise::map(&formulas::DIV, &[(&sum).into(), (&weight).into()], dtype)?;
-            [sum, weight, mean]
-        } else {
-            let mut totals = vectors::<3>(1, dtype, device)?;
-            let launch = totals.iter_mut().fold(Launch::new(SOURCE, "total_loss"), Launch::output);
-            let launch = launch.input(&self.each).input(&self.weights);
-            // SAFETY: the inputs have the elements of the one line.
-            unsafe { cuda::run(launch, &[Lines::along(&[len], 0..1)], device) }?;
-            totals
+        let [sum, weight, mean] = match device.backend() {
+            Backend::Cpu => {
+                let total = |x| Segments::Even { count: 1, len }.fold(x, Fold::Sum);
+                let (sum, weight) = (total(&self.each)?, total(&self.weights)?);
+                let mean =
+                    pointwise::map(&formulas::DIV, &[(&sum).into(), (&weight).into()], dtype)?;
+                [sum, weight, mean]
+            }
+            Backend::Cuda => {
+                let mut totals = vectors::<3>(1, dtype, device)?;
+                let launch =
+                    totals.iter_mut().fold(Launch::new(SOURCE, "total_loss"), Launch::output);
+                let launch = launch.input(&self.each).input(&self.weights);
+                // SAFETY: the inputs have the elements of the one line.
+                unsafe { cuda::run(launch, &[Lines::along(&[len], 0..1)], device) }?;
+                totals
+            }
         };
         Ok([sum.reshape(&[])?, weight.reshape(&[])?, mean.reshape(&[])?])
     }
@@ -88,19 +93,22 @@ impl CrossEntropy {
     /// The losses of the logits `x`.
     pub fn forward(&self, x: &Array) -> Result<Losses> {
         let (weights, mut found) = (self.weights(x)?, self.lines.empty::<4>(x)?);
-        if x.device() == Device::Cpu {
-            let results = Results { of_lines: &mut found, ..Results::default() };
-            with_real!(x.dtype(), T => {
-                let classes = self.classes::<T>(weights)?;
-                self.lines.run(&[x], results, &|block, planes, _| self.losses(block, planes[0], &classes))
-            })?;
-        } else {
-            let (x, labels) = (x.contiguous()?, self.labels.on(x.device())?);
-            let launch = Launch::new(SOURCE, "cross_entropy").constant(self.smoothing > 0.);
-            let launch = found.iter_mut().fold(launch, Launch::output).input(&x).input(&labels);
-            let launch = launch.optional(weights.as_ref()).real(self.smoothing);
-            // SAFETY: the arrays have the sizes that the lines give, and the labels are places.
-            unsafe { cuda::run(launch, &[self.lines], x.device()) }?;
+        match x.device().backend() {
+            Backend::Cpu => {
+                let results = Results { of_lines: &mut found, ..Results::default() };
+                with_real!(x.dtype(), T => {
+                    let classes = self.classes::<T>(weights)?;
+                    self.lines.run(&[x], results, &|block, planes, _| self.losses(block, planes[0], &classes))
+                })?;
+            }
+            Backend::Cuda => {
+                let (x, labels) = (x.contiguous()?, self.labels.on(x.device())?);
+                let launch = Launch::new(SOURCE, "cross_entropy").constant(self.smoothing > 0.);
+                let launch = found.iter_mut().fold(launch, Launch::output).input(&x).input(&labels);
+                let launch = launch.optional(weights.as_ref()).real(self.smoothing);
+                // SAFETY: the arrays have the sizes that the lines give, and the labels are places.
+                unsafe { cuda::run(launch, &[self.lines], x.device()) }?;
+            }
         }
         let [each, weights, peaks, sums] = found;
         Ok(Losses { each, weights, softmax: [peaks, sums] })
@@ -118,27 +126,30 @@ impl CrossEntropy {
         let softmax = [operand(peaks, count, x)?, operand(sums, count, x)?];
         let divisor = divisor.map(|divisor| operand(divisor, 1, x)).transpose()?;
         let grad = if grad.numel() == 1 { grad.reshape(&[1])? } else { grad.reshape(&[count])? };
-        if x.device() == Device::Cpu {
-            let results = Results { elements: Some(&mut out), ..Results::default() };
-            with_real!(x.dtype(), T => {
-                let (classes, grad) = (self.classes::<T>(weights)?, grad.packed(x.dtype().widened())?);
-                let (grad, step) = (grad.as_slice::<T>(), usize::from(grad.numel() > 1));
-                let divisor = divisor.map_or(1., |divisor| divisor.as_slice::<T>()[0]);
-                self.lines.run(&[x], results, &|block, planes, _| {
-                    let softmax = softmax.each_ref().map(Array::as_slice);
-                    self.gradient(block, planes[0], &classes, softmax, |line| grad[line * step] / divisor)
-                })
-            })?;
-        } else {
-            let (x, labels) = (x.contiguous()?, self.labels.on(x.device())?);
-            let launch =
-                Launch::new(SOURCE, "cross_entropy_gradient").constant(self.smoothing > 0.);
-            let launch =
-                launch.output(&mut out).broadcast(&grad, &[count]).optional(divisor.as_ref());
-            let launch = softmax.iter().fold(launch, Launch::input).input(&x).input(&labels);
-            let launch = launch.optional(weights.as_ref()).real(self.smoothing);
-            // SAFETY: the arrays have the sizes that the lines give, and the labels are places.
-            unsafe { cuda::run(launch, &[self.lines], x.device()) }?;
+        match x.device().backend() {
+            Backend::Cpu => {
+                let results = Results { elements: Some(&mut out), ..Results::default() };
+                with_real!(x.dtype(), T => {
+                    let (classes, grad) = (self.classes::<T>(weights)?, grad.packed(x.dtype().widened())?);
+                    let (grad, step) = (grad.as_slice::<T>(), usize::from(grad.numel() > 1));
+                    let divisor = divisor.map_or(1., |divisor| divisor.as_slice::<T>()[0]);
+                    self.lines.run(&[x], results, &|block, planes, _| {
+                        let softmax = softmax.each_ref().map(Array::as_slice);
+                        self.gradient(block, planes[0], &classes, softmax, |line| grad[line * step] / divisor)
+                    })
+                })?;
+            }
+            Backend::Cuda => {
+                let (x, labels) = (x.contiguous()?, self.labels.on(x.device())?);
+                let launch =
+                    Launch::new(SOURCE, "cross_entropy_gradient").constant(self.smoothing > 0.);
+                let launch =
+                    launch.output(&mut out).broadcast(&grad, &[count]).optional(divisor.as_ref());
+                let launch = softmax.iter().fold(launch, Launch::input).input(&x).input(&labels);
+                let launch = launch.optional(weights.as_ref()).real(self.smoothing);
+                // SAFETY: the arrays have the sizes that the lines give, and the labels are places.
+                unsafe { cuda::run(launch, &[self.lines], x.device()) }?;
+            }
         }
         Ok(out)
     }
@@ -164,7 +175,7 @@ impl CrossEntropy {
         classes: &Classes<T>,
     ) -> Result<Vec<Vec<T>>> {
         let peaks = peaks(block, x)?;
-        let sums = sums_of_powers(block, x, &peaks)?;
+        let sums = sums_of_exps(block, x, &peaks)?;
         let mut logs = sums.clone();
         take_logarithms(&mut logs);
         let surprise = terms!(|_, [x], [peak, log], [weight]| [(log - (x - peak)) * weight]);

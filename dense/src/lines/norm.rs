@@ -9,7 +9,7 @@ use super::{Lines, empty_like, operand, vectors};
 use crate::cuda::Launch;
 use crate::memory::try_filled;
 use crate::pointwise::Convert;
-use crate::{Array, DType, Device, Real, Result, with_real};
+use crate::{Array, Backend, DType, Real, Result, with_real};
 
 const SOURCE: &str = source!("norm.cu");
 
@@ -89,21 +89,27 @@ impl Norm {
         };
         let given = given.iter().map(|given| operand(given, self.lines.count(), x));
         let given = given.collect::<Result<Vec<_>>>()?;
-        if x.device() == Device::Cpu {
-            let affine = [self.or_neutral(weight, 1., x)?, self.or_neutral(bias, -0., x)?];
-            let results =
-                Results { elements: Some(&mut values), of_lines: &mut moments, of_places: &mut [] };
-            with_real!(x.dtype(), T => self.lines.run::<T>(&[x], results, &|block, planes, _| {
-                self.normalize(block, planes[0], &given, affine.each_ref().map(Array::as_slice))
-            }))?;
-        } else {
-            let (x, launch) = (x.contiguous()?, self.launch("normalize").output(&mut values));
-            let launch = moments.iter_mut().fold(launch, Launch::output).input(&x);
-            let optional = [weight.as_ref(), bias.as_ref(), given.first(), given.get(1)];
-            let launch = optional.into_iter().fold(launch, Launch::optional);
-            let launch = launch.real(self.eps);
-            // SAFETY: the arrays have the sizes that the lines give.
-            unsafe { cuda::run(launch, &[self.lines], x.device()) }?;
+        match x.device().backend() {
+            Backend::Cpu => {
+                let affine = [self.or_neutral(weight, 1., x)?, self.or_neutral(bias, -0., x)?];
+                let results = Results {
+                    elements: Some(&mut values),
+                    of_lines: &mut moments,
+                    of_places: &mut [],
+                };
+                with_real!(x.dtype(), T => self.lines.run::<T>(&[x], results, &|block, planes, _| {
+                    self.normalize(block, planes[0], &given, affine.each_ref().map(Array::as_slice))
+                }))?;
+            }
+            Backend::Cuda => {
+                let (x, launch) = (x.contiguous()?, self.launch("normalize").output(&mut values));
+                let launch = moments.iter_mut().fold(launch, Launch::output).input(&x);
+                let optional = [weight.as_ref(), bias.as_ref(), given.first(), given.get(1)];
+                let launch = optional.into_iter().fold(launch, Launch::optional);
+                let launch = launch.real(self.eps);
+                // SAFETY: the arrays have the sizes that the lines give.
+                unsafe { cuda::run(launch, &[self.lines], x.device()) }?;
+            }
         }
         Ok(Normalized { values, moments })
     }
@@ -123,37 +129,41 @@ impl Norm {
         let weight = self.parameter(weight, x)?;
         let mut of_x = needed[0].then(|| empty_like(x)).transpose()?;
         let mut sums = vectors::<2>(self.parameters(), x.dtype().widened(), x.device())?;
-        if x.device() == Device::Cpu {
-            let mut results = Results { elements: of_x.as_mut(), ..Results::default() };
-            match self.is_per_line {
-                true => results.of_lines = &mut sums,
-                false if has_sums => results.of_places = &mut sums,
-                false => {}
-            }
-            let weight = self.or_neutral(weight, 1., x)?;
-            with_real!(x.dtype(), T => self.lines.run::<T>(&[grad, x], results, &|block, planes, sums| {
-                let [mean, scale] = moments.each_ref().map(|all| block.read(all.as_slice()));
-                let (planes, moments) = ([planes[0], planes[1]], [&mean?[..], &scale?[..]]);
+        match x.device().backend() {
+            Backend::Cpu => {
+                let mut results = Results { elements: of_x.as_mut(), ..Results::default() };
                 match self.is_per_line {
-                    true => self.of_lines(block, planes, moments, weight.as_slice(), needed[0]),
-                    false => self.of_places(block, planes, moments, weight.as_slice(), needed[0], sums),
+                    true => results.of_lines = &mut sums,
+                    false if has_sums => results.of_places = &mut sums,
+                    false => {}
                 }
-            }))?;
-        } else {
-            let (x, launch) = (x.contiguous()?, self.launch("normalize_gradient"));
-            let launch = match &mut of_x {
-                Some(out) => launch.output(out),
-                None => launch.optional(None),
-            };
-            let launch = sums.iter_mut().fold(launch, Launch::output).broadcast(grad, x.shape());
-            let launch = moments.iter().fold(launch.input(&x), Launch::input);
-            // Other blocks of the same launch add up each place over all lines.
-            let inner = if has_sums && !self.is_per_line { self.lines.len } else { 0 };
-            let places = Lines { outer: 1, len: count, inner, run: 1 };
-            // SAFETY: the arrays have the sizes that the lines give.
-            unsafe {
-                cuda::run(launch.optional(weight.as_ref()), &[self.lines, places], x.device())
-            }?;
+                let weight = self.or_neutral(weight, 1., x)?;
+                with_real!(x.dtype(), T => self.lines.run::<T>(&[grad, x], results, &|block, planes, sums| {
+                    let [mean, scale] = moments.each_ref().map(|all| block.read(all.as_slice()));
+                    let (planes, moments) = ([planes[0], planes[1]], [&mean?[..], &scale?[..]]);
+                    match self.is_per_line {
+                        true => self.of_lines(block, planes, moments, weight.as_slice(), needed[0]),
+                        false => self.of_places(block, planes, moments, weight.as_slice(), needed[0], sums),
+                    }
+                }))?;
+            }
+            Backend::Cuda => {
+                let (x, launch) = (x.contiguous()?, self.launch("normalize_gradient"));
+                let launch = match &mut of_x {
+                    Some(out) => launch.output(out),
+                    None => launch.optional(None),
+                };
+                let launch =
+                    sums.iter_mut().fold(launch, Launch::output).broadcast(grad, x.shape());
+                let launch = moments.iter().fold(launch.input(&x), Launch::input);
+                // Other blocks of the same launch add up each place over all lines.
+                let inner = if has_sums && !self.is_per_line { self.lines.len } else { 0 };
+                let places = Lines { outer: 1, len: count, inner, run: 1 };
+                // SAFETY: the arrays have the sizes that the lines give.
+                unsafe {
+                    cuda::run(launch.optional(weight.as_ref()), &[self.lines, places], x.device())
+                }?;
+            }
         }
         let [of_weight, of_bias] = sums;
         Ok([of_x, needed[1].then_some(of_weight), needed[2].then_some(of_bias)])

@@ -9,19 +9,11 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::terms::{Merge, Terms};
-use super::tiling::{Tile, Tiling};
+use super::tiling::{STRIP, Tile, Tiling, WINDOW};
 use crate::memory::try_filled;
-use crate::pointwise::Math;
-use crate::simd::{opaque, with_math};
+use crate::simd::{Math, opaque, with_math};
 use crate::threads::Disjoint;
 use crate::{Real, Result};
-
-/// The elements in a window: an AVX-512 vector of `f32`.
-pub(super) const WINDOW: usize = 16;
-
-/// The rows that a fold of columns takes at once. More store the totals less often, and read more
-/// streams than the hardware follows.
-pub(super) const STRIP: usize = 8;
 
 /// The elements of a matrix, whose shape its user knows.
 #[derive(Clone, Copy)]

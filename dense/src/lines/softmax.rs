@@ -8,7 +8,7 @@ use super::terms::{Peak, Sum, terms};
 use super::{Lines, empty_like};
 use crate::cuda::Launch;
 use crate::simd::with_math;
-use crate::{Array, Device, Real, Result, Softmax, with_real};
+use crate::{Array, Backend, Real, Result, Softmax, with_real};
 
 const SOURCE: &str = source!("softmax.cu");
 
@@ -40,15 +40,21 @@ impl Lines {
         on_cpu: impl FnOnce(Results<'_>) -> Result<()>,
     ) -> Result<Array> {
         let (mut out, device) = (empty_like(inputs[0])?, inputs[0].device());
-        if out.numel() > 0 && device == Device::Cpu {
-            on_cpu(Results { elements: Some(&mut out), ..Results::default() })?;
-        } else if out.numel() > 0 {
-            assert_eq!(out.numel(), self.count() * self.size());
-            let inputs = inputs.iter().map(|x| x.contiguous()).collect::<Result<Vec<_>>>()?;
-            let launch = Launch::new(SOURCE, function).constant(kind == Softmax::Log);
-            let launch = inputs.iter().fold(launch.output(&mut out), Launch::input);
-            // SAFETY: all arrays have the elements of the lines.
-            unsafe { cuda::run(launch, &[self], device) }?;
+        if out.numel() == 0 {
+            return Ok(out);
+        }
+        match device.backend() {
+            Backend::Cpu => {
+                on_cpu(Results { elements: Some(&mut out), ..Results::default() })?;
+            }
+            Backend::Cuda => {
+                assert_eq!(out.numel(), self.count() * self.size());
+                let inputs = inputs.iter().map(|x| x.contiguous()).collect::<Result<Vec<_>>>()?;
+                let launch = Launch::new(SOURCE, function).constant(kind == Softmax::Log);
+                let launch = inputs.iter().fold(launch.output(&mut out), Launch::input);
+                // SAFETY: all arrays have the elements of the lines.
+                unsafe { cuda::run(launch, &[self], device) }?;
+            }
         }
         Ok(out)
     }
@@ -60,7 +66,7 @@ pub(super) fn peaks<'a, T: Real>(block: &Block<'a, T>, x: Plane<'a, T>) -> Resul
 }
 
 /// The sum of `exp(x - peak)` over each line.
-pub(super) fn sums_of_powers<'a, T: Real>(
+pub(super) fn sums_of_exps<'a, T: Real>(
     block: &Block<'a, T>,
     x: Plane<'a, T>,
     peaks: &[T],
@@ -86,7 +92,7 @@ fn sums<'a, T: Real>(block: &Block<'a, T>, x: Plane<'a, T>) -> Result<Vec<T>> {
 fn forward<'a, T: Real>(block: &Block<'a, T>, x: Plane<'a, T>, kind: Softmax) -> Result<()> {
     let peaks = peaks(block, x)?;
     if kind == Softmax::Log {
-        let mut logs = sums_of_powers(block, x, &peaks)?;
+        let mut logs = sums_of_exps(block, x, &peaks)?;
         take_logarithms(&mut logs);
         // In two steps: adding a large peak to the logarithm first would round the latter away.
         block.map([x], [&peaks, &logs], [], terms!(|_, [x], [peak, log], []| [x - peak - log]));

@@ -4,7 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::block::Block;
 use super::pass::Plane;
-use crate::array::transpose::transpose;
+use crate::copy::transpose;
 use crate::dtype::with_bits;
 use crate::memory::try_filled;
 use crate::pointwise::Convert;
@@ -16,7 +16,7 @@ fn is_plain<T: Real>(x: &Array) -> bool {
 }
 
 /// Scratch memory for one array's part of a block.
-pub(super) struct Room<T> {
+pub(super) struct Scratch<T> {
     converted: Vec<T>,
     transposed: Vec<T>,
 }
@@ -34,7 +34,7 @@ pub(super) struct Output<'a> {
     pub(super) dtype: DType,
 }
 
-impl<T> Room<T> {
+impl<T> Scratch<T> {
     pub(super) fn new() -> Self {
         Self { converted: Vec::new(), transposed: Vec::new() }
     }
@@ -42,7 +42,7 @@ impl<T> Room<T> {
 
 impl<'a, T: Real + Convert> Block<'a, T> {
     /// The block's part of `x`: where it lies, or else converted or transposed into `room`.
-    pub(super) fn load(&self, x: &'a Array, room: &mut Room<T>) -> Result<Plane<'a, T>> {
+    pub(super) fn load(&self, x: &'a Array, room: &mut Scratch<T>) -> Result<Plane<'a, T>> {
         let ([height, width], pitch, first) = self.stored();
         let (source, pitch) = if is_plain::<T>(x) {
             (&x.as_slice()[first..], pitch)
@@ -65,7 +65,7 @@ impl<'a, T: Real + Convert> Block<'a, T> {
     }
 
     /// Where the kernel writes the block's part of `out`.
-    pub(super) fn target(&self, out: &Output<'a>, room: &mut Room<T>) -> Result<Plane<'a, T>> {
+    pub(super) fn target(&self, out: &Output<'a>, room: &mut Scratch<T>) -> Result<Plane<'a, T>> {
         let ([height, width], pitch, first) = self.stored();
         let scratch = match (self.is_transposed(), out.dtype == T::DTYPE) {
             (false, true) => {
@@ -81,7 +81,7 @@ impl<'a, T: Real + Convert> Block<'a, T> {
     }
 
     /// Moves what the kernel wrote from `room` to `out`, unless it is there.
-    pub(super) fn store(&self, out: &Output<'a>, room: &mut Room<T>) -> Result<()> {
+    pub(super) fn store(&self, out: &Output<'a>, room: &mut Scratch<T>) -> Result<()> {
         let (([height, width], pitch, first), size) = (self.stored(), out.dtype.size_in_bytes());
         // SAFETY: each element belongs to one block.
         let part =

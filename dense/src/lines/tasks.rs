@@ -4,10 +4,11 @@ use bytemuck::cast_slice_mut;
 
 use super::Lines;
 use super::block::{Block, Layout};
-use super::pass::{Plane, WINDOW};
-use super::staging::{Output, Room};
+use super::pass::Plane;
+use super::staging::{Output, Scratch};
+use super::tiling::WINDOW;
 use crate::dtype::with_bits;
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::pointwise::Convert;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Device, Fold, Real, Result, Segments};
@@ -93,14 +94,14 @@ impl Lines {
             of_lines.iter_mut().map(|all| Disjoint::new(all.as_mut_slice::<T>())).collect();
         let width = of_places.len() * self.len;
         let mut partial = Array::empty(&[tasks, width], T::DTYPE, Device::Cpu)?;
-        let (sums, shortage) = (Disjoint::new(partial.as_mut_slice::<T>()), Shortage::default());
+        let (sums, failure) = (Disjoint::new(partial.as_mut_slice::<T>()), FirstError::default());
 
         let run_task = |task: usize| -> Result<()> {
             // SAFETY: each task has its own row.
             let sums = unsafe { sums.part(task * width..(task + 1) * width) };
             sums.fill(T::ZERO);
             let (mut rooms, mut out_room) =
-                (Vec::from_iter(inputs.iter().map(|_| Room::new())), Room::new());
+                (Vec::from_iter(inputs.iter().map(|_| Scratch::new())), Scratch::new());
             for nth in task * per_task..blocks.min((task + 1) * per_task) {
                 let span = |first: usize, len: usize, end: usize| [first, len.min(end - first)];
                 let outer = span(nth / across * extent[0], extent[0], self.outer);
@@ -118,8 +119,8 @@ impl Lines {
             Ok(())
         };
         let work = if is_shared { 0 } else { 4 * numel };
-        threads::for_each_sized(tasks, work, |task| shortage.note(run_task(task)).unwrap_or(()));
-        shortage.check()?;
+        threads::for_each_sized(tasks, work, |task| failure.note(run_task(task)).unwrap_or(()));
+        failure.check()?;
 
         if width > 0 && tasks > 1 {
             partial = Segments::Even { count: 1, len: tasks }.fold(&partial, Fold::Sum)?;

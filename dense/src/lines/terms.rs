@@ -1,7 +1,7 @@
 //! What a pass computes from each element, and how a fold combines that.
 
 use crate::Real;
-use crate::pointwise::Math;
+use crate::simd::Math;
 
 /// A way to combine terms: the result for none, and that for two.
 pub(super) trait Merge: Copy + Sync {
@@ -58,10 +58,9 @@ macro_rules! terms {
     (|$math:pat_param, $elements:pat_param, $of_row:pat_param, $of_column:pat_param| $body:expr) => {
         std::convert::identity(
             #[inline(always)]
-            |$math: $crate::pointwise::Math,
-             $elements: [T; _],
-             $of_row: [T; _],
-             $of_column: [T; _]| $body,
+            |$math: $crate::simd::Math, $elements: [T; _], $of_row: [T; _], $of_column: [T; _]| {
+                $body
+            },
         )
     };
 }

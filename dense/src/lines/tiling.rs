@@ -2,8 +2,14 @@
 
 use std::ops::Range;
 
-use super::pass::{STRIP, WINDOW};
 use crate::threads::{self, GRAIN};
+
+/// The elements in a window: an AVX-512 vector of `f32`.
+pub(super) const WINDOW: usize = 16;
+
+/// The rows that a fold of columns takes at once. More store the totals less often, and read more
+/// streams than the hardware follows.
+pub(super) const STRIP: usize = 8;
 
 /// The most columns and rows in a tile. They bound how many terms are added one after another.
 const TILE: [usize; 2] = [2048, 256];

@@ -3,7 +3,7 @@
 use super::product::{LANES, ROWS};
 use super::tile::Tile;
 use super::{Batch, TASK_WORK, small, tiny, with_scratch};
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::threads::{self, Disjoint};
 use crate::{Number, Result, shape};
 
@@ -72,12 +72,12 @@ pub(super) fn multiply<T: Number>(
     let grid = [pieces, layers / pieces, m.div_ceil(rows), n.div_ceil(columns)];
     let span = |index: usize, len: usize| index * len..(index + 1) * len;
 
-    let (out, shortage) = (Disjoint::new(out), Shortage::default());
+    let (out, failure) = (Disjoint::new(out), FirstError::default());
     let lens = if by_dots { [0; 2] } else { Tile::<T>::scratch_lens([rows, columns], depth) };
     // A short row or column takes as long as a whole vector.
     let tiles_per_task = TASK_WORK / (rows.max(ROWS) * columns.max(8) * piece.max(16));
     threads::for_each_range(grid.iter().product(), tiles_per_task, |tiles| {
-        shortage.note(with_scratch(lens, |mut scratch| {
+        failure.note(with_scratch(lens, |mut scratch| {
             let mut at = *shape::unravel(tiles.start, &grid).first_chunk::<4>().expect("a grid");
             for _ in tiles {
                 let (summed, rows, columns) =
@@ -98,7 +98,7 @@ pub(super) fn multiply<T: Number>(
             }
         }));
     });
-    shortage.check()
+    failure.check()
 }
 
 /// Moves on to the next place of the `grid`, in row-major order.

@@ -3,6 +3,7 @@
 mod ahead;
 mod cpu;
 mod cross;
+mod cuda;
 mod dots;
 mod panel;
 mod partial;
@@ -19,7 +20,7 @@ pub(crate) use product::{LANES, Product, ROWS, Rows, STRIP};
 pub(crate) use scratch::with_scratch;
 
 use crate::pointwise::formulas;
-use crate::{Array, Device, Dims, Fold, Result, Segments, cuda, shape, with_number};
+use crate::{Array, Backend, Dims, Fold, Result, Segments, shape, with_number};
 
 /// Multiply-adds per task. Fewer balance better; more pack the operands less often.
 pub(crate) const TASK_WORK: usize = 1 << 19;
@@ -46,8 +47,9 @@ impl Array {
             bias.map_or(Ok(()), |bias| out.update(&formulas::ADD, &[bias.into()]))?;
             return Ok(out);
         }
-        if self.device() != Device::Cpu {
-            return cuda::matmul(self, other, bias, &shape);
+        match self.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return cuda::matmul(self, other, bias, &shape),
         }
         let piece = (TASK_WORK / count).max(MIN_PIECE).max(k.div_ceil(MAX_PIECES));
         let piece = if count <= SMALL_RESULT { piece.min(k) } else { k };

@@ -5,8 +5,8 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use crate::Array;
-use crate::array::transpose::transpose;
 use crate::array::walk::{self, Runs};
+use crate::copy::transpose;
 
 /// The matrices in the last two dimensions of an array.
 pub(crate) struct Batch<'a, T> {

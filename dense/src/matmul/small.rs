@@ -2,7 +2,7 @@
 
 use super::tile::Tile;
 use super::{Ahead, Batch, LANES, Product, Rows, TASK_WORK, with_scratch};
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::{Number, Result, threads};
 
 /// The most elements of the right operand, with its rows as whole vectors.
@@ -18,13 +18,13 @@ pub(super) fn multiply<T: Number>(
     bias: Option<&[T]>,
     out: &mut [T],
 ) -> Result<()> {
-    let (left, right, shortage) = (a.at(0), b.at(0), Shortage::default());
+    let (left, right, failure) = (a.at(0), b.at(0), FirstError::default());
     let ([m, k], n) = (left.shape, right.shape[1]);
     let (width, is_narrow) = (n.next_multiple_of(LANES), m.min(n) <= 2 && k >= 8);
     let by_dots = is_narrow && left.has_contiguous_rows() && right.t().has_contiguous_rows();
     let per_task = (TASK_WORK / (m.max(8) * k.max(8) * width)).max(1);
     threads::for_each_chunk(out, per_task * m * n, |start, out| {
-        shortage.note(with_scratch([k * width], |[packed]| {
+        failure.note(with_scratch([k * width], |[packed]| {
             for (matrix, out) in (start / (m * n)..).zip(out.chunks_exact_mut(m * n)) {
                 let (a, b, out) = (a.at(matrix), b.at(matrix), out.as_mut_ptr());
                 if by_dots {
@@ -49,5 +49,5 @@ pub(super) fn multiply<T: Number>(
             }
         }));
     });
-    shortage.check()
+    failure.check()
 }

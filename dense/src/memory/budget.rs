@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::cache::{self, Stats};
 use super::{host, memo};
-use crate::cuda::Gpu;
+use crate::driver::Gpu;
 use crate::{ErrorKind, Result};
 
 /// Remembered lists grow as kernels use them, so they are measured again each time this share of
@@ -64,10 +64,14 @@ fn enforce() -> usize {
 
 /// How much memory is in use and how much is cached. It visits all that is remembered.
 pub fn stats() -> Stats {
-    let remembered_bytes = enforce();
-    let mut stats = Stats { remembered_bytes, ..cache::stats() };
-    Gpu::measure_memory(&mut stats);
-    stats
+    let (remembered_bytes, gpu) = (enforce(), Gpu::pool_usage());
+    Stats {
+        remembered_bytes,
+        gpu_live_bytes: gpu.live,
+        gpu_peak_bytes: gpu.peak,
+        gpu_cached_bytes: gpu.cached,
+        ..cache::stats()
+    }
 }
 
 /// Returns all cached memory to the system, that of GPUs too: freed buffers, and all that patterns,
@@ -85,7 +89,7 @@ fn free_caches() {
 }
 
 /// Runs `allocate`, and if memory is short, once more after the caches have given way.
-pub fn giving_way<T>(mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
+pub fn retry_if_out_of_memory<T>(mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
     match allocate() {
         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
             free_caches();

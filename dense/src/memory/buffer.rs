@@ -11,11 +11,10 @@ use candle_core::{Storage, Tensor};
 use parking_lot::Mutex;
 
 use super::cache::{self, Block};
-use super::{Footprint, Memo, Tally, budget, giving_way, host, out_of_memory};
-use crate::cuda::Gpu;
-use crate::fuse::Readers;
+use super::{Footprint, Memo, Readers, Tally, budget, host, out_of_memory, retry_if_out_of_memory};
+use crate::driver::Gpu;
 use crate::shape::MAX_SIZE;
-use crate::{DType, Device, Result};
+use crate::{Backend, DType, Device, Result};
 
 thread_local! {
     static REQUESTED: Cell<u64> = const { Cell::new(0) };
@@ -79,16 +78,20 @@ impl Buffer {
         if bytes >= cache::MIN_BYTES {
             budget::count_growth(bytes);
         }
-        if device != Device::Cpu {
-            let (storage, address) = giving_way(|| Gpu::of(device)?.allocate(dtype, len))?;
-            let buffer = Self::at(Some(storage), address as *mut u8, len, dtype, device);
-            return Ok((Arc::new(buffer), false));
+        match device.backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => {
+                let (storage, address) =
+                    retry_if_out_of_memory(|| Gpu::of(device)?.allocate(dtype, len))?;
+                let buffer = Self::at(Some(storage), address as *mut u8, len, dtype, device);
+                return Ok((Arc::new(buffer), false));
+            }
         }
         let (mut storage, padding, cached_bytes, zeroed) = if bytes < cache::MIN_BYTES {
-            (giving_way(|| host::allocate(dtype, len))?, 0, None, true)
+            (retry_if_out_of_memory(|| host::allocate(dtype, len))?, 0, None, true)
         } else {
-            let (block, zeroed) =
-                giving_way(|| cache::take(dtype, bytes)).map_err(|_| out_of_memory(len, size))?;
+            let (block, zeroed) = retry_if_out_of_memory(|| cache::take(dtype, bytes))
+                .map_err(|_| out_of_memory(len, size))?;
             (block.storage, block.padding, Some(block.bytes), zeroed)
         };
         let start = host::bytes_mut(&mut storage).as_mut_ptr();

@@ -149,7 +149,7 @@ pub(super) fn stats() -> Stats {
 
 /// Starts [`Stats::peak_bytes`] again from the bytes now live, which also lowers the cache's bound.
 pub fn reset_peak() {
-    crate::cuda::Gpu::reset_peak();
+    crate::driver::Gpu::reset_peak();
     let stats = &mut CACHE.lock().stats;
     stats.peak_bytes = stats.live_bytes;
 }

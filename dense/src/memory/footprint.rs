@@ -36,8 +36,8 @@ impl Tally {
         self.bytes += bytes;
     }
 
-    /// Counts a handle, and with the last of them what lies `behind` it.
-    pub fn shared<T>(&mut self, handle: &Arc<T>, behind: impl FnOnce(&T, &mut Self)) {
+    /// Counts a handle, and with the last of them its `contents`.
+    pub fn shared<T>(&mut self, handle: &Arc<T>, contents: impl FnOnce(&T, &mut Self)) {
         let handles = Arc::strong_count(handle);
         if handles > 1 {
             let seen = self.seen.entry(Arc::as_ptr(handle).addr()).or_default();
@@ -47,7 +47,7 @@ impl Tally {
             }
         }
         self.add(size_of::<T>());
-        behind(handle, self);
+        contents(handle, self);
     }
 }
 

@@ -14,10 +14,10 @@ use crate::{Dims, Result};
 ///
 /// It keeps at most `ITEMS` values.
 #[derive(Default)]
-pub struct Memo<const ITEMS: usize>(OnceLock<Arc<Shelf>>);
+pub struct Memo<const ITEMS: usize>(OnceLock<Arc<Table>>);
 
 /// The most recently used item is last.
-type Shelf = Mutex<Vec<Item>>;
+type Table = Mutex<Vec<Item>>;
 
 trait Remembered: Any + Footprint + Send {}
 impl<T: Any + Footprint + Send> Remembered for T {}
@@ -31,22 +31,22 @@ struct Item {
 }
 
 /// All memos that have held something. It is locked before any of them.
-static SHELVES: Mutex<Vec<Weak<Shelf>>> = Mutex::new(Vec::new());
+static TABLES: Mutex<Vec<Weak<Table>>> = Mutex::new(Vec::new());
 
 fn now() -> u64 {
     static CLOCK: AtomicU64 = AtomicU64::new(0);
     CLOCK.fetch_add(1, Relaxed)
 }
 
-fn new_shelf() -> Arc<Shelf> {
-    let (shelf, mut shelves) = (Arc::default(), SHELVES.lock());
-    if shelves.len() == shelves.capacity() {
-        shelves.retain(|shelf| shelf.strong_count() > 0);
-        let live = shelves.len();
-        shelves.reserve(live);
+fn new_table() -> Arc<Table> {
+    let (table, mut tables) = (Arc::default(), TABLES.lock());
+    if tables.len() == tables.capacity() {
+        tables.retain(|table| table.strong_count() > 0);
+        let live = tables.len();
+        tables.reserve(live);
     }
-    shelves.push(Arc::downgrade(&shelf));
-    shelf
+    tables.push(Arc::downgrade(&table));
+    table
 }
 
 impl<const ITEMS: usize> Memo<ITEMS> {
@@ -79,7 +79,7 @@ impl<const ITEMS: usize> Memo<ITEMS> {
         }
         budget::count_growth(bytes);
         let (arguments, value) = (arguments.into(), Box::new(value.clone()));
-        let mut items = self.0.get_or_init(new_shelf).lock();
+        let mut items = self.0.get_or_init(new_table).lock();
         items.push(Item { name, arguments, value, last_use: now() });
         if items.len() > ITEMS {
             items.remove(0);
@@ -109,45 +109,45 @@ impl<const ITEMS: usize> Memo<ITEMS> {
 
     /// Forgets all values.
     pub fn clear(&self) {
-        if let Some(shelf) = self.0.get() {
-            shelf.lock().clear();
+        if let Some(table) = self.0.get() {
+            table.lock().clear();
         }
     }
 }
 
 /// Empties all memos. It allocates nothing, since memory may have run out.
 pub(super) fn forget_all() {
-    for shelf in SHELVES.lock().iter().filter_map(Weak::upgrade) {
-        shelf.lock().clear();
+    for table in TABLES.lock().iter().filter_map(Weak::upgrade) {
+        table.lock().clear();
     }
 }
 
 /// Forgets the values that were used longest ago, until the others hold at most `room` bytes that
 /// nothing else does. Returns those bytes, and the number of items that it looked at.
 pub(super) fn trim(room: usize) -> (usize, usize) {
-    let registered = SHELVES.lock();
-    let shelves: Vec<_> = registered.iter().filter_map(Weak::upgrade).collect();
+    let registered = TABLES.lock();
+    let tables: Vec<_> = registered.iter().filter_map(Weak::upgrade).collect();
     let mut uses = Vec::new();
-    for shelf in &shelves {
-        uses.extend(shelf.lock().iter().map(|item| (item.last_use, shelf)));
+    for table in &tables {
+        uses.extend(table.lock().iter().map(|item| (item.last_use, table)));
     }
     uses.sort_unstable_by_key(|&(last_use, _)| last_use);
 
     // After each item, what forgetting it and all older ones would free.
     let (mut tally, mut frees) = (Tally::default(), Vec::new());
-    for &(last_use, shelf) in &uses {
-        if let Some(item) = shelf.lock().iter().find(|item| item.last_use == last_use) {
+    for &(last_use, table) in &uses {
+        if let Some(item) = table.lock().iter().find(|item| item.last_use == last_use) {
             tally.add(size_of::<Item>());
             item.value.tally(&mut tally);
         }
         frees.push(tally.bytes());
     }
     let mut left = tally.bytes();
-    for (&(last_use, shelf), freed) in uses.iter().zip(frees) {
+    for (&(last_use, table), freed) in uses.iter().zip(frees) {
         if left <= room {
             break;
         }
-        shelf.lock().retain(|item| item.last_use != last_use);
+        table.lock().retain(|item| item.last_use != last_use);
         left = tally.bytes() - freed;
     }
     (left, uses.len())

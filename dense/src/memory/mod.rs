@@ -6,22 +6,20 @@ mod cache;
 mod footprint;
 mod host;
 mod memo;
+mod readers;
 
 use std::sync::OnceLock;
 
-pub use budget::{cache_limit, empty_cache, giving_way, set_cache_limit, stats};
+pub use budget::{cache_limit, empty_cache, retry_if_out_of_memory, set_cache_limit, stats};
 pub(crate) use buffer::count_requested;
 pub use buffer::{Buffer, requested_bytes};
 pub use cache::{Stats, reset_peak};
 pub use footprint::{Footprint, Tally};
 pub use memo::Memo;
+pub(crate) use readers::{Occasion, Reader, Readers};
 
-use crate::{Error, Result, error};
-
-pub(crate) fn out_of_memory(count: usize, size: usize) -> Error {
-    let gibibytes = count as f64 * size as f64 / f64::from(1 << 30);
-    error!(OutOfMemory, "out of memory: can't allocate {count} elements ({gibibytes:.1} GiB)")
-}
+use crate::error::out_of_memory;
+use crate::{Error, Result};
 
 /// An empty `Vec` with room for `len` items. Use it wherever a user's number decides the size.
 pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
@@ -32,7 +30,7 @@ pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
 
 /// Makes room for `len` more items.
 pub fn try_reserve<T>(vector: &mut Vec<T>, len: usize) -> Result<()> {
-    giving_way(|| {
+    retry_if_out_of_memory(|| {
         vector
             .try_reserve(len)
             .map_err(|_| out_of_memory(vector.len().saturating_add(len), size_of::<T>()))
@@ -46,11 +44,11 @@ pub fn try_filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
     Ok(vector)
 }
 
-/// Carries a failed allocation out of a kernel's tasks, which return nothing.
+/// Carries the first failure, such as an allocation's, out of a kernel's tasks, which return nothing.
 #[derive(Default)]
-pub struct Shortage(OnceLock<Error>);
+pub struct FirstError(OnceLock<Error>);
 
-impl Shortage {
+impl FirstError {
     /// The value, or `None` if the task has to give up.
     pub fn note<T>(&self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.0.set(error)).ok()

@@ -48,7 +48,10 @@ impl Pass<'_> {
             DType::F16 => self.run::<f16, f32>(),
             DType::BF16 => self.run::<bf16, f32>(),
             DType::F32 => self.run::<f32, f32>(),
-            _ => self.run::<f64, f64>(),
+            DType::F64 => self.run::<f64, f64>(),
+            DType::Bool | DType::U8 | DType::I32 | DType::I64 => {
+                unreachable!("only floats have gradients")
+            }
         }
     }
 

@@ -6,7 +6,7 @@ mod cuda;
 
 pub use clip::{clip_to_norm, joint_norm};
 
-use crate::{Array, Device, Dims, Extent, Indices, Result};
+use crate::{Array, Backend, Dims, Extent, Indices, Result};
 
 /// How a gradient `g` becomes the direction in which an element moves.
 #[derive(Clone, Copy, Debug)]
@@ -91,9 +91,14 @@ pub struct Pass<'a> {
 
 impl Pass<'_> {
     /// Takes the steps. Only a GPU that is out of order fails.
-    pub fn take_all(mut passes: Vec<Self>) -> Result<()> {
-        passes.retain(|pass| pass.grad.numel() > 0);
-        passes.extract_if(.., |pass| pass.grad.device() == Device::Cpu).for_each(Self::on_cpu);
-        cuda::take_all(passes)
+    pub fn take_all(passes: Vec<Self>) -> Result<()> {
+        let mut on_gpus = Vec::new();
+        for pass in passes.into_iter().filter(|pass| pass.grad.numel() > 0) {
+            match pass.grad.device().backend() {
+                Backend::Cpu => pass.on_cpu(),
+                Backend::Cuda => on_gpus.push(pass),
+            }
+        }
+        cuda::take_all(on_gpus)
     }
 }

@@ -47,7 +47,7 @@ pub(super) fn run<T: Convert>(
     }));
 
     let size = dtype.size_in_bytes();
-    let bytes = with_bits!(dtype, Bits => bytemuck::cast_slice_mut(out.as_mut_slice::<Bits>()));
+    let bytes = out.as_mut_bytes();
     if len <= TINY {
         let mut scratch = [T::ZERO; TINY * (MAX_OPERANDS + 1)];
         return run_range(kernel, &sources, 0..len, bytes, dtype, &mut scratch);

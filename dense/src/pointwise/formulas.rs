@@ -2,8 +2,7 @@
 //! in CUDA C++ for all three.
 
 use super::Formula;
-use super::math::choose;
-use crate::simd::{vectorized, with_math};
+use crate::simd::{choose, vectorized, with_math};
 use crate::{Number, Real};
 
 macro_rules! kernel {

@@ -6,17 +6,17 @@
 mod convert;
 mod cpu;
 mod cuda;
+mod fill;
 pub mod formulas;
-mod math;
+mod gate;
+mod range;
 mod short;
-
-pub use math::Math;
 
 pub(crate) use convert::Convert;
 
 use std::borrow::Cow;
 
-use crate::{Array, DType, Device, Result, Scalar, ensure, shape, with_number};
+use crate::{Array, Backend, DType, Device, Result, Scalar, ensure, shape, with_number};
 
 /// The most operands that a formula takes.
 pub const MAX_OPERANDS: usize = 4;
@@ -119,6 +119,32 @@ impl Array {
     pub fn update(&mut self, formula: &Formula, others: &[Operand<'_>]) -> Result<()> {
         run(self, true, formula, others, self.dtype())
     }
+
+    /// The array with elements of `dtype`.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() {
+            return Ok(self.clone());
+        }
+        let source = self.unexpanded();
+        let out = Self::empty(source.shape(), dtype, self.device())?;
+        fill(out, &formulas::IDENTITY, &[(&source).into()], self.dtype())?.expand(self.shape())
+    }
+
+    /// The array, contiguous and of `dtype`: the form that most kernels read.
+    pub fn packed(&self, dtype: DType) -> Result<Cow<'_, Self>> {
+        if dtype == self.dtype() && self.is_contiguous() {
+            return Ok(Cow::Borrowed(self));
+        }
+        self.to_dtype(dtype)?.contiguous().map(Cow::Owned)
+    }
+
+    /// Adds `part` to the positions from `start` on along `dim` of this writable array.
+    pub fn add_along(&mut self, dim: usize, start: usize, part: &Self) -> Result<()> {
+        let old = self.narrow(dim, start, part.shape()[dim]);
+        let sums = map(&formulas::ADD, &[(&old).into(), part.into()], self.dtype())?;
+        drop(old);
+        self.write_along(dim, start, &sums)
+    }
 }
 
 /// The shape to which all `arrays` broadcast, and their one device.
@@ -178,9 +204,11 @@ fn run_in_blocks(
         }
     }
     formula.check(compute)?;
-    if out.device() != Device::Cpu {
-        return cuda::run(out, reads_out, formula.cuda, operands, compute.widened());
+    match out.device().backend() {
+        Backend::Cpu => {
+            with_number!(compute, T => cpu::run(out, reads_out, T::kernel(formula), operands))
+        }
+        Backend::Cuda => cuda::run(out, reads_out, formula.cuda, operands, compute.widened())?,
     }
-    with_number!(compute, T => cpu::run(out, reads_out, T::kernel(formula), operands));
     Ok(())
 }

@@ -10,3 +10,8 @@ KERNEL pointwise(auto formula, auto* out, i64 len, i64 packs, auto... operands) 
         else finish();
     });
 }
+
+// In `f64` or `i64`, whichever `start` and `step` are.
+KERNEL progression(auto* out, i64 len, auto start, auto step) {
+    if (i64 i = thread_index(); i < len) store(out[i], plus(start, times((decltype(step))i, step)));
+}

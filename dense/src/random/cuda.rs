@@ -1,7 +1,6 @@
 //! Launches the kernels that draw random numbers.
 
-use super::dropout::{BLOCKS, GROUP};
-use super::{Distribution, Stream};
+use super::{BLOCKS, Distribution, GROUP, Stream};
 use crate::cuda::Launch;
 use crate::{Array, Result};
 

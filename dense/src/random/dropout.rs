@@ -3,13 +3,10 @@
 //! Each element takes 16 bits. In a group of 128 elements, element `j` takes half-word `j / 16` of
 //! the group's block `j % 16`, so that SIMD lanes need no shuffling.
 
-use super::Stream;
+use super::{BLOCKS, GROUP, Stream};
 use crate::simd::vectorized;
 use crate::threads::{self, GRAIN};
-use crate::{Array, Device, Real, Result, with_real};
-
-pub(super) const BLOCKS: usize = 16;
-pub(super) const GROUP: usize = 8 * BLOCKS;
+use crate::{Array, Backend, Device, Real, Result, with_real};
 
 /// The least draw that keeps an element, and what that is then multiplied by.
 pub(crate) fn threshold_and_scale(p: f64) -> (u32, f64) {
@@ -22,8 +19,9 @@ impl Stream {
     /// `x` is changed in place if nothing else holds it.
     pub fn dropout(self, x: Array, p: f64) -> Result<Array> {
         let (threshold, scale) = threshold_and_scale(p);
-        if x.device() != Device::Cpu {
-            return super::cuda::dropout(self, &x, threshold, scale);
+        match x.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return super::cuda::dropout(self, &x, threshold, scale),
         }
         let (dtype, mut wide) = (x.dtype(), x.packed(x.dtype().widened())?.into_owned());
         drop(x);

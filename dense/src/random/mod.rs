@@ -8,11 +8,15 @@ pub(crate) use dropout::threshold_and_scale;
 
 use crate::simd::{vectorized, with_math};
 use crate::threads::{self, GRAIN};
-use crate::{Array, DType, Device, Number, Real, Result, with_number, with_real};
+use crate::{Array, Backend, DType, Device, Number, Real, Result, with_number, with_real};
 
 /// Pairs of samples that go through each step together. Short loops overlap their turns better than
 /// one long one, and this many stay in the L1 cache.
 const PAIRS: usize = 128;
+
+/// The Philox blocks that dropout draws from together, and the elements that they serve.
+const BLOCKS: usize = 16;
+const GROUP: usize = 8 * BLOCKS;
 
 /// The first and the second word of consecutive counters.
 type Words = [[u64; PAIRS]; 2];
@@ -97,10 +101,18 @@ impl Stream {
             DType::BF16 => half::bf16::MANTISSA_DIGITS,
             DType::F16 => half::f16::MANTISSA_DIGITS,
             DType::F32 => f32::MANTISSA_DIGITS,
-            _ => f64::MANTISSA_DIGITS,
+            DType::F64 | DType::Bool | DType::U8 | DType::I32 | DType::I64 => f64::MANTISSA_DIGITS,
         };
-        if device != Device::Cpu {
-            return cuda::sample(self, distribution, digits, Array::empty(shape, dtype, device)?);
+        match device.backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => {
+                return cuda::sample(
+                    self,
+                    distribution,
+                    digits,
+                    Array::empty(shape, dtype, device)?,
+                );
+            }
         }
         let mut out = Array::empty(shape, dtype.widened(), device)?;
         match distribution {

@@ -1,9 +1,9 @@
 //! Launches the kernels over segments.
 
-use super::{Fold, Segments, Softmax, row_width};
-use crate::cuda::{BLOCK, Launch, Split, pack_len};
+use super::{Segments, Softmax, Split, row_width};
+use crate::cuda::{BLOCK, Launch, pack_len};
 use crate::index::spans;
-use crate::{Array, DType, Indices, Result, shape};
+use crate::{Array, DType, Fold, Indices, Result, shape};
 
 const SOURCE: &str = include_str!("segments.cu");
 

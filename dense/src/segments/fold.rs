@@ -3,7 +3,7 @@
 use super::{Segments, Task, cuda, row_width};
 use crate::simd::{opaque, prefetch, vectorized, with_known_width};
 use crate::threads::Disjoint;
-use crate::{Array, DType, Device, Indices, Number, Result, shape, with_number};
+use crate::{Array, Backend, DType, Fold, Indices, Number, Result, shape, with_number};
 
 /// Independent accumulators along one run: enough to hide the latency of an AVX-512 add.
 const LANES: usize = 32;
@@ -14,19 +14,6 @@ const SHORT: usize = 64;
 
 /// Rows to fetch ahead when they are read out of order.
 const AHEAD: usize = 8;
-
-/// A way to combine the rows of a segment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fold {
-    /// Zero for an empty segment.
-    Sum,
-    /// NaN wins. The lowest value for an empty segment.
-    Max,
-    /// NaN wins. The highest value for an empty segment.
-    Min,
-    /// One for an empty segment.
-    Product,
-}
 
 impl Segments {
     /// A row for each segment of `x`, in the widened dtype.
@@ -41,8 +28,9 @@ impl Segments {
         members: Option<&Indices>,
         fold: Fold,
     ) -> Result<Array> {
-        if x.device() != Device::Cpu {
-            return cuda::fold(self, x, members, fold);
+        match x.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return cuda::fold(self, x, members, fold),
         }
         if let Some(members) = members.filter(|_| row_width(x) == 1) {
             return self.fold(&members.gather_rows(x)?, fold);
@@ -51,15 +39,15 @@ impl Segments {
         let mut out = Array::empty(&shape::resized(x.shape(), 0, self.count()), dtype, x.device())?;
         let x = x.packed(dtype)?;
         with_number!(dtype, T => {
-                   let rows = Rows::<T> { all: x.as_slice(), width: row_width(&x), members };
-                   let out = out.as_mut_slice();
-                   match fold {
-                       Fold::Sum => self.fold_with(&rows, out, T::ZERO, T::plus),
-                       Fold::Max => self.fold_with(&rows, out, T::LOWEST, T::larger),
-                       Fold::Min => self.fold_with(&rows, out, T::HIGHEST, T::smaller),
-        Fold::Product => self.fold_with(&rows, out, T::from_scalar(1.into()), T::times),
-                   }
-               })?;
+            let rows = Rows::<T> { all: x.as_slice(), width: row_width(&x), members };
+            let out = out.as_mut_slice();
+            match fold {
+                Fold::Sum => self.fold_with(&rows, out, T::ZERO, T::plus),
+                Fold::Max => self.fold_with(&rows, out, T::LOWEST, T::larger),
+                Fold::Min => self.fold_with(&rows, out, T::HIGHEST, T::smaller),
+                Fold::Product => self.fold_with(&rows, out, T::from_scalar(1.into()), T::times),
+            }
+        })?;
         Ok(out)
     }
 
@@ -116,8 +104,9 @@ impl Segments {
     /// For each segment and column, the first row that holds the extreme, counted from the
     /// segment's start, as `I64`. It is -1 for an empty segment.
     pub fn find_extremes(&self, x: &Array, fold: Fold) -> Result<Array> {
-        if x.device() != Device::Cpu {
-            return cuda::find_extremes(self, x, fold);
+        match x.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return cuda::find_extremes(self, x, fold),
         }
         let extremes = self.fold(x, fold)?;
         let mut found = Array::empty(extremes.shape(), DType::I64, x.device())?;

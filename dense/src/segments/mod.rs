@@ -8,16 +8,16 @@ mod longest;
 mod offsets;
 mod scan;
 mod softmax;
+mod split;
 mod tasks;
 mod window;
 
 use std::ops::Range;
 
 pub(crate) use cuda::PackedFold;
-pub use fold::Fold;
 pub(crate) use fold::fold_run;
 pub use offsets::Offsets;
-pub use softmax::Softmax;
+pub use split::Split;
 pub use tasks::Task;
 
 /// A split of an array's first dimension into consecutive segments.
@@ -64,6 +64,15 @@ impl Segments {
         };
         task.segments.clone().map(move |segment| bound(segment)..bound(segment + 1))
     }
+}
+
+/// Softmax or its logarithm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Softmax {
+    /// `exp(x) / sum(exp(x))`
+    Plain,
+    /// Its logarithm.
+    Log,
 }
 
 /// The elements in each row of `x`.

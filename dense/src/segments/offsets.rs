@@ -9,8 +9,8 @@ use crate::memory::{Footprint, Tally};
 use crate::pointwise::{self, formulas};
 use crate::threads::Disjoint;
 use crate::{
-    Answer, Array, DType, Device, Extent, Indices, MAX_ENTRIES, Result, Rule, ensure, is_sorted,
-    rule, threads,
+    Answer, Argument, Array, Backend, DType, Device, Extent, Indices, Ints, MAX_ENTRIES, Result,
+    Rule, RuleOperand, ensure, is_sorted, rule, threads,
 };
 
 /// Where each of `count` consecutive segments starts, and where the last one ends. Cheap to clone.
@@ -20,7 +20,7 @@ use crate::{
 pub struct Offsets(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
-    bounds: Indices,
+    pub(super) bounds: Indices,
     total: usize,
     tasks: OnceLock<Vec<Task>>,
     pub(super) longest: OnceLock<usize>,
@@ -48,7 +48,7 @@ impl Offsets {
             bounds if device == Device::Cpu => Self::new(bounds),
             bounds => Self::with_total(bounds, self.total()),
         };
-        self.longest().inspect(|&longest| moved.note_longest(longest));
+        self.longest().inspect(|&longest| _ = moved.0.longest.set(longest));
         Ok(moved)
     }
 
@@ -81,6 +81,20 @@ impl Offsets {
         let total = bound(count);
         Indices::check_len(total)?;
         Self::checked(Indices::from_fn(count.saturating_add(1), MAX_ENTRIES + 1, bound)?, total)
+    }
+
+    /// `count` segments, whose lengths `rule` gives.
+    pub fn scan<F: Fn(usize) -> usize + Sync>(
+        count: usize,
+        rule: Rule<'_, impl FnOnce() -> F>,
+    ) -> Result<Self> {
+        match rule.code.device.backend() {
+            Backend::Cpu => Self::from_lengths((0..count).map((rule.bind)())),
+            Backend::Cuda => {
+                let (bounds, total) = rule.code.running_sums(count, None)?;
+                Ok(Self::with_total(bounds, total))
+            }
+        }
     }
 
     /// Segments of these lengths.
@@ -128,11 +142,24 @@ impl Offsets {
             if segment == NONE { 0 } else { bounds.at(segment + 1) - bounds.at(segment) }
         });
         let offsets = Self::scan(chosen.len(), length)?;
-        let start = rule!([bounds, chosen], |nth| {
-            let segment = chosen.at(nth);
-            if segment == NONE { 0 } else { bounds.at(segment) }
-        });
-        offsets.counting_from(self.total(), start).map(|entries| (offsets, entries))
+        let entries = match offsets.list().home().backend() {
+            Backend::Cpu => {
+                let (bounds, chosen) = (self.list().ints(), chosen.ints());
+                offsets.build_list(|nth, out| {
+                    let first = if out.is_empty() { 0 } else { bounds.at(chosen.at(nth)) };
+                    out.iter_mut().zip(first..).for_each(|(out, at)| *out = at as i32);
+                })?
+            }
+            Backend::Cuda => {
+                let offsets = &offsets;
+                let old = rule!([bounds, chosen, offsets], |entry| {
+                    let nth = offsets.segment_of(entry);
+                    bounds.at(chosen.at(nth)) + entry - offsets.at(nth)
+                });
+                Indices::map(offsets.total(), Extent::Below(self.total()), old)?
+            }
+        };
+        Ok((offsets, entries))
     }
 
     /// A segment for each number below `count`, as long as that number is frequent in `keys`.
@@ -147,12 +174,15 @@ impl Offsets {
 
     /// Like [`counting`](Self::counting), for sorted keys. A GPU's may end with "no position".
     pub(crate) fn of_sorted(keys: &Indices, count: usize) -> Result<Self> {
-        if keys.home() != Device::Cpu {
-            // A search never ends earlier for a larger key, so the bounds rise whatever the keys are.
-            let len = keys.len();
-            let bound = rule!([keys, len], |key| keys.search(0, len, key));
-            let bounds = Indices::map(count.saturating_add(1), Extent::Below(len + 1), bound)?;
-            return Ok(Self::with_total(bounds, len));
+        match keys.home().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => {
+                // A search never ends earlier for a larger key, so the bounds rise whatever the keys are.
+                let len = keys.len();
+                let bound = rule!([keys, len], |key| keys.search(0, len, key));
+                let bounds = Indices::map(count.saturating_add(1), Extent::Below(len + 1), bound)?;
+                return Ok(Self::with_total(bounds, len));
+            }
         }
         let (len, keys) = (keys.len(), keys.ints());
         let bounds = Indices::build(count.saturating_add(1), |bounds| {
@@ -230,11 +260,14 @@ impl Offsets {
 
     /// The segment of each entry.
     pub fn segment_of_each_entry(&self) -> Result<Indices> {
-        if self.list().home() != Device::Cpu {
-            let (bounds, count) = (self, self.count());
-            let segment = rule!([bounds, count], |entry| bounds.search(1, count, entry + 1) - 1);
-            return Indices::map(self.total(), Extent::Below(count), segment)
-                .map(Indices::assume_sorted);
+        match self.list().home().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => {
+                let (bounds, count) = (self, self.count());
+                let segment = rule!([bounds], |entry| bounds.segment_of(entry));
+                return Indices::map(self.total(), Extent::Below(count), segment)
+                    .map(Indices::assume_sorted);
+            }
         }
         // Whole windows are written, since a loop that ends with its segment is mispredicted.
         const WINDOW: usize = 16;
@@ -254,6 +287,20 @@ impl Offsets {
             });
         })
         .map(Indices::assume_sorted)
+    }
+}
+
+impl RuleOperand for Offsets {
+    type OnHost<'a> = Ints<'a>;
+
+    #[inline]
+    fn argument(&self) -> Argument<'_> {
+        self.list().argument()
+    }
+
+    #[inline]
+    fn on_host(&self) -> Ints<'_> {
+        self.list().ints()
     }
 }
 

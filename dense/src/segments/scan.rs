@@ -1,25 +1,25 @@
 //! Running sums.
 
-use crate::along::for_each_strip;
-use crate::memory::{Shortage, try_filled};
+use crate::memory::{FirstError, try_filled};
 use crate::simd::vectorized;
-use crate::threads::Disjoint;
-use crate::{Array, DType, Device, Number, Result, shape};
+use crate::threads::{Disjoint, for_each_strip};
+use crate::{Array, Backend, Compute, Device, Number, Result, shape};
 
 impl Array {
     /// The running sum along `dim`, from its end if `reverse`, in the widened dtype.
     pub fn cumsum(&self, dim: usize, reverse: bool) -> Result<Self> {
-        if self.device() != Device::Cpu {
-            return super::cuda::cumsum(self, dim, reverse);
+        match self.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return super::cuda::cumsum(self, dim, reverse),
         }
         let mut out = Self::empty(self.shape(), self.dtype().widened(), Device::Cpu)?;
         if out.numel() > 0 {
             let (x, shape) = (self.packed(out.dtype())?, shape::around(self.shape(), dim));
             // Totals in 64 bits, since a running sum can't be blocked.
-            match out.dtype() {
-                DType::F32 => scan(&x, shape, reverse, &mut out, |total: f64| total as f32),
-                DType::F64 => scan(&x, shape, reverse, &mut out, |total: f64| total),
-                _ => scan(&x, shape, reverse, &mut out, |total: i64| total),
+            match out.dtype().compute() {
+                Compute::F32 => scan(&x, shape, reverse, &mut out, |total: f64| total as f32),
+                Compute::F64 => scan(&x, shape, reverse, &mut out, |total: f64| total),
+                Compute::I64 => scan(&x, shape, reverse, &mut out, |total: i64| total),
             }?;
         }
         Ok(out)
@@ -39,9 +39,9 @@ fn scan<T: Number, Total: Number + From<T>>(
         *out = round(total);
         total
     };
-    let shortage = Shortage::default();
+    let failure = FirstError::default();
     for_each_strip(shape, &|matrices, columns| {
-        let Some(mut totals) = shortage.note(try_filled(Total::ZERO, columns.len())) else {
+        let Some(mut totals) = failure.note(try_filled(Total::ZERO, columns.len())) else {
             return;
         };
         let pairs = |first: usize, len: usize| {
@@ -73,5 +73,5 @@ fn scan<T: Number, Total: Number + From<T>>(
             },
         );
     });
-    shortage.check()
+    failure.check()
 }

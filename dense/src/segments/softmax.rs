@@ -6,30 +6,22 @@
 use std::ops::Range;
 
 use super::fold::{fold_rows, fold_run};
-use super::{Segments, cuda, row_width, window};
-use crate::memory::{Shortage, try_filled};
-use crate::pointwise::Math;
-use crate::simd::{with_known_width, with_math};
+use super::window::{self, is_moderate};
+use super::{Segments, Softmax, cuda, row_width};
+use crate::memory::{FirstError, try_filled};
+use crate::simd::{Math, with_known_width, with_math};
 use crate::threads::Disjoint;
-use crate::{Array, DType, Device, Real, Result, with_real};
+use crate::{Array, Backend, DType, Real, Result, with_real};
 
 /// A segment with more rows is folded in halves.
 const LONG: usize = 128;
 
-/// Which of the two functions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Softmax {
-    /// `exp(x) / sum(exp(x))`
-    Plain,
-    /// Its logarithm.
-    Log,
-}
-
 impl Segments {
     /// The softmax of each column within each segment of `x`.
     pub fn softmax(&self, x: &Array, kind: Softmax) -> Result<Array> {
-        if x.device() != Device::Cpu {
-            return cuda::softmax(self, &[x], kind);
+        match x.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return cuda::softmax(self, &[x], kind),
         }
         if row_width(x) == 1 && x.dtype().widened() == DType::F32 {
             return self
@@ -45,8 +37,9 @@ impl Segments {
 
     /// The gradient of the input of [`softmax`](Self::softmax), from its output `y`.
     pub fn softmax_gradient(&self, grad: &Array, y: &Array, kind: Softmax) -> Result<Array> {
-        if y.device() != Device::Cpu {
-            return cuda::softmax(self, &[grad, y], kind);
+        match y.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return cuda::softmax(self, &[grad, y], kind),
         }
         with_real!(y.dtype(), T => self.map_segments::<T, 2>([grad, y], |task, [grad, y], out| {
             let Spans { ranges, width } = task;
@@ -67,7 +60,7 @@ impl Segments {
         if result.numel() > 0 {
             let inputs: Vec<_> =
                 inputs.iter().map(|x| x.packed(T::DTYPE)).collect::<Result<_>>()?;
-            let (out, shortage) = (Disjoint::new(result.as_mut_slice::<T>()), Shortage::default());
+            let (out, failure) = (Disjoint::new(result.as_mut_slice::<T>()), FirstError::default());
             // An exponential costs several cheap steps.
             self.for_each_whole(16 * width, |task| {
                 let part = task.entries.start * width..task.entries.end * width;
@@ -76,9 +69,9 @@ impl Segments {
                 let spans = Spans { ranges: &ranges.collect::<Vec<_>>(), width };
                 let inputs = std::array::from_fn(|i| &inputs[i].as_slice()[part.clone()]);
                 // SAFETY: each entry belongs to one task.
-                shortage.note(kernel(spans, inputs, unsafe { out.part(part) }));
+                failure.note(kernel(spans, inputs, unsafe { out.part(part) }));
             });
-            shortage.check()?;
+            failure.check()?;
         }
         result.to_dtype(first.dtype())
     }
@@ -159,13 +152,6 @@ fn fold_halves<T: Real>(
     Ok(())
 }
 
-/// Whether the exponentials, their sums and their ratios all stay normal numbers, so that no peak
-/// needs to be found and subtracted.
-#[inline(always)]
-pub(super) fn is_moderate<T: Real>(x: &[T]) -> bool {
-    x.iter().fold(true, |all, &x| all & (x >= T::of(-32.)) & (x <= T::of(32.)))
-}
-
 #[inline(always)]
 fn forward<T: Real>(
     math: Math,
@@ -179,7 +165,7 @@ fn forward<T: Real>(
             *out = math.exp(*x);
         }
         let sums = spans.fold(out, T::ZERO, T::plus)?;
-        spans.spread(&sums, x, out, |power, _, sum| power / sum);
+        spans.spread(&sums, x, out, |exp, _, sum| exp / sum);
         return Ok(());
     }
     // A NaN that this maximum misses still reaches the whole segment through the sum.
@@ -190,7 +176,7 @@ fn forward<T: Real>(
     }
     let mut sums = spans.fold(out, T::ZERO, T::plus)?;
     if kind == Softmax::Plain {
-        spans.spread(&sums, x, out, |power, _, sum| power / sum);
+        spans.spread(&sums, x, out, |exp, _, sum| exp / sum);
         return Ok(());
     }
     for sum in &mut sums {

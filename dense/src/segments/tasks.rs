@@ -120,7 +120,7 @@ impl Segments {
 
     /// Fills `out`, which has a row for each segment. `kernel` writes the rows of a task; the rows
     /// of a long segment's pieces are then merged pairwise, always in the same order.
-    pub fn reduce_into<T: Number>(
+    pub(crate) fn reduce_into<T: Number>(
         &self,
         out: &mut [T],
         kernel: impl Fn(&Task, &mut [T]) + Sync,
@@ -131,7 +131,7 @@ impl Segments {
         self.reduce_into_grid(Grid::new(out, width), kernel, merge)
     }
 
-    /// [`reduce_into`](Self::reduce_into) for rows that may have gaps between them.
+    /// `reduce_into` for rows that may have gaps between them.
     pub fn reduce_into_grid<T: Number>(
         &self,
         mut out: Grid<'_, T>,

@@ -10,9 +10,8 @@ use pulp::{Simd, WithSimd};
 
 use super::Softmax;
 use super::fold::fold_run;
-use super::softmax::is_moderate;
 use crate::memory::try_filled;
-use crate::{Result, simd};
+use crate::{Real, Result, simd};
 
 /// Wider windows end fewer loops late and waste more lanes.
 const WINDOW: usize = 16;
@@ -30,6 +29,13 @@ pub(super) fn softmax(
     kind: Softmax,
 ) -> Result<()> {
     simd::dispatch(size_of::<[f32; WINDOW]>(), Kernel { runs, x, out, kind })
+}
+
+/// Whether the exponentials, their sums and their ratios all stay normal numbers, so that no peak
+/// needs to be found and subtracted.
+#[inline(always)]
+pub(super) fn is_moderate<T: Real>(x: &[T]) -> bool {
+    x.iter().fold(true, |all, &x| all & (x >= T::of(-32.)) & (x <= T::of(32.)))
 }
 
 struct Kernel<'a> {
@@ -57,8 +63,8 @@ impl WithSimd for Kernel<'_> {
                 map::<S, true>(simd, &source, run, peak, &mut shifted);
             }
         }
-        for (power, x) in source.iter_mut().zip(if needs_shift { &shifted } else { x }) {
-            *power = math.exp(*x);
+        for (exp, x) in source.iter_mut().zip(if needs_shift { &shifted } else { x }) {
+            *exp = math.exp(*x);
         }
         if kind == Softmax::Plain {
             for run in runs {

@@ -11,6 +11,7 @@
 
 mod crew;
 mod parts;
+mod strips;
 
 /// What the crew is built on.
 mod sync {
@@ -31,9 +32,10 @@ use std::sync::{Arc, OnceLock};
 
 use crew::Crew;
 pub use parts::{Disjoint, Grid};
+pub(crate) use strips::{for_each_strip, strip_width};
 
 use crate::simd::Level;
-use crate::{Result, memory};
+use crate::{Result, memory, scoped};
 
 /// Elements of cheap work per task. Fewer balance better; more hide the cost of handing out a task.
 pub const GRAIN: usize = 1 << 15;
@@ -116,18 +118,9 @@ pub fn map_ranges<R: Send + Sync>(
 /// While there are enough parts to go round, one thread does all of a part, whose data then stays in
 /// that core's cache. All threads share each of the others.
 pub fn for_each_part(parts: usize, body: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_ALONE.set(self.0);
-        }
-    }
     // A single part must not start the pool.
     let whole = if parts > 1 { parts - parts % rayon::current_num_threads() } else { 0 };
-    let alone = |part: Range<usize>| {
-        let _restore = Restore(IS_ALONE.replace(true));
-        body(part.start)
-    };
+    let alone = |part: Range<usize>| scoped::with(&IS_ALONE, true, || body(part.start));
     map_ranges(whole, 1, alone).into_iter().collect::<Result<()>>()?;
     (whole..parts).try_for_each(body)
 }

@@ -7,7 +7,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use rushlight_autograd::{Edges, Refusal, Value};
-use rushlight_dense::cuda::fault::Epoch;
+use rushlight_dense::fault::Epoch;
 use rushlight_dense::pointwise::formulas;
 use rushlight_dense::{Array, Dims, ensure, error, shape};
 use rushlight_sparse::Pattern;

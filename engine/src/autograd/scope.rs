@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::panic::Location;
 
 use rushlight_autograd::{Gradients, next_sequence};
-use rushlight_dense::cuda::fault::Epoch;
+use rushlight_dense::fault::Epoch;
 
 use super::flow::Note;
 use super::profiler::Span;
@@ -79,7 +79,7 @@ pub(crate) fn call<R>(name: &'static str, body: impl FnOnce() -> Result<R>) -> R
     let outermost = CURRENT.get().location.is_none();
     let scope = Scope { location: Some(Location::caller()), node: None };
     let _entered = outermost.then(|| {
-        rushlight_dense::cuda::set_running_op(name);
+        rushlight_dense::fault::set_running_op(name);
         Entered::new(scope)
     });
     let _span = if outermost { Span::open(name, scope.location, None) } else { None };
@@ -133,7 +133,7 @@ pub(super) fn backward_of(
     body: impl FnOnce() -> Result<Gradients<Tensor>>,
 ) -> Result<Gradients<Tensor>> {
     let _entered = Entered::new(Scope { location: node.note().location, node: None });
-    rushlight_dense::cuda::set_running_op(node.name());
+    rushlight_dense::fault::set_running_op(node.name());
     let _span = Span::open(node.name(), node.note().location, Some(node.note().began));
     let named = |error: Error| error.in_op(node.name());
     let gradients = body().map_err(named)?;
@@ -148,7 +148,7 @@ pub(crate) fn user_code<R>(
     body: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
     shielded(|| outside_ops(body))
-        .map_err(|error| Error::new(error.kind(), format!("in {}: {error}", place())))
+        .map_err(|error| error.reworded(format!("in {}: {error}", place())))
 }
 
 /// The name that the running op gives its nodes.

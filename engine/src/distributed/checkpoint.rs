@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rushlight_dense::{bail, ensure};
+use rushlight_dense::{ensure, error};
 
 use super::World;
 use super::agreement::{Facts, digest};
@@ -77,7 +77,7 @@ fn describe(path: &Path) -> Result<Facts> {
     Ok(vec![match std::fs::read(path) {
         Ok(bytes) => format!("a checkpoint file with digest {:016x}", digest(&bytes)),
         Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => "no checkpoint file".into(),
-        Err(cause) => bail!(Io, "{}: {cause}", path.display()),
+        Err(cause) => return Err(error!(Io, "{}: {cause}", path.display()).caused_by(cause)),
     }])
 }
 

@@ -43,7 +43,7 @@ impl World {
             true => staged(source()?)?,
             false => Array::empty(shape, dtype, Device::Cpu)?,
         };
-        self.copy_bytes(root, bytes_of(&mut array));
+        self.copy_bytes(root, array.as_mut_bytes());
         Ok(Tensor::constant(array))
     }
 
@@ -71,11 +71,11 @@ impl World {
 
         // A column is one element for each rank.
         let column = ranks * dtype.size_in_bytes();
-        for bucket in bytes_of(&mut joined).chunks_mut(BUCKET_BYTES.next_multiple_of(column)) {
+        for bucket in joined.as_mut_bytes().chunks_mut(BUCKET_BYTES.next_multiple_of(column)) {
             let mut slices = Array::empty(&[ranks, bucket.len() / column], dtype, Device::Cpu)?;
-            self.link.all_to_all(bucket, bytes_of(&mut slices));
+            self.link.all_to_all(bucket, slices.as_mut_bytes());
             let mut combined = staged(combine(&Tensor::constant(slices))?.to_dtype(dtype)?)?;
-            self.link.all_gather(bytes_of(&mut combined), bucket);
+            self.link.all_gather(combined.as_mut_bytes(), bucket);
             self.count_to_each_other_rank(2 * bucket.len() / ranks);
         }
 
@@ -90,14 +90,4 @@ fn staged(tensor: Tensor) -> Result<Array> {
     let mut array = tensor.into_array()?.to_device(Device::Cpu)?;
     array.make_writable()?;
     Ok(array)
-}
-
-/// The memory of a new or [`staged`] array.
-fn bytes_of(array: &mut Array) -> &mut [u8] {
-    match array.dtype().size_in_bytes() {
-        1 => array.as_mut_slice(),
-        2 => cast_slice_mut(array.as_mut_slice::<u16>()),
-        4 => cast_slice_mut(array.as_mut_slice::<u32>()),
-        _ => cast_slice_mut(array.as_mut_slice::<u64>()),
-    }
 }

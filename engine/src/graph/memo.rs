@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use rushlight_dense::cuda::fault::Epoch;
+use rushlight_dense::fault::Epoch;
 use rushlight_dense::memory::{self, Footprint, Tally};
 use rushlight_dense::{Stamp, shape};
 

@@ -1,7 +1,7 @@
 //! Graphs that join points which lie close together.
 
 use rushlight_dense::{IndexMap, ensure};
-use rushlight_sparse::Vicinity;
+use rushlight_sparse::Neighborhood;
 
 use super::Graph;
 use crate::autograd::call;
@@ -52,7 +52,9 @@ pub fn knn_with(
     batch: Option<&Tensor>,
     KnnOptions { loops }: KnnOptions,
 ) -> Result<Graph> {
-    call("graph::knn", || join(points, batch, Vicinity { count: k, radius: f64::INFINITY, loops }))
+    call("graph::knn", || {
+        join(points, batch, Neighborhood { count: k, radius: f64::INFINITY, loops })
+    })
 }
 
 /// Like [`knn`], with an edge from each other point that is nearer than `r`.
@@ -71,11 +73,11 @@ pub fn radius_with(
 ) -> Result<Graph> {
     call("graph::radius", || {
         ensure!(r >= 0., Argument, "the radius must be at least 0, got {r}");
-        join(points, batch, Vicinity { count: max_num_neighbors, radius: r, loops })
+        join(points, batch, Neighborhood { count: max_num_neighbors, radius: r, loops })
     })
 }
 
-fn join(points: &Tensor, batch: Option<&Tensor>, vicinity: Vicinity) -> Result<Graph> {
+fn join(points: &Tensor, batch: Option<&Tensor>, neighborhood: Neighborhood) -> Result<Graph> {
     let given = points.shape();
     ensure!(
         given.len() == 2 && given[1] > 0,
@@ -85,7 +87,7 @@ fn join(points: &Tensor, batch: Option<&Tensor>, vicinity: Vicinity) -> Result<G
     );
     let clouds = batch.map(|batch| super::padding::labels_of(batch, points)).transpose()?;
     let on_host = points.array()?.to_device(Device::Cpu)?;
-    let (offsets, sources) = vicinity.search(&on_host, clouds.as_deref())?;
+    let (offsets, sources) = neighborhood.search(&on_host, clouds.as_deref())?;
     let (offsets, sources) =
         (offsets.to_device(points.device())?, sources.to_device(points.device())?);
     let targets = IndexMap::new(offsets.segment_of_each_entry()?, given[0]);

@@ -2,7 +2,7 @@
 
 use rushlight_dense::memory::try_filled;
 use rushlight_dense::{IndexMap, Indices, ensure};
-use rushlight_sparse::sampling::Dice;
+use rushlight_sparse::sampling::SplitMix;
 
 use super::Graph;
 use crate::autograd::call;
@@ -103,7 +103,8 @@ impl Graph {
             check_share("test", test)?;
             check_share("disjoint_train_ratio", options.disjoint_train_ratio)?;
             check_amount("neg_sampling_ratio", options.neg_sampling_ratio)?;
-            let (links, dice) = (self.links(options.directed)?, &mut Dice::new(next_stream(), 0));
+            let (links, rng) =
+                (self.links(options.directed)?, &mut SplitMix::new(next_stream(), 0));
             let (count, [val, test]) =
                 (links.count(), [val, test].map(|it| share_of(links.count(), it)));
             ensure!(
@@ -114,14 +115,14 @@ impl Graph {
             let train = count - val - test;
 
             // Links go in a random order, and the sets are stretches of that.
-            let (ranks, [sources, targets]) = (dice.permutation(count)?, self.ends_on_host()?);
+            let (ranks, [sources, targets]) = (rng.permutation(count)?, self.ends_on_host()?);
             let ends = [sources.sources().ints(), targets.sources().ints()];
             let rank_of_edge = Indices::from_fn(self.num_edges(), count, |edge| {
                 links
                     .find(ends[0].at(edge), ends[1].at(edge))
                     .map_or(Indices::NONE, |link| ranks[link])
             })?;
-            let representatives = one_edge_of_each(&rank_of_edge, count, dice)?;
+            let representatives = one_edge_of_each(&rank_of_edge, count, rng)?;
 
             let least = usize::from(options.disjoint_train_ratio > 0.);
             let unseen = share_of(train, options.disjoint_train_ratio).max(least);
@@ -157,11 +158,11 @@ impl Graph {
 }
 
 /// For each of `count` links, a random one of its edges, so that their direction tells nothing.
-fn one_edge_of_each(link_of_edge: &Indices, count: usize, dice: &mut Dice) -> Result<Indices> {
+fn one_edge_of_each(link_of_edge: &Indices, count: usize, rng: &mut SplitMix) -> Result<Indices> {
     let (mut chosen, mut met) = (try_filled(0, count)?, try_filled(0, count)?);
     for (edge, link) in link_of_edge.iter().enumerate().filter(|&(_, link)| link != Indices::NONE) {
         met[link] += 1;
-        if dice.below(met[link]) == 0 {
+        if rng.below(met[link]) == 0 {
             chosen[link] = edge;
         }
     }

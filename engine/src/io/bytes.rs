@@ -1,6 +1,6 @@
 //! Dense tensors as the little-endian bytes that binary formats hold.
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut, pod_read_unaligned};
+use bytemuck::{Pod, pod_read_unaligned};
 use rushlight_dense::{Array, ensure, shape};
 
 use crate::{DType, Device, Element, Result, Tensor};
@@ -57,13 +57,7 @@ pub(super) fn to_tensor(bytes: &[u8], stored: Stored, shape: &[usize]) -> Result
 
 fn copied(bytes: &[u8], dtype: DType, shape: &[usize]) -> Result<Array> {
     let mut array = Array::empty(shape, dtype, Device::Cpu)?;
-    let memory: &mut [u8] = match dtype.size_in_bytes() {
-        1 => array.as_mut_slice(),
-        2 => cast_slice_mut(array.as_mut_slice::<u16>()),
-        4 => cast_slice_mut(array.as_mut_slice::<u32>()),
-        _ => cast_slice_mut(array.as_mut_slice::<u64>()),
-    };
-    memory.copy_from_slice(bytes);
+    array.as_mut_bytes().copy_from_slice(bytes);
     Ok(array)
 }
 
@@ -73,14 +67,4 @@ fn widened<Narrow: Pod, Wide: Element + From<Narrow>>(
 ) -> Result<Array> {
     let size = size_of::<Narrow>();
     Array::from_fn(shape, |at| Wide::from(pod_read_unaligned(&bytes[at * size..][..size])))
-}
-
-/// The bytes of a contiguous CPU array.
-pub(super) fn of(array: &Array) -> &[u8] {
-    match array.dtype().size_in_bytes() {
-        1 => array.as_slice(),
-        2 => cast_slice(array.as_slice::<u16>()),
-        4 => cast_slice(array.as_slice::<u32>()),
-        _ => cast_slice(array.as_slice::<u64>()),
-    }
 }

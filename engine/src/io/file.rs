@@ -33,7 +33,7 @@ pub(super) fn ends_in(path: &Path, ending: &str) -> bool {
 pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
     let file = File::open(path)?;
     if ends_in(path, ".gz") {
-        let damaged = |cause| error!(Format, "can't unpack it as gzip: {cause}");
+        let damaged = |cause| error!(Format, "can't unpack it as gzip: {cause}").caused_by(cause);
         return read_all(MultiGzDecoder::new(file), 0, damaged);
     }
     read_all(&file, file.metadata()?.len() as usize, Error::from)

@@ -261,5 +261,5 @@ fn with_file<R>(name: &'static str, path: &Path, body: impl FnOnce() -> Result<R
 /// Says where an error happened.
 #[inline]
 fn within<R>(place: impl std::fmt::Display, result: Result<R>) -> Result<R> {
-    result.map_err(|error| crate::Error::new(error.kind(), format!("{place}: {}", error.message())))
+    result.map_err(|error| error.reworded(format!("{place}: {}", error.message())))
 }

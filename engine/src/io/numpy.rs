@@ -91,7 +91,7 @@ fn split_header(mut file: &[u8]) -> Result<(NpyHeader, &[u8])> {
     ensure!(elements < i64::MAX as f64, Format, "the header claims too many elements to count");
 
     let header = NpyHeader::from_reader(&mut file)
-        .map_err(|cause| error!(Format, "the header is malformed: {cause}"))?;
+        .map_err(|cause| error!(Format, "the header is malformed: {cause}").caused_by(cause))?;
     Ok((header, file))
 }
 
@@ -109,7 +109,7 @@ pub(super) fn write_array(out: &mut impl Write, tensor: &Tensor) -> Result<()> {
     };
     let order = if dtype.size_in_bytes() == 1 { '|' } else { '<' };
     let array = tensor.array()?;
-    write_raw(out, &format!("{order}{code}"), tensor.shape(), bytes::of(&*array.packed(dtype)?))
+    write_raw(out, &format!("{order}{code}"), tensor.shape(), array.packed(dtype)?.as_bytes())
 }
 
 fn write_raw(out: &mut impl Write, code: &str, shape: &[usize], data: &[u8]) -> Result<()> {
@@ -184,6 +184,6 @@ impl Archive {
     }
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
-    error!(Format, "can't unpack it as an .npz archive: {cause}")
+fn damaged(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    error!(Format, "can't unpack it as an .npz archive: {cause}").caused_by(cause)
 }

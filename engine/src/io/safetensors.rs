@@ -93,7 +93,8 @@ fn to_tensor(view: &TensorView) -> Result<Tensor> {
 }
 
 fn parse_manifest(json: &str) -> Result<Manifest> {
-    let unreadable = |cause| error!(Format, "its {MANIFEST} metadata is malformed: {cause}");
+    let unreadable =
+        |cause| error!(Format, "its {MANIFEST} metadata is malformed: {cause}").caused_by(cause);
     let manifest: serde_json::Value = serde_json::from_str(json).map_err(unreadable)?;
     if let Some(version) = manifest["version"].as_u64().filter(|&version| version > VERSION) {
         bail!(
@@ -154,7 +155,7 @@ fn write_arrays(
         let Some(&(dtype, _)) = TYPES.iter().find(|(_, stored)| *stored == own) else {
             bail!(DType, "safetensors has no {}", array.dtype());
         };
-        let data_offsets = (end, end + bytes::of(array).len());
+        let data_offsets = (end, end + array.as_bytes().len());
         header.insert(name, json!(TensorInfo { dtype, shape: array.shape().into(), data_offsets }));
         end = data_offsets.1;
     }
@@ -163,7 +164,7 @@ fn write_arrays(
     ensure!(header.len() <= MOST_HEADER_BYTES, Argument, "the names take more than 100 MB");
     out.write_all(&(header.len() as u64).to_le_bytes())?;
     out.write_all(&header)?;
-    Ok(arrays.iter().try_for_each(|(_, array)| out.write_all(bytes::of(array)))?)
+    Ok(arrays.iter().try_for_each(|(_, array)| out.write_all(array.as_bytes()))?)
 }
 
 fn take_apart(a: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
@@ -180,5 +181,5 @@ fn take_apart(a: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
 }
 
 fn malformed(cause: SafeTensorError) -> Error {
-    error!(Format, "is not a whole, valid safetensors file: {cause}")
+    error!(Format, "is not a whole, valid safetensors file: {cause}").caused_by(cause)
 }

@@ -1,6 +1,6 @@
 //! Tensors as the plain matrices and slices that the factorisations take, in the host's memory.
 
-use rushlight_dense::memory::{Footprint, Tally, giving_way, try_with_capacity};
+use rushlight_dense::memory::{Footprint, Tally, retry_if_out_of_memory, try_with_capacity};
 use rushlight_dense::threads::{self, Disjoint, GRAIN};
 use rushlight_dense::{Array, Dims, error, shape};
 use rushlight_solve::dense::Kernel;
@@ -117,7 +117,7 @@ pub(super) fn run(kernel: Kernel, inputs: &[&Array]) -> Result<Vec<Array>> {
     let mut slices = outputs.iter_mut().map(Array::as_mut_slice::<f64>);
     let slices = [(); 3].map(|()| slices.next().unwrap_or_default());
     let slices = slices.map(|slice| (slice.len() / count, Disjoint::new(slice)));
-    giving_way(|| {
+    retry_if_out_of_memory(|| {
         let outcomes = threads::map_ranges(count, grain, |range| {
             let span = |len: usize| range.start * len..range.end * len;
             let inputs = inputs.map(|input| &input[span(input.len() / count)]);
@@ -131,7 +131,7 @@ pub(super) fn run(kernel: Kernel, inputs: &[&Array]) -> Result<Vec<Array>> {
             let (error, at) = (explain(failure), shape::unravel(at, batch));
             match batch {
                 [] => error,
-                _ => Error::new(error.kind(), format!("at {at:?} of the batch, {error}")),
+                _ => error.reworded(format!("at {at:?} of the batch, {error}")),
             }
         })
     })?;
@@ -140,7 +140,7 @@ pub(super) fn run(kernel: Kernel, inputs: &[&Array]) -> Result<Vec<Array>> {
 
 /// Runs a `step` of the solver that may be tried again.
 pub(super) fn attempt<T>(mut step: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-    giving_way(|| step().map_err(explain))
+    retry_if_out_of_memory(|| step().map_err(explain))
 }
 
 pub(super) fn explain(failure: Failure) -> Error {

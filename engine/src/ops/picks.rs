@@ -1,6 +1,6 @@
 //! What the index of a `gather` or a `scatter` names, and moving values to and from there.
 
-use rushlight_dense::{Array, Dims, Fold, IndexMap, Landing, Places, ensure, shape};
+use rushlight_dense::{Array, Dims, Fold, IndexMap, Places, ScatterOp, ensure, shape};
 
 use crate::args::dim_of;
 use crate::autograd::{Record, is_tracing, op};
@@ -105,7 +105,7 @@ impl Picks {
     pub(crate) fn add(&self, x: &Tensor, source: &Tensor) -> Result<Tensor> {
         let Self::Along(places) = self else { return x.add(self.sum(source)?.view_as(x.shape())?) };
         op("scatter_add", "ScatterAddBackward0", &[x, source], || {
-            let (how, picks) = (Landing::Fold(Fold::Sum), self.clone());
+            let (how, picks) = (ScatterOp::Fold(Fold::Sum), self.clone());
             Record::new(places.scatter(&x.array()?, &source.array()?, how)?)
                 .input(x, [], |grad, []| Ok(grad.clone()))
                 .input(source, [], move |grad, []| picks.gather(grad))
@@ -129,7 +129,7 @@ impl Picks {
             (false, false) => i64::MAX.into(),
         };
         let base = Array::full(&[], none, dtype, Device::Cpu)?;
-        places.scatter(&base, &source.array()?, Landing::Fold(fold)).map(Tensor::constant)
+        places.scatter(&base, &source.array()?, ScatterOp::Fold(fold)).map(Tensor::constant)
     }
 
     /// How many targets land on each place, in a shape that broadcasts to those.
@@ -165,7 +165,7 @@ impl Picks {
             picks.gather(&picks.extreme(&order, Fold::Max)?)?.eq(order)?.where_cond(landed, 0)
         };
         op("scatter", "ScatterBackward0", &[x, source], || {
-            Record::new(places.scatter(&x.array()?, &source.array()?, Landing::Replace)?)
+            Record::new(places.scatter(&x.array()?, &source.array()?, ScatterOp::Replace)?)
                 .input(x, [], of_x)
                 .input(source, [], of_source)
                 .finish()

@@ -26,8 +26,10 @@ impl Names {
     pub(super) fn take_from(state: &mut StateDict) -> Result<Self> {
         let decode = |(key, text): (String, Tensor)| {
             let bytes = if text.dtype() == DType::U8 { text.to_vec()? } else { vec![] };
-            serde_json::from_slice(&bytes)
-                .map_err(|_| error!(Format, "{key:?} must be the u8 bytes of a JSON list of names"))
+            serde_json::from_slice(&bytes).map_err(|cause| {
+                error!(Format, "{key:?} must be the u8 bytes of a JSON list of names")
+                    .caused_by(cause)
+            })
         };
         let lists = (0..).map_while(|group| state.remove_entry(&key(group)));
         lists.map(decode).collect::<Result<_>>().map(Self)

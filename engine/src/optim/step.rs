@@ -1,8 +1,8 @@
 //! One step of all parameters, which happens whole or not at all.
 
 use parking_lot::{Mutex, MutexGuard};
-use rushlight_dense::cuda::fault;
 use rushlight_dense::ensure;
+use rushlight_dense::fault;
 use rushlight_dense::optim::Pass;
 
 use super::rule::{Rule, Turn};

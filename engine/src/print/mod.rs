@@ -8,7 +8,7 @@ use std::fmt;
 
 use grid::Grid;
 pub use options::{PrintOptions, get_printoptions, set_printoptions};
-use rushlight_dense::cuda::fault;
+use rushlight_dense::fault;
 
 use crate::autograd::reading_once;
 use crate::tensor::Sparse;

@@ -6,7 +6,7 @@ use super::Loader;
 use crate::autograd::call;
 use crate::graph::Graph;
 use crate::nn::{GraphBatch, collate};
-use crate::{Error, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// One epoch of `graphs`, each given as its node features and its edges, [joined](collate)
 /// `batch_size` at a time. With each batch come its graphs' positions in the list, to look up their
@@ -43,7 +43,7 @@ pub fn graph_batches(
                     chosen.iter().map(|at| (&graphs[at].0, &graphs[at].1)).collect();
                 let batch = collate(&members).map_err(|fault| {
                     let list: Vec<_> = chosen.iter().collect();
-                    Error::new(fault.kind(), format!("{fault}, counting along the graphs {list:?}"))
+                    fault.reworded(format!("{fault}, counting along the graphs {list:?}"))
                 })?;
                 let chosen = Tensor::of_ids(chosen, batch.graph().device())?;
                 Ok((batch, chosen))

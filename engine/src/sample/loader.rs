@@ -7,7 +7,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use rushlight_dense::{Indices, ensure};
-use rushlight_sparse::sampling::Dice;
+use rushlight_sparse::sampling::SplitMix;
 
 use crate::random::next_stream;
 use crate::{Generator, Result};
@@ -55,8 +55,8 @@ impl Plan {
         if !self.shuffle {
             return Indices::from_fn(self.items, self.items, |item| item);
         }
-        let mut dice = Dice::new(self.generator.child(0).scope(next_stream), 0);
-        Indices::from_slice(&dice.permutation(self.items)?, self.items)
+        let mut rng = SplitMix::new(self.generator.child(0).scope(next_stream), 0);
+        Indices::from_slice(&rng.permutation(self.items)?, self.items)
     }
 
     fn batch<B>(self, nth: usize, order: &Indices, make: &Make<B>) -> Result<B> {

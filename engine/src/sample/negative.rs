@@ -1,7 +1,7 @@
 //! Pairs of nodes that no edge joins, and positions that a matrix does not store.
 
 use rushlight_dense::{Array, Indices, bail, ensure};
-use rushlight_sparse::sampling::{Dice, Links, free_position};
+use rushlight_sparse::sampling::{Links, SplitMix, free_position};
 
 use super::{edge_parts, rows_of};
 use crate::autograd::call;
@@ -37,7 +37,7 @@ pub(crate) fn draw_negatives(links: &Links, count: usize, way_out: &str) -> Resu
         Argument,
         "{count} negative pairs are wanted, but only {free} are neither edges nor loops; {way_out}"
     );
-    links.draw_free(count, &mut Dice::new(next_stream(), 0)).map(Tensor::constant)
+    links.draw_free(count, &mut SplitMix::new(next_stream(), 0)).map(Tensor::constant)
 }
 
 /// So many ones, and then so many zeros.
@@ -72,7 +72,7 @@ pub fn negative_columns(a: &Tensor, rows: &Tensor) -> Result<Tensor> {
         let (ids, stream) = (asked.ints(), next_stream());
         let drawn = Array::from_fn(rows.shape(), |draw| {
             let places = stored.span(ids.at(draw));
-            let rank = Dice::new(stream, draw).below(width - places.len());
+            let rank = SplitMix::new(stream, draw).below(width - places.len());
             let column = |nth| stored.neighbor_at(places.start + nth) as u128;
             free_position(rank as u128, places.len(), column) as i64
         })?;

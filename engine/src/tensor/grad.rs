@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rushlight_autograd::{Sink, Value};
-use rushlight_dense::cuda::fault::Epoch;
+use rushlight_dense::fault::Epoch;
 use rushlight_dense::{Array, ensure};
 
 use super::{Body, Data, Tensor};

@@ -3,7 +3,7 @@
 
 use std::any::Any;
 
-use rushlight_dense::cuda::fault::Epoch;
+use rushlight_dense::fault::Epoch;
 use rushlight_dense::memory::{self, Footprint};
 use rushlight_dense::shape;
 

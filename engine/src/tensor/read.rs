@@ -1,10 +1,10 @@
 //! Getting numbers and storage facts out of a tensor.
 
-use rushlight_dense::{Array, Lazy, ensure};
+use rushlight_dense::{Array, Compute, Lazy, ensure};
 
 use super::Tensor;
 use crate::autograd::call;
-use crate::{DType, Element, Result};
+use crate::{Element, Result};
 
 impl Tensor {
     /// This tensor, with its numbers computed now.
@@ -47,9 +47,9 @@ impl Tensor {
             let is_single = shape.iter().all(|&size| size == 1);
             ensure!(is_single, Shape, "needs exactly one element, got shape {shape:?}");
             let array = self.detach().to_dense()?.array()?;
-            let value: crate::Scalar = match array.dtype().widened() {
-                DType::I64 => array.to_vec::<i64>()?[0].into(),
-                _ => array.to_vec::<f64>()?[0].into(),
+            let value: crate::Scalar = match array.dtype().compute() {
+                Compute::I64 => array.to_vec::<i64>()?[0].into(),
+                Compute::F32 | Compute::F64 => array.to_vec::<f64>()?[0].into(),
             };
             Ok(Array::full(&[], value, T::DTYPE, crate::Device::Cpu)?.to_vec()?[0])
         })

@@ -69,18 +69,23 @@ impl Kernel {
         let input_lens = inputs.map(|input| input.len() / count);
         let output_lens = outputs.each_ref().map(|output| output.len() / count);
         let swaps = filled(0, shape[0].min(shape[1])).map_err(|failure| (0, failure))?;
-        let mut room = Room { shape, swaps, numbers: Vec::new(), memory: None };
+        let mut workspace = Workspace { shape, swaps, numbers: Vec::new(), memory: None };
         (0..count).try_for_each(|index| {
             let inputs =
                 [0, 1, 2].map(|at| &inputs[at][index * input_lens[at]..][..input_lens[at]]);
             let outputs = [0, 1, 2].map(|at| {
                 outputs[at].split_off_mut(..output_lens[at]).expect("a part for each matrix")
             });
-            self.run_one(&mut room, inputs, outputs).map_err(|failure| (index, failure))
+            self.run_one(&mut workspace, inputs, outputs).map_err(|failure| (index, failure))
         })
     }
 
-    fn run_one(self, room: &mut Room, inputs: [&[f64]; 3], outputs: [&mut [f64]; 3]) -> Result<()> {
+    fn run_one(
+        self,
+        workspace: &mut Workspace,
+        inputs: [&[f64]; 3],
+        outputs: [&mut [f64]; 3],
+    ) -> Result<()> {
         let ([a, second, third], [out, more, last]) = (inputs, outputs);
         let is_solve = matches!(self, Self::SolveLu { .. } | Self::Substitute { .. });
         if !is_solve && !largest(a).is_finite() {
@@ -88,26 +93,28 @@ impl Kernel {
         }
         match self {
             Self::Lu { allow_singular } => {
-                square::factorize(room, a, out, allow_singular)?;
-                more.iter_mut().zip(&room.swaps).for_each(|(out, &swap)| *out = swap as f64);
+                square::factorize(workspace, a, out, allow_singular)?;
+                more.iter_mut().zip(&workspace.swaps).for_each(|(out, &swap)| *out = swap as f64);
             }
             Self::SolveLu { sides, transposed } => {
-                room.swaps.iter_mut().zip(second).for_each(|(swap, &it)| *swap = it as usize);
+                workspace.swaps.iter_mut().zip(second).for_each(|(swap, &it)| *swap = it as usize);
                 out.copy_from_slice(third);
-                square::solve(room, a, transposed, out, sides);
+                square::solve(workspace, a, transposed, out, sides);
             }
             Self::Substitute { sides, triangle, transposed } => {
                 out.copy_from_slice(second);
-                let size = room.shape[0];
+                let size = workspace.shape[0];
                 triangle.solve(rows(a, [size, size]), transposed, rows_mut(out, [size, sides]));
             }
-            Self::Inverse => square::invert(room, a, out)?,
-            Self::Determinant => [out[0], more[0], last[0]] = square::determinant(room, a)?,
-            Self::Cholesky { allow_singular } => square::cholesky(room, a, out, allow_singular)?,
-            Self::Qr => orthogonal::qr(room, a, out, more)?,
-            Self::Eigh { vectors } => orthogonal::eigh(room, a, out, vectors.then_some(more))?,
+            Self::Inverse => square::invert(workspace, a, out)?,
+            Self::Determinant => [out[0], more[0], last[0]] = square::determinant(workspace, a)?,
+            Self::Cholesky { allow_singular } => {
+                square::cholesky(workspace, a, out, allow_singular)?
+            }
+            Self::Qr => orthogonal::qr(workspace, a, out, more)?,
+            Self::Eigh { vectors } => orthogonal::eigh(workspace, a, out, vectors.then_some(more))?,
             Self::Svd { vectors, full } => {
-                orthogonal::svd(room, a, out, vectors.then_some([more, last]), full)?;
+                orthogonal::svd(workspace, a, out, vectors.then_some([more, last]), full)?;
             }
         }
         Ok(())
@@ -115,14 +122,14 @@ impl Kernel {
 }
 
 /// The memory that the matrices of a batch use in turn.
-struct Room {
+struct Workspace {
     shape: [usize; 2],
     swaps: Vec<usize>,
     numbers: Vec<f64>,
     memory: Option<MemBuffer>,
 }
 
-/// `len` numbers of a room.
+/// `len` numbers of a workspace.
 fn numbers(numbers: &mut Vec<f64>, len: usize) -> Result<&mut [f64]> {
     if numbers.len() != len {
         *numbers = filled(0., len)?;
@@ -130,7 +137,7 @@ fn numbers(numbers: &mut Vec<f64>, len: usize) -> Result<&mut [f64]> {
     Ok(numbers)
 }
 
-/// The scratch of a room. All its matrices `need` the same.
+/// The scratch of a workspace. All its matrices `need` the same.
 fn stack(memory: &mut Option<MemBuffer>, need: impl FnOnce() -> StackReq) -> Result<&mut MemStack> {
     match memory {
         Some(memory) => Ok(MemStack::new(memory)),

@@ -13,24 +13,26 @@ use faer::linalg::svd::{ComputeSvdVectors, svd as decompose, svd_scratch};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Conj, MatMut, Par};
 
-use super::{LARGE, Room, columns_mut, numbers, rows, rows_mut, set_identity, stack, symmetrize};
+use super::{
+    LARGE, Workspace, columns_mut, numbers, rows, rows_mut, set_identity, stack, symmetrize,
+};
 use crate::{Failure, Result, largest};
 
-pub(super) fn qr(room: &mut Room, a: &[f64], q: &mut [f64], r: &mut [f64]) -> Result<()> {
-    let shape @ [height, width] = room.shape;
+pub(super) fn qr(workspace: &mut Workspace, a: &[f64], q: &mut [f64], r: &mut [f64]) -> Result<()> {
+    let shape @ [height, width] = workspace.shape;
     let least = height.min(width);
     if least == 0 {
         return Ok(());
     }
     let block = recommended_block_size::<f64>(height, width);
-    let numbers = numbers(&mut room.numbers, a.len() + q.len() + block * least)?;
+    let numbers = numbers(&mut workspace.numbers, a.len() + q.len() + block * least)?;
     let (copy, rest) = numbers.split_at_mut(a.len());
     let (basis, factors) = rest.split_at_mut(q.len());
     let (mut copy, unit) = scaled_copy(a, copy, shape);
     let (mut basis, mut factors) =
         (columns_mut(basis, [height, least]), columns_mut(factors, [block, least]));
     let (par, params) = (Par::Seq, Default::default());
-    let stack = stack(&mut room.memory, || {
+    let stack = stack(&mut workspace.memory, || {
         qr_in_place_scratch::<f64>(height, width, block, par, params)
             .or(reflect_scratch::<f64>(height, block, least))
     })?;
@@ -47,23 +49,24 @@ pub(super) fn qr(room: &mut Room, a: &[f64], q: &mut [f64], r: &mut [f64]) -> Re
 }
 
 pub(super) fn eigh(
-    room: &mut Room,
+    workspace: &mut Workspace,
     a: &[f64],
     values: &mut [f64],
     vectors: Option<&mut [f64]>,
 ) -> Result<()> {
-    let shape @ [size, _] = room.shape;
+    let shape @ [size, _] = workspace.shape;
     if size == 0 {
         return Ok(());
     }
-    let (copy, found) = numbers(&mut room.numbers, 2 * a.len())?.split_at_mut(a.len());
+    let (copy, found) = numbers(&mut workspace.numbers, 2 * a.len())?.split_at_mut(a.len());
     symmetrize(a, copy, size)?;
     let unit = rescale(copy);
     let (copy, mut found) = (columns_mut(copy, shape), columns_mut(found, shape));
     let (par, params, wanted) = (Par::Seq, Default::default(), vectors.is_some());
     let compute = if wanted { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No };
-    let stack =
-        stack(&mut room.memory, || self_adjoint_evd_scratch::<f64>(size, compute, par, params))?;
+    let stack = stack(&mut workspace.memory, || {
+        self_adjoint_evd_scratch::<f64>(size, compute, par, params)
+    })?;
     let (diagonal, out) = (DiagMut::from_slice_mut(values), wanted.then(|| found.rb_mut()));
     self_adjoint_evd(copy.rb(), diagonal, out, par, stack, params)
         .map_err(|_| Failure::NotConverged)?;
@@ -76,26 +79,26 @@ pub(super) fn eigh(
 }
 
 pub(super) fn svd(
-    room: &mut Room,
+    workspace: &mut Workspace,
     a: &[f64],
     values: &mut [f64],
     vectors: Option<[&mut [f64]; 2]>,
     full: bool,
 ) -> Result<()> {
-    let (shape @ [height, width], least) = (room.shape, values.len());
+    let (shape @ [height, width], least) = (workspace.shape, values.len());
     let (compute, counts) = match (&vectors, full) {
         (None, _) => (ComputeSvdVectors::No, [0, 0]),
         (Some(_), false) => (ComputeSvdVectors::Thin, [least, least]),
         (Some(_), true) => (ComputeSvdVectors::Full, shape),
     };
     let (copy, left) =
-        numbers(&mut room.numbers, a.len() + height * counts[0])?.split_at_mut(a.len());
+        numbers(&mut workspace.numbers, a.len() + height * counts[0])?.split_at_mut(a.len());
     let ((copy, unit), mut left) =
         (scaled_copy(a, copy, shape), columns_mut(left, [height, counts[0]]));
     let (u, mut right) = vectors.map(|[u, vt]| (u, columns_mut(vt, [width, counts[1]]))).unzip();
     if least > 0 {
         let (par, params) = (Par::Seq, Default::default());
-        let stack = stack(&mut room.memory, || {
+        let stack = stack(&mut workspace.memory, || {
             svd_scratch::<f64>(height, width, compute, compute, par, params)
         })?;
         let (diagonal, left) =

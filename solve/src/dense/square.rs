@@ -5,7 +5,7 @@
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::{MatMut, Par};
 
-use super::{Room, columns_mut, numbers, rows, rows_mut, set_identity, stack, symmetrize};
+use super::{Workspace, columns_mut, numbers, rows, rows_mut, set_identity, stack, symmetrize};
 use crate::blocks::{Lu, SMALL, Triangle, lu};
 use crate::condition::{Condition, System, condition};
 use crate::{Failure, Result, largest};
@@ -58,41 +58,47 @@ fn view<'a>(factors: &'a [f64], swaps: &'a [usize]) -> Lu<'a> {
 }
 
 pub(super) fn factorize(
-    room: &mut Room,
+    workspace: &mut Workspace,
     a: &[f64],
     out: &mut [f64],
     allow_singular: bool,
 ) -> Result<()> {
     out.copy_from_slice(a);
-    lu(columns_mut(out, room.shape), &mut room.swaps)?;
+    lu(columns_mut(out, workspace.shape), &mut workspace.swaps)?;
     if allow_singular {
         return Ok(());
     }
-    let lu = view(out, &room.swaps);
+    let lu = view(out, &workspace.swaps);
     let solve = |transposed: bool, x: MatMut<f64>| lu.solve(!transposed, x);
-    Factored { matrix: a, size: room.shape[0], solve }.check_regular(lu.pivots())
+    Factored { matrix: a, size: workspace.shape[0], solve }.check_regular(lu.pivots())
 }
 
-pub(super) fn solve(room: &Room, factors: &[f64], transposed: bool, x: &mut [f64], sides: usize) {
-    let shape = [room.shape[0], sides];
+pub(super) fn solve(
+    workspace: &Workspace,
+    factors: &[f64],
+    transposed: bool,
+    x: &mut [f64],
+    sides: usize,
+) {
+    let shape = [workspace.shape[0], sides];
     let x = if sides == 1 { columns_mut(x, shape) } else { rows_mut(x, shape) };
-    view(factors, &room.swaps).solve(!transposed, x);
+    view(factors, &workspace.swaps).solve(!transposed, x);
 }
 
-pub(super) fn invert(room: &mut Room, a: &[f64], out: &mut [f64]) -> Result<()> {
-    let mut factors = std::mem::take(&mut room.numbers);
-    factorize(room, a, numbers(&mut factors, a.len())?, false)?;
-    set_identity(columns_mut(out, room.shape));
-    view(&factors, &room.swaps).solve(false, columns_mut(out, room.shape));
-    room.numbers = factors;
+pub(super) fn invert(workspace: &mut Workspace, a: &[f64], out: &mut [f64]) -> Result<()> {
+    let mut factors = std::mem::take(&mut workspace.numbers);
+    factorize(workspace, a, numbers(&mut factors, a.len())?, false)?;
+    set_identity(columns_mut(out, workspace.shape));
+    view(&factors, &workspace.swaps).solve(false, columns_mut(out, workspace.shape));
+    workspace.numbers = factors;
     Ok(())
 }
 
-pub(super) fn determinant(room: &mut Room, a: &[f64]) -> Result<[f64; 3]> {
-    let factors = numbers(&mut room.numbers, a.len())?;
+pub(super) fn determinant(workspace: &mut Workspace, a: &[f64]) -> Result<[f64; 3]> {
+    let factors = numbers(&mut workspace.numbers, a.len())?;
     factors.copy_from_slice(a);
-    lu(columns_mut(factors, room.shape), &mut room.swaps)?;
-    let pivots = view(factors, &room.swaps).pivots();
+    lu(columns_mut(factors, workspace.shape), &mut workspace.swaps)?;
+    let pivots = view(factors, &workspace.swaps).pivots();
     let product =
         pivots.clone().try_fold(1., |all: f64, it| Some(all * it).filter(|all| all.is_normal()));
     if let Some(product) = product {
@@ -107,19 +113,19 @@ pub(super) fn determinant(room: &mut Room, a: &[f64]) -> Result<[f64; 3]> {
 }
 
 pub(super) fn cholesky(
-    room: &mut Room,
+    workspace: &mut Workspace,
     a: &[f64],
     out: &mut [f64],
     allow_singular: bool,
 ) -> Result<()> {
-    let (shape, size) = (room.shape, room.shape[0]);
-    let copy = numbers(&mut room.numbers, a.len())?;
+    let (shape, size) = (workspace.shape, workspace.shape[0]);
+    let copy = numbers(&mut workspace.numbers, a.len())?;
     symmetrize(a, copy, size)?;
     if size > SMALL {
         let mut lower = columns_mut(copy, shape);
         let (par, params) = (Par::Seq, Default::default());
         let stack =
-            stack(&mut room.memory, || cholesky_in_place_scratch::<f64>(size, par, params))?;
+            stack(&mut workspace.memory, || cholesky_in_place_scratch::<f64>(size, par, params))?;
         cholesky_in_place(lower.as_mut(), Default::default(), par, stack, params)
             .map_err(|_| Failure::Indefinite)?;
         rows_mut(out, shape).copy_from(lower.as_ref());

@@ -59,8 +59,8 @@ impl Pattern {
         if self.equals(other)? {
             return Ok(Transfer::Same);
         }
-        let (keeper, key) = Self::keeper(&[self, other], &[]);
-        keeper.view("onto", &key, || {
+        let (owner, key) = Self::memo_owner(&[self, other], &[]);
+        owner.view("onto", &key, || {
             let map =
                 if self.shape() == other.shape() { IndexMap::injective } else { IndexMap::partial };
             Ok(Transfer::Gather(map(self.find(other)?, self.entries())))

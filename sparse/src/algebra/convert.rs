@@ -1,11 +1,12 @@
 //! From one layout to another, and new patterns from nothing.
 
 use rushlight_dense::memory::try_with_capacity;
-use rushlight_dense::{DType, Device, IndexMap, Indices, MAX_ENTRIES, Result, bail, ensure, shape};
+use rushlight_dense::{
+    DType, Device, IndexMap, Indices, MAX_ENTRIES, Result, bail, ensure, shape, sort_order,
+};
 
-use super::entries::index_dtype_for;
 use super::{Entries, Plan, Projection, Transfer};
-use crate::pattern::{check_cells, unravel};
+use crate::pattern::{check_cells, index_dtype_for, unravel};
 use crate::{Layout, Pattern};
 
 /// A layout as part of a memo's key.
@@ -15,6 +16,19 @@ fn key(layout: Layout) -> [usize; 4] {
 }
 
 impl Pattern {
+    /// Moves values that are sorted by the coordinates in `dims` into the order of the entries.
+    pub fn unsorting(&self, dims: &[usize]) -> Result<Transfer> {
+        self.view("unsorting", dims, || {
+            let lists =
+                dims.iter().map(|&dim| self.coordinates(dim)).collect::<Result<Vec<_>>>()?;
+            let keys: Vec<_> = lists.iter().zip(shape::pick(self.shape(), dims)).collect();
+            let order = sort_order(&keys, self.entries())?;
+            Ok(order.map_or(Transfer::Same, |order| {
+                Transfer::Sum(IndexMap::injective(order, self.entries()))
+            }))
+        })
+    }
+
     /// The COO pattern of the row-major `positions` in `shape`, which rise.
     pub fn from_positions(positions: &Indices, shape: &[usize]) -> Result<Self> {
         Ok(Self::listing(unravel(positions, shape)?, positions.len(), shape, true))

@@ -7,7 +7,7 @@ use rushlight_dense::{
 };
 
 use super::{Plan, Transfer};
-use crate::pattern::{Storage, check_cells, divided};
+use crate::pattern::{Storage, check_cells, divided, index_dtype_for};
 use crate::{Layout, Pattern};
 
 /// Entries at distinct positions, in any order, that remember where their values are.
@@ -212,9 +212,4 @@ pub(super) fn sort_lists(
         return Ok(([major].into_iter().chain(minor).collect(), members));
     }
     sort_keys(&keys, len)
-}
-
-/// `preferred`, unless the indices of `shape` don't fit in it.
-pub(crate) fn index_dtype_for(preferred: DType, shape: &[usize]) -> DType {
-    if shape.iter().all(|&size| size <= MAX_ENTRIES) { preferred } else { DType::I64 }
 }

@@ -14,7 +14,7 @@ mod subscript;
 use std::ops::Range;
 
 pub use combine::{Intersection, Union};
-pub(crate) use entries::{Entries, index_dtype_for};
+pub(crate) use entries::Entries;
 pub use project::Projection;
 use rushlight_dense::memory::{Footprint, Tally};
 use rushlight_dense::{IndexMap, footprint};

@@ -11,8 +11,8 @@
 //! | a target | `g · Σ s a k m - d Σ s a` | `y = Σ a k m` |
 //! | a source | `m · Σ s a k g - Σ s a d` | that of `m` is `Σ a k g` |
 
-use rushlight_dense::cuda::{Launch, Split, WARP, pack_len};
-use rushlight_dense::{Array, DType, Device, Result, shape};
+use rushlight_dense::cuda::{Launch, WARP, pack_len};
+use rushlight_dense::{Array, Backend, DType, Device, Result, Split, shape};
 
 use super::Matrix;
 
@@ -39,7 +39,9 @@ struct Sums {
 impl Attention {
     /// Whether there are kernels for messages like these.
     pub fn suits(shape: &[usize], dtype: DType, device: Device) -> bool {
-        device != Device::Cpu && matches!(dtype, DType::F32 | DType::F64) && !shape.contains(&0)
+        device.backend() == Backend::Cuda
+            && matches!(dtype, DType::F32 | DType::F64)
+            && !shape.contains(&0)
     }
 
     /// Attends to `messages`, `[sources, heads, width]`, by the `[nodes, heads]` numbers `of_targets`

@@ -1,7 +1,7 @@
 //! Launches the sparse kernels. They read and write each dtype as it is stored.
 
-use rushlight_dense::cuda::{BLOCK, Launch, Split, WARP, pack_len};
-use rushlight_dense::{Array, Device, Extent, Fold, IndexMap, Indices, Result, shape};
+use rushlight_dense::cuda::{BLOCK, Launch, WARP, pack_len};
+use rushlight_dense::{Array, Device, Extent, Fold, IndexMap, Indices, Result, Split, shape};
 
 use super::{Major, Matrix};
 

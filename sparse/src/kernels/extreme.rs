@@ -1,9 +1,11 @@
 //! The terms that win when a product takes the maximum or minimum in place of the sum.
 
-use rushlight_dense::memory::{Shortage, try_filled};
+use rushlight_dense::memory::{FirstError, try_filled};
 use rushlight_dense::simd::vectorized;
 use rushlight_dense::threads::Disjoint;
-use rushlight_dense::{Array, Device, Fold, IndexMap, Indices, Number, Result, shape, with_number};
+use rushlight_dense::{
+    Array, Backend, Fold, IndexMap, Indices, Number, Result, shape, with_number,
+};
 
 use super::Matrix;
 
@@ -13,14 +15,15 @@ impl Matrix {
     ///
     /// NaN wins, and ties go to the lowest column.
     pub fn extreme_terms(&self, values: &Array, x: &Array, fold: Fold) -> Result<[IndexMap; 2]> {
-        if x.device() != Device::Cpu {
-            return super::cuda::extreme_terms(self, values, x, fold);
+        match x.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return super::cuda::extreme_terms(self, values, x, fold),
         }
         let &[_, heads, head_width] = x.shape() else { panic!("x is [columns, heads, width]") };
         let (rows, width, dtype) = (self.rows()?, heads * head_width, x.dtype().widened());
         let len = shape::count(&[self.height(), width])?;
         let (sorted, packed) = (rows.sort_values(values, dtype)?, x.packed(dtype)?);
-        let (columns, shortage) = (rows.columns.narrow(), Shortage::default());
+        let (columns, failure) = (rows.columns.narrow(), FirstError::default());
 
         let winners = Indices::build(len, |winners| {
             let winners = Disjoint::new(winners);
@@ -29,7 +32,7 @@ impl Matrix {
                 let winners = unsafe { winners.part(task.segments.start * width..task.segments.end * width) };
                 with_number!(dtype, T => {
                     let (values, x) = (sorted.as_slice::<T>(), packed.as_slice::<T>());
-                    let Some(mut best) = shortage.note(try_filled(T::ZERO, head_width)) else { return };
+                    let Some(mut best) = failure.note(try_filled(T::ZERO, head_width)) else { return };
                     let heads_of_rows = task.segments.clone().flat_map(|row| (0..heads).map(move |head| (row, head)));
                     for ((row, head), winners) in heads_of_rows.zip(winners.chunks_exact_mut(head_width.max(1))) {
                         winners.fill(-1);
@@ -42,7 +45,7 @@ impl Matrix {
                 });
             });
         })?;
-        shortage.check()?;
+        failure.check()?;
 
         let (winners, order) = (winners.ints(), rows.order.as_ref().map(Indices::ints));
         let map = |bound: usize, source: &(dyn Fn(usize, usize) -> usize + Sync)| {

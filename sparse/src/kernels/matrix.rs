@@ -5,12 +5,13 @@ use std::sync::{Arc, OnceLock};
 use rushlight_dense::memory::{Footprint, Memo, Tally};
 use rushlight_dense::simd::{CACHE_LINE, Level, prefetch};
 use rushlight_dense::{
-    Array, DType, Device, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result, Segments, Stamp,
-    footprint,
+    Array, Backend, DType, Device, Groups, IndexMap, Indices, MAX_ENTRIES, Offsets, Result,
+    Segments, Stamp, ensure, footprint, shape,
 };
 
 use super::AHEAD;
 use super::banded::band_height;
+use crate::Pattern;
 
 /// Entries with a row and a column each. Its rows and those of its transpose are built on first
 /// use and shared by all clones.
@@ -18,7 +19,7 @@ use super::banded::band_height;
 pub struct Matrix {
     sides: Arc<[Side; 2]>,
     /// Which side are the rows.
-    front: usize,
+    row_side: usize,
 }
 
 struct Side {
@@ -29,14 +30,14 @@ struct Side {
 }
 
 /// Each entry's position along one side of a matrix.
-pub(crate) enum Positions {
+pub(super) enum Positions {
     Listed(IndexMap),
     /// The entries are sorted along this side, and most kernels never need more than this.
     Compressed(Offsets),
 }
 
 impl Positions {
-    pub(crate) fn bound(&self) -> usize {
+    pub(super) fn bound(&self) -> usize {
         match self {
             Self::Listed(map) => map.bound(),
             Self::Compressed(offsets) => offsets.count(),
@@ -92,11 +93,37 @@ impl Footprint for Positions {
     }
 }
 
+impl Pattern {
+    /// The pattern as a matrix whose rows run over `row_dims` and columns over `column_dims`.
+    pub fn matrix(&self, row_dims: &[usize], column_dims: &[usize]) -> Result<Matrix> {
+        let (owner, rows) = self.view_owner(row_dims);
+        let columns = self.view_owner(column_dims).1;
+        if rows > columns {
+            return Ok(owner.matrix(&columns, &rows)?.t());
+        }
+        owner.view("matrix", &shape::join(&[&rows, &[usize::MAX], &columns]), || {
+            let side = |dims: &[usize]| match owner.offsets_of(dims) {
+                Some(offsets) => Ok(Positions::Compressed(offsets)),
+                None => owner.positions_in(dims).map(Positions::Listed),
+            };
+            let sides = [side(&rows)?, side(&columns)?];
+            ensure!(
+                sides.iter().all(|side| side.bound() < MAX_ENTRIES),
+                OutOfMemory,
+                "a product with a dense operand takes fewer than {MAX_ENTRIES} rows and columns, \
+                 got size {:?}",
+                self.shape()
+            );
+            Ok(Matrix::new(sides))
+        })
+    }
+}
+
 impl Matrix {
     /// From each entry's row and column, whose bounds fit in 32 bits.
-    pub(crate) fn new(sides: [Positions; 2]) -> Self {
+    pub(super) fn new(sides: [Positions; 2]) -> Self {
         let side = |positions| Side { positions, listed: OnceLock::new(), rows: OnceLock::new() };
-        Self { sides: Arc::new(sides.map(side)), front: 0 }
+        Self { sides: Arc::new(sides.map(side)), row_side: 0 }
     }
 
     /// From each entry's row and column. Entries may repeat and come in any order.
@@ -108,17 +135,17 @@ impl Matrix {
 
     /// The transpose, with the same entries in the same order.
     pub fn t(&self) -> Self {
-        Self { sides: self.sides.clone(), front: 1 - self.front }
+        Self { sides: self.sides.clone(), row_side: 1 - self.row_side }
     }
 
     /// The number of rows.
     pub fn height(&self) -> usize {
-        self.sides[self.front].positions.bound()
+        self.sides[self.row_side].positions.bound()
     }
 
     /// The number of columns.
     pub fn width(&self) -> usize {
-        self.sides[1 - self.front].positions.bound()
+        self.sides[1 - self.row_side].positions.bound()
     }
 
     /// The number of entries.
@@ -136,7 +163,7 @@ impl Matrix {
 
     /// Gives each entry its row.
     pub fn row_map(&self) -> Result<IndexMap> {
-        match &self.sides[self.front].positions {
+        match &self.sides[self.row_side].positions {
             Positions::Listed(map) => Ok(map.clone()),
             Positions::Compressed(_) => Ok(IndexMap::new(self.row_list()?.clone(), self.height())),
         }
@@ -144,7 +171,7 @@ impl Matrix {
 
     /// Each entry's row. The list is kept, and with it its copy on a GPU.
     pub(super) fn row_list(&self) -> Result<&Indices> {
-        let Side { positions, listed, .. } = &self.sides[self.front];
+        let Side { positions, listed, .. } = &self.sides[self.row_side];
         if let Some(list) = listed.get() {
             return Ok(list);
         }
@@ -153,16 +180,17 @@ impl Matrix {
     }
 
     pub(super) fn rows(&self) -> Result<&Rows> {
-        let slot = &self.sides[self.front].rows;
+        let slot = &self.sides[self.row_side].rows;
         if let Some(rows) = slot.get() {
             return Ok(rows);
         }
-        let Groups { mut offsets, members: order } = self.sides[self.front].positions.groups()?;
-        let columns = self.sides[1 - self.front].positions.to_list()?;
+        let Groups { mut offsets, members: order } =
+            self.sides[self.row_side].positions.groups()?;
+        let columns = self.sides[1 - self.row_side].positions.to_list()?;
         let mut columns = columns.reordered(order.as_ref())?.narrowed()?;
         let mut places = OnceLock::new();
         // A symmetric pattern keeps one copy, which then also stays in the cache for both passes.
-        if let Some(other) = self.sides[1 - self.front].rows.get()
+        if let Some(other) = self.sides[1 - self.row_side].rows.get()
             && (&other.offsets, &other.columns) == (&offsets, &columns)
         {
             (offsets, columns) = (other.offsets.clone(), other.columns.clone());
@@ -266,8 +294,9 @@ impl Rows {
     /// Brings values from the order of the rows back into that of the entries.
     pub(super) fn unsort_values(&self, sorted: Array) -> Result<Array> {
         let Some(order) = &self.order else { return Ok(sorted) };
-        if sorted.device() != Device::Cpu {
-            return order.scatter_rows(&sorted);
+        match sorted.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return order.scatter_rows(&sorted),
         }
         // Reading at random beats writing at random, where threads fight over cache lines.
         let places = match self.places.get() {

@@ -12,6 +12,7 @@ mod output;
 mod panels;
 mod product;
 mod reader;
+mod scratch;
 mod sddmm;
 mod spgemm;
 mod spmm;
@@ -19,7 +20,6 @@ mod symbolic;
 
 pub use attention::Attention;
 pub use matrix::Matrix;
-pub(crate) use matrix::Positions;
 pub use panels::Major;
 pub use product::{Factor, Product};
 

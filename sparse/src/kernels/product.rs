@@ -3,7 +3,7 @@
 use rushlight_dense::{Extent, IndexMap, Indices, MAX_ENTRIES, Result, rule, shape};
 
 use super::Matrix;
-use super::Positions::{Compressed, Listed};
+use super::matrix::Positions::{Compressed, Listed};
 use super::symbolic::multiply_patterns;
 use crate::algebra::Entries;
 use crate::pattern::Storage;

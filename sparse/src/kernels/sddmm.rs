@@ -5,7 +5,7 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use rushlight_dense::pointwise::formulas;
 use rushlight_dense::threads::{self, Disjoint};
-use rushlight_dense::{Array, Device, Number, Result, Task, with_number};
+use rushlight_dense::{Array, Backend, Device, Number, Result, Task, with_number};
 
 use super::Matrix;
 use super::banded_dots::{BandedDots, fills_vectors};
@@ -31,11 +31,12 @@ impl Matrix {
         if self.entries() == 0 || a.numel() == 0 {
             return Array::zeros(&[self.entries(), a.shape()[1]], a.dtype(), a.device());
         }
-        if a.device() != Device::Cpu {
-            return super::cuda::sddmm(self, a, b);
+        match a.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return super::cuda::sddmm(self, a, b),
         }
         let rows = self.checked_rows(a, b)?;
-        let dots = with_number!(a.dtype().widened(), T => rows.dots_in_panels::<T>(a, b, None))?;
+        let dots = with_number!(a.dtype(), T => rows.dots_in_panels::<T>(a, b, None))?;
         rows.unsort_values(dots.to_dtype(a.dtype())?)
     }
 

@@ -4,38 +4,16 @@
 //! derivative by one of them is the product itself or one of its two gradients, and each costs the
 //! same multiplications. So these are closed under differentiation.
 
-use parking_lot::Mutex;
-use rushlight_dense::memory::{Shortage, try_filled};
+use rushlight_dense::memory::FirstError;
 use rushlight_dense::threads::Disjoint;
-use rushlight_dense::{Array, DType, Device, Number, Result, Scalar, with_number};
+use rushlight_dense::{Array, Backend, DType, Number, Result, Scalar, with_number};
 
 use super::matrix::Rows;
+use super::scratch::Scratch;
 use super::{Factor, Matrix, Product, cuda};
 
 /// A sum of more `f32` terms is taken in `f64`, since its error would grow like its length.
 const LONG: usize = 1024;
-
-/// Rows as wide as a matrix, of which each running task borrows one.
-pub(super) struct Scratch<T> {
-    fill: T,
-    len: usize,
-    idle: Mutex<Vec<Vec<T>>>,
-}
-
-impl<T: Copy> Scratch<T> {
-    pub(super) fn new(fill: T, len: usize) -> Self {
-        Self { fill, len, idle: Mutex::new(Vec::new()) }
-    }
-
-    /// Lends a row as the last borrower left it.
-    pub(super) fn with<R>(&self, body: impl FnOnce(&mut [T]) -> Result<R>) -> Result<R> {
-        let idle = self.idle.lock().pop();
-        let mut row = idle.map_or_else(|| try_filled(self.fill, self.len), Ok)?;
-        let result = body(&mut row);
-        self.idle.lock().push(row);
-        result
-    }
-}
 
 impl Product {
     /// The values of `wanted` from those of the other two, which come in the order of [`Factor`].
@@ -60,14 +38,15 @@ enum Method {
 }
 
 fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array)) -> Result<Array> {
-    if a.1.device() != Device::Cpu {
-        return run_on_gpu(method, out, a, b);
+    match a.1.device().backend() {
+        Backend::Cpu => {}
+        Backend::Cuda => return run_on_gpu(method, out, a, b),
     }
     let dtype = a.1.dtype().widened();
     let (out_rows, a_rows, b_rows) = (out.rows()?, a.0.rows()?, b.0.rows()?);
     let (a_values, b_values) = (a_rows.sort_values(a.1, dtype)?, b_rows.sort_values(b.1, dtype)?);
     let mut result = Array::empty(&[out.entries()], dtype, a.1.device())?;
-    let (cost, shortage) = (b.0.entries() / b.0.height().max(1) + 1, Shortage::default());
+    let (cost, failure) = (b.0.entries() / b.0.height().max(1) + 1, FirstError::default());
     with_number!(dtype, T => {
         let (scratch, wide) = (Scratch::new(T::ZERO, b.0.width()), Scratch::new(0f64, b.0.width()));
         let is_long = |terms: usize| dtype == DType::F32 && terms > LONG;
@@ -76,7 +55,7 @@ fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array))
         let b = Operand::new(b_rows, &b_values, b.0.width());
         let out_bounds = out_rows.offsets.list().ints();
         let (out_columns, b_rows) = (out_rows.columns.narrow(), b_rows.lookup());
-        out_rows.segments().for_each_whole(8 * cost, |task| _ = shortage.note(scratch.with(|dense| {
+        out_rows.segments().for_each_whole(8 * cost, |task| _ = failure.note(scratch.with(|dense| {
             for row in task.segments.clone() {
                 let span = out_bounds.span(row);
                 // SAFETY: each row belongs to one task.
@@ -114,7 +93,7 @@ fn run(method: Method, out: &Matrix, a: (&Matrix, &Array), b: (&Matrix, &Array))
             Ok(())
         })));
     });
-    shortage.check()?;
+    failure.check()?;
     out_rows.unsort_values(result.to_dtype(a.1.dtype())?)
 }
 

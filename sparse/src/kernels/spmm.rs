@@ -7,7 +7,7 @@ use half::{bf16, f16};
 use pulp::{Simd, WithSimd};
 use rushlight_dense::simd::{self, CACHE_LINE};
 use rushlight_dense::threads::{self, Grid};
-use rushlight_dense::{Array, DType, Device, Number, Result, Stored, Task, with_number};
+use rushlight_dense::{Array, Backend, DType, Number, Result, Stored, Task, with_number};
 
 use super::Matrix;
 use super::banded::Banded;
@@ -41,8 +41,9 @@ impl Matrix {
         if shape.contains(&0) {
             return Array::empty(&shape, x.dtype(), x.device());
         }
-        if x.device() != Device::Cpu {
-            return super::cuda::spmm(self, values, x, bias, major);
+        match x.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => return super::cuda::spmm(self, values, x, bias, major),
         }
 
         let (rows, dtype) = (self.rows()?, x.dtype().widened());

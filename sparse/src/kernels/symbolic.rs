@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use rushlight_dense::{
-    Array, DType, Device, Extent, Indices, Offsets, Result, memory, simd, threads,
+    Array, Backend, DType, Device, Extent, Indices, Offsets, Result, memory, simd, threads,
 };
 
 use super::Matrix;
 use super::matrix::Lookup;
-use super::spgemm::Scratch;
+use super::scratch::Scratch;
 
 /// Up to this many terms are sorted by counting the smaller ones, in a few vectors.
 const FEW: usize = 32;
@@ -22,8 +22,9 @@ const CHUNK: usize = 8;
 /// The compressed rows of `left * right`.
 pub(super) fn multiply_patterns(left: &Matrix, right: &Matrix) -> Result<(Offsets, Indices)> {
     let lists = [left.rows()?, right.rows()?].map(|rows| [rows.offsets.list(), &rows.columns]);
-    if Indices::home_of(lists.into_iter().flatten()) != Device::Cpu {
-        return super::expansion::multiply_patterns(left, right);
+    match Indices::home_of(lists.into_iter().flatten()).backend() {
+        Backend::Cpu => {}
+        Backend::Cuda => return super::expansion::multiply_patterns(left, right),
     }
     let (a, b) = (left.rows()?, right.rows()?.lookup());
     let (inner, bounds) = (a.columns.narrow(), a.offsets.list().ints());

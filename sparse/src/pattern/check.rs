@@ -3,7 +3,8 @@
 use rushlight_dense::Extent::Below;
 use rushlight_dense::shape::{self, MAX_SIZE};
 use rushlight_dense::{
-    Answer, Array, DType, Device, Indices, Offsets, Result, bail, ensure, is_sorted, rule,
+    Answer, Array, Backend, DType, Device, Indices, MAX_ENTRIES, Offsets, Result, bail, ensure,
+    is_sorted, rule,
 };
 
 use super::{Pattern, Storage};
@@ -131,6 +132,11 @@ pub(crate) fn check_sizes(shape: &[usize]) -> Result<()> {
     Ok(())
 }
 
+/// `preferred`, unless the indices of `shape` don't fit in it.
+pub(crate) fn index_dtype_for(preferred: DType, shape: &[usize]) -> DType {
+    if shape.iter().all(|&size| size <= MAX_ENTRIES) { preferred } else { DType::I64 }
+}
+
 /// The number of cells along the compressed axis and along the other one.
 pub(crate) fn check_cells(layout: Layout, shape: &[usize]) -> Result<[usize; 2]> {
     check_sizes(shape)?;
@@ -175,11 +181,11 @@ fn copy_of(list: &Indices, size: usize) -> Result<Indices> {
 
 /// Less than `len`, unless the entries rise strictly.
 fn disorder(keys: &[Indices], len: usize) -> Result<Answer> {
-    match Indices::home_of(keys) {
-        Device::Cpu => {
+    match Indices::home_of(keys).backend() {
+        Backend::Cpu => {
             Ok(Answer::known(if is_sorted(&Vec::from_iter(keys), len, true) { len } else { 0 }))
         }
-        _ => Answer::first(len, rule!([keys], |entry| !keys.rises(entry))),
+        Backend::Cuda => Answer::first(len, rule!([keys], |entry| !keys.rises(entry))),
     }
 }
 

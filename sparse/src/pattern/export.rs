@@ -2,8 +2,7 @@
 
 use rushlight_dense::{Array, DType, Device, Extent, Indices, Result, bail, ensure, rule, shape};
 
-use super::{Pattern, Storage};
-use crate::algebra::index_dtype_for;
+use super::{Pattern, Storage, index_dtype_for};
 
 impl Pattern {
     /// The same pattern, showing its compressed indices as `dtype`.

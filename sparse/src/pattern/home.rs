@@ -1,7 +1,6 @@
 //! The device on which a pattern's lists are, and on which its algebra runs.
 
-use rushlight_dense::cuda::fault;
-use rushlight_dense::{Device, Indices, Result};
+use rushlight_dense::{Device, Indices, Result, fault};
 
 use super::{Pattern, Storage};
 
@@ -56,8 +55,8 @@ impl Pattern {
         if [self, other].map(Self::home) == [Device::Cpu; 2] {
             return Ok(pairs.all(|(a, b)| a == b));
         }
-        let (keeper, key) = Self::keeper(&[self, other], &[]);
-        keeper.view("equals", &key, || pairs.try_fold(true, |all, (a, b)| Ok(all && a.equals(b)?)))
+        let (owner, key) = Self::memo_owner(&[self, other], &[]);
+        owner.view("equals", &key, || pairs.try_fold(true, |all, (a, b)| Ok(all && a.equals(b)?)))
     }
 }
 

@@ -53,7 +53,7 @@ impl Pattern {
 
     /// Who remembers what is made from several patterns, and under which key. It is the youngest,
     /// which is likely to go first and take that with it.
-    pub(crate) fn keeper<'a>(patterns: &[&'a Self], arguments: &[usize]) -> (&'a Self, Dims) {
+    pub(crate) fn memo_owner<'a>(patterns: &[&'a Self], arguments: &[usize]) -> (&'a Self, Dims) {
         let ids = patterns.iter().map(|pattern| pattern.0.id as usize);
         let youngest = patterns.iter().max_by_key(|pattern| pattern.0.id).expect("an operand");
         (youngest, ids.chain(arguments.iter().copied()).collect())
@@ -66,8 +66,8 @@ impl Pattern {
         arguments: &[usize],
         build: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let (keeper, key) = Self::keeper(patterns, arguments);
-        let Memo { plans, generation, .. } = &keeper.0.memo;
+        let (owner, key) = Self::memo_owner(patterns, arguments);
+        let Memo { plans, generation, .. } = &owner.0.memo;
         if let Some(plan) = plans.get(name, &key) {
             return Ok(plan);
         }
@@ -77,7 +77,7 @@ impl Pattern {
         let must_recur = derived.entries() > given + OUTGROWN_BY || patterns.len() > 2;
         if must_recur && plans.get::<()>(name, &key).is_none() {
             plans.put(name, &key, &());
-        } else if derived.0.id > keeper.0.id && generation < GENERATIONS {
+        } else if derived.0.id > owner.0.id && generation < GENERATIONS {
             // Only ever holding younger patterns rules out cycles.
             derived.0.memo.generation.fetch_max(generation + 1, Relaxed);
             plans.put(name, &key, &plan);

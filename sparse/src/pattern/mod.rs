@@ -10,7 +10,7 @@ mod views;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-pub(crate) use check::{check_cells, check_sizes};
+pub(crate) use check::{check_cells, check_sizes, index_dtype_for};
 pub(crate) use locate::{divided, ravel, unravel};
 use memo::Memo;
 use rushlight_dense::Extent::Below;

@@ -1,16 +1,13 @@
 //! Views of a pattern that don't depend on its layout. Each is built once.
 
-use rushlight_dense::{
-    Dims, Groups, IndexMap, MAX_ENTRIES, Offsets, Result, ensure, shape, sort_order,
-};
+use rushlight_dense::{Dims, Groups, IndexMap, Offsets, Result, shape};
 
 use super::{Pattern, Storage, ravel};
-use crate::kernels::Positions;
-use crate::{Layout, Matrix, Transfer};
+use crate::Layout;
 
 impl Pattern {
     /// The pattern whose views serve this one too, and `dims` as that one numbers them.
-    fn view_owner(&self, dims: &[usize]) -> (Self, Dims) {
+    pub(crate) fn view_owner(&self, dims: &[usize]) -> (Self, Dims) {
         // Transposing keeps the order of the entries, unless there are blocks.
         match self.transpose_of().filter(|_| self.layout().block().is_none()) {
             None => (self.clone(), dims.into()),
@@ -51,46 +48,9 @@ impl Pattern {
     }
 
     /// The stored offsets, if they group single entries by their positions in `dims`.
-    fn offsets_of(&self, dims: &[usize]) -> Option<Offsets> {
+    pub(crate) fn offsets_of(&self, dims: &[usize]) -> Option<Offsets> {
         let Storage::Compressed { offsets, .. } = self.storage() else { return None };
         let lines = (0..self.batch_dim()).chain([self.batch_dim() + self.layout().axes()[0]]);
         (self.layout().block().is_none() && lines.eq(dims.iter().copied())).then(|| offsets.clone())
-    }
-
-    /// The pattern as a matrix whose rows run over `row_dims` and columns over `column_dims`.
-    pub fn matrix(&self, row_dims: &[usize], column_dims: &[usize]) -> Result<Matrix> {
-        let (owner, rows) = self.view_owner(row_dims);
-        let columns = self.view_owner(column_dims).1;
-        if rows > columns {
-            return Ok(owner.matrix(&columns, &rows)?.t());
-        }
-        owner.view("matrix", &shape::join(&[&rows, &[usize::MAX], &columns]), || {
-            let side = |dims: &[usize]| match owner.offsets_of(dims) {
-                Some(offsets) => Ok(Positions::Compressed(offsets)),
-                None => owner.positions_in(dims).map(Positions::Listed),
-            };
-            let sides = [side(&rows)?, side(&columns)?];
-            ensure!(
-                sides.iter().all(|side| side.bound() < MAX_ENTRIES),
-                OutOfMemory,
-                "a product with a dense operand takes fewer than {MAX_ENTRIES} rows and columns, \
-                 got size {:?}",
-                self.shape()
-            );
-            Ok(Matrix::new(sides))
-        })
-    }
-
-    /// Moves values that are sorted by the coordinates in `dims` into the order of the entries.
-    pub fn unsorting(&self, dims: &[usize]) -> Result<Transfer> {
-        self.view("unsorting", dims, || {
-            let lists =
-                dims.iter().map(|&dim| self.coordinates(dim)).collect::<Result<Vec<_>>>()?;
-            let keys: Vec<_> = lists.iter().zip(shape::pick(self.shape(), dims)).collect();
-            let order = sort_order(&keys, self.entries())?;
-            Ok(order.map_or(Transfer::Same, |order| {
-                Transfer::Sum(IndexMap::injective(order, self.entries()))
-            }))
-        })
     }
 }

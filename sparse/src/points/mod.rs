@@ -23,7 +23,7 @@ const TOO_LARGE: f64 = 1e150;
 
 /// Which points count as a point's neighbours.
 #[derive(Clone, Copy)]
-pub struct Vicinity {
+pub struct Neighborhood {
     /// So many of the nearest at most. Ties go to the lowest id.
     pub count: usize,
     /// Only those nearer than this.
@@ -32,7 +32,7 @@ pub struct Vicinity {
     pub loops: bool,
 }
 
-impl Vicinity {
+impl Neighborhood {
     /// Each point's neighbours, nearest first. `points` is `[n, width]` on the host, with a width
     /// of at least 1. `clouds` has a label for each, and only points with equal ones meet.
     pub fn search(self, points: &Array, clouds: Option<&[i64]>) -> Result<(Offsets, Indices)> {

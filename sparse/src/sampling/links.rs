@@ -5,7 +5,7 @@
 
 use rushlight_dense::{Array, Indices, Result};
 
-use super::Dice;
+use super::SplitMix;
 
 /// The pairs of nodes that can be links, each of which has a number.
 #[derive(Clone, Copy, PartialEq)]
@@ -103,18 +103,18 @@ impl Links {
 
     /// `count` different free pairs in a random order, as `I64` sources above their targets. There
     /// must be so many.
-    pub fn draw_free(&self, count: usize, dice: &mut Dice) -> Result<Array> {
+    pub fn draw_free(&self, count: usize, rng: &mut SplitMix) -> Result<Array> {
         Indices::check_len(count)?;
-        let (ranks, taken) = (dice.subset(count, self.free())?, self.numbers.as_slice::<i64>());
+        let (ranks, taken) = (rng.subset(count, self.free())?, self.numbers.as_slice::<i64>());
         let mut numbers = Array::from_fn(&[count], |draw| {
             free_position(ranks[draw] as u128, taken.len(), |link| taken[link] as u128) as i64
         })?;
-        dice.shuffle(numbers.as_mut_slice::<i64>());
+        rng.shuffle(numbers.as_mut_slice::<i64>());
         let mut drawn = Array::from_fn(&[2, count], |_| 0i64)?;
         let (sources, targets) = drawn.as_mut_slice::<i64>().split_at_mut(count);
         for (draw, &number) in numbers.as_slice::<i64>().iter().enumerate() {
             let pair = self.pairs.pair(number as usize).map(|node| node as i64);
-            let first = if matches!(self.pairs, Pairs::Unordered(_)) { dice.below(2) } else { 0 };
+            let first = if matches!(self.pairs, Pairs::Unordered(_)) { rng.below(2) } else { 0 };
             (sources[draw], targets[draw]) = (pair[first], pair[1 - first]);
         }
         Ok(drawn)

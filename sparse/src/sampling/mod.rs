@@ -3,14 +3,14 @@
 //! Neighbours are drawn and numbered on either device, and the rest on the host.
 
 mod cuda;
-mod dice;
 mod links;
 mod neighbors;
 mod numbering;
+mod rng;
 mod walks;
 
-pub use dice::Dice;
 pub use links::{Links, Pairs, free_position};
 pub use neighbors::{ALL, Hop, Neighbors};
 pub use numbering::Numbering;
+pub use rng::SplitMix;
 pub use walks::Bias;

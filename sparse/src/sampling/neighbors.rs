@@ -10,7 +10,7 @@ use rushlight_dense::threads::{self, Disjoint, GRAIN};
 use rushlight_dense::{Array, Device, Groups, IndexMap, Indices, Offsets, Result, bail};
 
 use super::Numbering;
-use super::dice::{Dice, is_dense};
+use super::rng::{SplitMix, is_dense};
 
 /// The fan-out that keeps every neighbour.
 pub const ALL: usize = usize::MAX;
@@ -125,9 +125,9 @@ impl Neighbors {
 
     /// One of `places`, which reach to the end of a node's and are not empty.
     #[inline]
-    pub(super) fn choose_one(&self, places: Range<usize>, dice: &mut Dice) -> usize {
-        let Some(tails) = &self.tails else { return places.start + dice.below(places.len()) };
-        let mark = dice.unit() * tails[places.start];
+    pub(super) fn choose_one(&self, places: Range<usize>, rng: &mut SplitMix) -> usize {
+        let Some(tails) = &self.tails else { return places.start + rng.below(places.len()) };
+        let mark = rng.unit() * tails[places.start];
         places.start + tails[places][1..].partition_point(|&tail| tail > mark)
     }
 
@@ -196,12 +196,12 @@ impl Neighbors {
                     // SAFETY: segments don't overlap.
                     let (chosen, span) = (unsafe { out.part(starts.span(nth)) }, span(nodes[nth]));
                     if replace {
-                        let dice = &mut Dice::new(stream, nth);
-                        chosen.fill_with(|| self.choose_one(span.clone(), dice) as i32);
+                        let rng = &mut SplitMix::new(stream, nth);
+                        chosen.fill_with(|| self.choose_one(span.clone(), rng) as i32);
                     } else if chosen.len() == span.len() {
                         chosen.iter_mut().zip(span).for_each(|(out, place)| *out = place as i32);
                     } else {
-                        self.choose(chosen, span, &mut Dice::new(stream, nth));
+                        self.choose(chosen, span, &mut SplitMix::new(stream, nth));
                     }
                 }
             });
@@ -211,16 +211,16 @@ impl Neighbors {
 
     /// Fills `chosen` with different ones of `places`.
     #[inline]
-    fn choose(&self, chosen: &mut [i32], places: Range<usize>, dice: &mut Dice) {
+    fn choose(&self, chosen: &mut [i32], places: Range<usize>, rng: &mut SplitMix) {
         if chosen.len() <= FEW {
-            return self.choose_with(chosen, places, dice, |so_far, place| so_far.contains(&place));
+            return self.choose_with(chosen, places, rng, |so_far, place| so_far.contains(&place));
         }
         if self.tails.is_none() && is_dense(chosen.len(), places.len()) {
-            let selected = dice.select(chosen.len(), places.len()).map(|nth| places.start + nth);
+            let selected = rng.select(chosen.len(), places.len()).map(|nth| places.start + nth);
             return chosen.iter_mut().zip(selected).for_each(|(out, place)| *out = place as i32);
         }
         let (mut set, mut entered) = (HashSet::<i32>::new(), 0);
-        self.choose_with(chosen, places, dice, |so_far, place| {
+        self.choose_with(chosen, places, rng, |so_far, place| {
             set.extend(&so_far[std::mem::replace(&mut entered, so_far.len())..]);
             set.contains(&place)
         });
@@ -231,7 +231,7 @@ impl Neighbors {
         &self,
         chosen: &mut [i32],
         Range { mut start, end }: Range<usize>,
-        dice: &mut Dice,
+        rng: &mut SplitMix,
         mut holds: impl FnMut(&[i32], i32) -> bool,
     ) {
         for turn in 0..chosen.len() {
@@ -239,7 +239,7 @@ impl Neighbors {
             if self.tails.is_none() {
                 // Floyd's method, which rejects nothing.
                 let last = end - chosen.len() + turn;
-                let place = (start + dice.below(last + 1 - start)) as i32;
+                let place = (start + rng.below(last + 1 - start)) as i32;
                 chosen[turn] = if holds(so_far, place) { last as i32 } else { place };
                 continue;
             }
@@ -248,7 +248,7 @@ impl Neighbors {
                 start += 1;
             }
             chosen[turn] = loop {
-                let place = self.choose_one(start..end, dice) as i32;
+                let place = self.choose_one(start..end, rng) as i32;
                 if !holds(so_far, place) {
                     break place;
                 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rushlight_dense::memory::{try_filled, try_reserve};
-use rushlight_dense::{Answer, Device, Indices, Result, sort_order};
+use rushlight_dense::{Answer, Backend, Device, Indices, Result, sort_order};
 
 /// The table has a slot for every node once that is at most so many for each one that may come.
 /// More would save more probes, and clear more memory.
@@ -24,11 +24,15 @@ impl Numbering {
     /// number for each time, and is later known by the first.
     pub fn new(seeds: &Indices, bound: usize, device: Device) -> Result<Self> {
         let (seeds, mut ids) = (seeds.to_device(device)?.narrowed()?, vec![]);
-        if device == Device::Cpu {
-            try_reserve(&mut ids, seeds.len())?;
-            ids.extend(seeds.narrow());
-        }
-        Ok(Self { bound, on_gpu: (device != Device::Cpu).then_some(seeds), ids, slots: vec![] })
+        let on_gpu = match device.backend() {
+            Backend::Cpu => {
+                try_reserve(&mut ids, seeds.len())?;
+                ids.extend(seeds.narrow());
+                None
+            }
+            Backend::Cuda => Some(seeds),
+        };
+        Ok(Self { bound, on_gpu, ids, slots: vec![] })
     }
 
     /// [`new`](Self::new) without seeds.

@@ -1,8 +1,8 @@
-// The same draws as the host's: see `dice.rs`.
-struct Dice {
+// The same draws as the host's: see `rng.rs`.
+struct SplitMix {
     u64 state;
 
-    DEVICE Dice(Stream stream, u64 counter) {
+    DEVICE SplitMix(Stream stream, u64 counter) {
         Pack<u32, 4> bits = stream.block(counter);
         state = bits.at[0] | (u64)bits.at[1] << 32;
     }
@@ -26,10 +26,10 @@ KERNEL draw_places(i32* out, auto nodes, const i32* bounds, const f64* tails, i6
     if (nth >= nodes.len) return;
     i32 *chosen = out + nth * fanout, start = bounds[nodes.at(nth)], end = bounds[nodes.at(nth) + 1];
     i32 degree = end - start, count = replace && degree > 0 ? fanout : min((i64)degree, fanout);
-    Dice dice(stream, nth);
+    SplitMix rng(stream, nth);
     auto choose_one = [&]() -> i32 {
-        if (!tails) return start + dice.below(end - start);
-        f64 mark = dice.unit() * tails[start];
+        if (!tails) return start + rng.below(end - start);
+        f64 mark = rng.unit() * tails[start];
         return partition_point(start + 1, end, [&](i64 place) { return !(tails[place] > mark); }) - 1;
     };
     for (i32 turn = 0; turn < fanout; turn++) {
@@ -48,7 +48,7 @@ KERNEL draw_places(i32* out, auto nodes, const i32* bounds, const f64* tails, i6
             place = start + turn;
         } else if (!tails) {
             i32 last = end - count + turn;
-            place = start + dice.below(last + 1 - start);
+            place = start + rng.below(last + 1 - start);
             if (holds(place)) place = last;
         } else {
             while (holds(start)) start++;

@@ -3,7 +3,7 @@
 use rushlight_dense::random::Stream;
 use rushlight_dense::{Array, DType, Device, Result, threads};
 
-use super::{Dice, Links, Neighbors};
+use super::{Links, Neighbors, SplitMix};
 
 /// Walks that step in turn, so that their reads of memory overlap.
 const ABREAST: usize = 64;
@@ -46,15 +46,15 @@ impl Neighbors {
         let grain = ABREAST.saturating_mul(len);
         threads::for_each_chunk(walks.as_mut_slice::<i64>(), grain, |start, walks| {
             let numbers = start / len..(start + walks.len()) / len;
-            let mut dice: Vec<_> = numbers.clone().map(|walk| Dice::new(stream, walk)).collect();
+            let mut rng: Vec<_> = numbers.clone().map(|walk| SplitMix::new(stream, walk)).collect();
             for (walk, &first) in walks.chunks_mut(len).zip(&starts[numbers]) {
                 walk[0] = first.into();
             }
             for step in 1..len {
-                for (walk, dice) in walks.chunks_mut(len).zip(&mut dice) {
+                for (walk, rng) in walks.chunks_mut(len).zip(&mut rng) {
                     let sway =
                         bias.filter(|_| step > 1).map(|bias| (bias, walk[step - 2] as usize));
-                    walk[step] = self.step(walk[step - 1] as usize, sway, dice) as i64;
+                    walk[step] = self.step(walk[step - 1] as usize, sway, rng) as i64;
                 }
             }
         });
@@ -62,15 +62,15 @@ impl Neighbors {
     }
 
     #[inline]
-    fn step(&self, node: usize, sway: Option<(&Bias, usize)>, dice: &mut Dice) -> usize {
+    fn step(&self, node: usize, sway: Option<(&Bias, usize)>, rng: &mut SplitMix) -> usize {
         let places = self.span(node);
         if places.is_empty() {
             return node;
         }
         let factor = |next| sway.map_or(1., |(bias, before)| bias.factor(before, next));
         for _ in 0..TRIES {
-            let next = self.neighbor_at(self.choose_one(places.clone(), dice));
-            if sway.is_none() || dice.unit() < factor(next) {
+            let next = self.neighbor_at(self.choose_one(places.clone(), rng));
+            if sway.is_none() || rng.unit() < factor(next) {
                 return next;
             }
         }
@@ -79,7 +79,7 @@ impl Neighbors {
             let next = self.neighbor_at(place);
             let weight = self.weight_at(place, places.end) * factor(next);
             total += weight;
-            if dice.unit() * total < weight {
+            if rng.unit() * total < weight {
                 chosen = next;
             }
         }

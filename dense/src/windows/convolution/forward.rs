@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::stage::{Band, Bands, Stage, Staged};
 use super::{Convolution, even_part, part};
 use crate::matmul::{Ahead, LANES, Product, ROWS, Rows, TASK_WORK, with_scratch};
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::simd::vectorized;
 use crate::threads::{self, Disjoint};
 use crate::windows::lines::copy_lines;
@@ -38,7 +38,7 @@ pub(super) fn run<T: Number>(
         (Stage::new(of, bands, x)?, share(of.outputs, 1, bands.count() * of.groups));
     let (shares, depth, pitch) = (of.outputs.div_ceil(share), of.inputs * of.taps(), bands.pitch());
     let (image_pitch, width) = (of.groups * of.outputs * of.windows(), of.axes[1].count);
-    let (out, shortage) = (Disjoint::new(out), Shortage::default());
+    let (out, failure) = (Disjoint::new(out), FirstError::default());
 
     let per_band = of.groups * shares;
     // The band, the group and the channels of the result.
@@ -97,12 +97,12 @@ pub(super) fn run<T: Number>(
     };
     let work = (share.max(ROWS) * depth).saturating_mul(pitch);
     threads::for_each_range(bands.count() * per_band, TASK_WORK / work, |tasks| {
-        shortage.note(with_scratch([stage.len(), share * pitch], |[memory, sums]| {
+        failure.note(with_scratch([stage.len(), share * pitch], |[memory, sums]| {
             let mut staged = Staged::new(memory);
             tasks.for_each(|task| convolve(task, &mut staged, sums));
         }));
     });
-    shortage.check()
+    failure.check()
 }
 
 /// Fills a row of `pitch` with each of the `numbers`.

@@ -7,7 +7,7 @@ mod of_input;
 mod stage;
 
 use super::Axis;
-use crate::{Array, Device, Result, with_number};
+use crate::{Array, Backend, Result, with_number};
 
 /// The sizes of a cross-correlation of planes.
 ///
@@ -47,28 +47,30 @@ impl Convolution {
             let constants = bias.map_or(Ok(zeros), |bias| bias.reshape(&[sizes[1], 1]))?;
             return constants.expand(&sizes)?.copy()?.reshape(shape);
         }
-        self.compute([x, filters], shape, |this, [x, filters], out| match x.device() {
-            Device::Cpu => with_number!(x.dtype(), T => {
+        self.compute([x, filters], shape, |this, [x, filters], out| match x.device().backend() {
+            Backend::Cpu => with_number!(x.dtype(), T => {
                 let bias = bias.as_ref().map(Array::as_slice);
                 forward::run::<T>(this, x.as_slice(), filters.as_slice(), bias, out.as_mut_slice())
             }),
-            _ => cuda::forward(this, x, filters, bias.as_ref(), out),
+            Backend::Cuda => cuda::forward(this, x, filters, bias.as_ref(), out),
         })
     }
 
     /// The gradient of the floating-point input, in its `shape`.
     pub fn of_input(self, [gradient, filters]: [&Array; 2], shape: &[usize]) -> Result<Array> {
-        self.compute([gradient, filters], shape, |this, operands, out| match out.device() {
-            Device::Cpu => of_input::run(this, operands, out),
-            _ => cuda::of_input(this, operands, out),
+        self.compute([gradient, filters], shape, |this, operands, out| {
+            match out.device().backend() {
+                Backend::Cpu => of_input::run(this, operands, out),
+                Backend::Cuda => cuda::of_input(this, operands, out),
+            }
         })
     }
 
     /// The gradient of the floating-point filters, in their `shape`.
     pub fn of_filters(self, [x, gradient]: [&Array; 2], shape: &[usize]) -> Result<Array> {
-        self.compute([x, gradient], shape, |this, operands, out| match out.device() {
-            Device::Cpu => of_filters::run(this, operands, out),
-            _ => cuda::of_filters(this, operands, out),
+        self.compute([x, gradient], shape, |this, operands, out| match out.device().backend() {
+            Backend::Cpu => of_filters::run(this, operands, out),
+            Backend::Cuda => cuda::of_filters(this, operands, out),
         })
     }
 

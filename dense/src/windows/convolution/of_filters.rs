@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::stage::{Bands, Stage, Staged};
 use super::{Convolution, even_part, part};
 use crate::matmul::{Ahead, Dots, LANES, Panel, Product, Rows, STRIP, TASK_WORK, with_scratch};
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::simd::vectorized;
 use crate::threads::{self, Disjoint};
 use crate::windows::lines::copy_lines;
@@ -36,11 +36,11 @@ pub(super) fn run(of: Convolution, [x, gradient]: [&Array; 2], out: &mut Array) 
 
     with_real!(x.dtype(), T => {
         let (stage, gradient) = (Stage::new(of, bands, x.as_slice::<T>())?, gradient.as_slice());
-        let (sums, shortage) = (Disjoint::new(sums.as_mut_slice::<T>()), Shortage::default());
+        let (sums, failure) = (Disjoint::new(sums.as_mut_slice::<T>()), FirstError::default());
         let lens = [stage.len(), shares[1] * bands.pitch(), shares[1].next_multiple_of(STRIP) * bands.pitch()];
         let work = (shares[0] * of.taps() * shares[1].max(4)).saturating_mul(of.batch * of.windows() / pieces);
         threads::for_each_range(pieces * per_piece, TASK_WORK / work.max(1), |tasks| {
-            shortage.note(with_scratch(lens, |[memory, joined, packed]| {
+            failure.note(with_scratch(lens, |[memory, joined, packed]| {
                 let mut task = Task { stage: &stage, gradient, staged: Staged::new(memory), joined, packed };
                 for nth in tasks {
                     let (piece, group) = (nth / per_piece, nth / (grid[1] * grid[2]) % of.groups);
@@ -55,7 +55,7 @@ pub(super) fn run(of: Convolution, [x, gradient]: [&Array; 2], out: &mut Array) 
                 }
             }));
         });
-        shortage.check()?;
+        failure.check()?;
     });
     if pieces > 1 {
         sums = Segments::Even { count: 1, len: pieces }.fold(&sums, Fold::Sum)?;

@@ -10,7 +10,7 @@ use super::forward::{self, share};
 use super::stage::{Band, Patch, Stage, Staged, recurrence};
 use super::{Convolution, part};
 use crate::matmul::{Ahead, ROWS, TASK_WORK, with_scratch};
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::simd::{prefetch, vectorized};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::windows::Axis;
@@ -170,11 +170,11 @@ fn by_phases<T: Real>(
             );
         }
     };
-    let (per_band, shortage) = (of.groups * shares, Shortage::default());
+    let (per_band, failure) = (of.groups * shares, FirstError::default());
     let work = (share * of.outputs * of.taps()).saturating_mul(pitch * 2);
     let longest = phases.iter().map(|phase| phase.stage.len()).fold(0, usize::max);
     threads::for_each_range(bands.count() * per_band, TASK_WORK / work, |tasks| {
-        shortage.note(with_scratch([longest, share * across.kernel * pitch], |[memory, sums]| {
+        failure.note(with_scratch([longest, share * across.kernel * pitch], |[memory, sums]| {
             for task in tasks {
                 let (band, own) =
                     (bands.at(task / per_band), part(task % shares, share, of.inputs));
@@ -182,5 +182,5 @@ fn by_phases<T: Real>(
             }
         }));
     });
-    shortage.check()
+    failure.check()
 }

@@ -6,7 +6,7 @@ use super::Pooling;
 use crate::simd::vectorized;
 use crate::threads::{self, Disjoint};
 use crate::windows::lines::{every, for_chunks};
-use crate::{Array, DType, Device, Number, Result, with_number, with_real};
+use crate::{Array, Backend, DType, Number, Result, with_number, with_real};
 
 impl Pooling {
     /// The largest element of each window, and its place in its plane. That is the first of equal
@@ -14,21 +14,20 @@ impl Pooling {
     pub fn largest(self, x: &Array, shape: &[usize]) -> Result<[Array; 2]> {
         let (x, (mut out, len)) = (x.contiguous()?, Self::result(x, shape)?);
         let mut places = Array::empty(shape, DType::I32, x.device())?;
-        if x.device() != Device::Cpu {
+        match x.device().backend() {
+            Backend::Cpu => with_number!(x.dtype(), T => {
+                let (x, places) = (x.as_slice::<T>(), Disjoint::new(places.as_mut_slice::<i32>()));
+                threads::for_each_chunk(out.as_mut_slice(), self.planes_per_task() * self.windows(), |start, out| {
+                    // SAFETY: the chunks don't overlap.
+                    let places = unsafe { places.part(start..start + out.len()) };
+                    self.find_largest(&x[start / self.windows() * self.area()..], out, places);
+                });
+            }),
             // SAFETY: a thread writes its own element of both.
-            unsafe {
+            Backend::Cuda => unsafe {
                 self.launch("pool_largest", &mut out).output(&mut places).input(&x).run(len)
-            }?;
-            return Ok([out, places]);
+            }?,
         }
-        with_number!(x.dtype(), T => {
-            let (x, places) = (x.as_slice::<T>(), Disjoint::new(places.as_mut_slice::<i32>()));
-            threads::for_each_chunk(out.as_mut_slice(), self.planes_per_task() * self.windows(), |start, out| {
-                // SAFETY: the chunks don't overlap.
-                let places = unsafe { places.part(start..start + out.len()) };
-                self.find_largest(&x[start / self.windows() * self.area()..], out, places);
-            });
-        });
         Ok([out, places])
     }
 
@@ -77,44 +76,46 @@ impl Pooling {
     /// For each window, the element of the floating-point `x` at its place.
     pub fn pick(self, x: &Array, places: &Array) -> Result<Array> {
         let (x, (mut out, len)) = (x.contiguous()?, Self::result(x, places.shape())?);
-        if x.device() != Device::Cpu {
-            // SAFETY: a thread writes its own element, and a place lies within its plane.
-            unsafe { self.launch("pool_pick", &mut out).input(&x).input(places).run(len) }?;
-            return Ok(out);
-        }
-        with_real!(x.dtype(), T => {
-            let (x, places) = (x.as_slice::<T>(), places.as_slice::<i32>());
-            threads::for_each_chunk(out.as_mut_slice::<T>(), self.planes_per_task() * self.windows(), |start, out| {
-                for (plane, out) in (start / self.windows()..).zip(out.chunks_mut(self.windows())) {
-                    for (out, &place) in out.iter_mut().zip(&places[plane * self.windows()..]) {
-                        *out = x[plane * self.area() + place as usize];
+        match x.device().backend() {
+            Backend::Cpu => with_real!(x.dtype(), T => {
+                let (x, places) = (x.as_slice::<T>(), places.as_slice::<i32>());
+                threads::for_each_chunk(out.as_mut_slice::<T>(), self.planes_per_task() * self.windows(), |start, out| {
+                    for (plane, out) in (start / self.windows()..).zip(out.chunks_mut(self.windows())) {
+                        for (out, &place) in out.iter_mut().zip(&places[plane * self.windows()..]) {
+                            *out = x[plane * self.area() + place as usize];
+                        }
                     }
-                }
-            });
-        });
+                });
+            }),
+            Backend::Cuda => {
+                // SAFETY: a thread writes its own element, and a place lies within its plane.
+                unsafe { self.launch("pool_pick", &mut out).input(&x).input(places).run(len) }?
+            }
+        }
         Ok(out)
     }
 
     /// The transpose of [`pick`](Self::pick): adds each window's number to its place, amid zeros.
     pub fn put(self, numbers: &Array, places: &Array, shape: &[usize]) -> Result<Array> {
         let (numbers, (mut out, len)) = (numbers.contiguous()?, Self::result(numbers, shape)?);
-        if out.device() != Device::Cpu {
-            // SAFETY: a thread writes its own element.
-            unsafe { self.launch("pool_put", &mut out).input(&numbers).input(places).run(len) }?;
-            return Ok(out);
-        }
-        with_real!(out.dtype(), T => {
-            let (numbers, places) = (numbers.as_slice::<T>(), places.as_slice::<i32>());
-            threads::for_each_chunk(out.as_mut_slice::<T>(), self.planes_per_task() * self.area(), |start, out| {
-                out.fill(0.);
-                for (plane, out) in (start / self.area()..).zip(out.chunks_mut(self.area())) {
-                    let own = plane * self.windows()..(plane + 1) * self.windows();
-                    for (&number, &place) in numbers[own.clone()].iter().zip(&places[own]) {
-                        out[place as usize] += number;
+        match out.device().backend() {
+            Backend::Cpu => with_real!(out.dtype(), T => {
+                let (numbers, places) = (numbers.as_slice::<T>(), places.as_slice::<i32>());
+                threads::for_each_chunk(out.as_mut_slice::<T>(), self.planes_per_task() * self.area(), |start, out| {
+                    out.fill(0.);
+                    for (plane, out) in (start / self.area()..).zip(out.chunks_mut(self.area())) {
+                        let own = plane * self.windows()..(plane + 1) * self.windows();
+                        for (&number, &place) in numbers[own.clone()].iter().zip(&places[own]) {
+                            out[place as usize] += number;
+                        }
                     }
-                }
-            });
-        });
+                });
+            }),
+            Backend::Cuda => {
+                // SAFETY: a thread writes its own element.
+                unsafe { self.launch("pool_put", &mut out).input(&numbers).input(places).run(len) }?
+            }
+        }
         Ok(out)
     }
 }

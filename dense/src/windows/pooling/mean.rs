@@ -2,11 +2,11 @@
 
 use super::Pooling;
 use crate::matmul::with_scratch;
-use crate::memory::Shortage;
+use crate::memory::FirstError;
 use crate::segments::fold_run;
 use crate::simd::vectorized;
 use crate::windows::lines::{add_line, copy_line, every, for_chunks};
-use crate::{Array, Device, Real, Result, threads, with_real};
+use crate::{Array, Backend, Real, Result, threads, with_real};
 
 /// Fills some planes from as many, with scratch lines of the input's width and of the windows'.
 type Kernel<T> = fn(Pooling, &[T], &mut [T], [&mut [T]; 2]);
@@ -32,19 +32,22 @@ impl Pooling {
         (function, kernel): (&'static str, Kernel<T>),
     ) -> Result<Array> {
         let (source, (mut out, len)) = (source.contiguous()?, Self::result(source, shape)?);
-        if out.device() != Device::Cpu {
-            // SAFETY: a thread writes its own element.
-            unsafe { self.launch(function, &mut out).input(&source).run(len) }?;
-            return Ok(out);
+        match out.device().backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => {
+                // SAFETY: a thread writes its own element.
+                unsafe { self.launch(function, &mut out).input(&source).run(len) }?;
+                return Ok(out);
+            }
         }
-        let (source, shortage) = (source.as_slice::<T>(), Shortage::default());
+        let (source, failure) = (source.as_slice::<T>(), FirstError::default());
         threads::for_each_chunk(out.as_mut_slice(), self.planes_per_task() * to, |start, out| {
             let lens = [self.axes[1].size, self.axes[1].count];
-            shortage.note(with_scratch(lens, |lines| {
+            failure.note(with_scratch(lens, |lines| {
                 kernel(self, &source[start / to * from..], out, lines)
             }));
         });
-        shortage.check().map(|()| out)
+        failure.check().map(|()| out)
     }
 
     /// Writes what each window of a row counts along it.

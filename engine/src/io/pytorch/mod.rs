@@ -77,6 +77,6 @@ fn read_old(mut rest: &[u8], wanted: Wanted) -> Result<Named> {
     names::collect(&pickle, &mut source, wanted)
 }
 
-fn damaged(cause: impl std::fmt::Display) -> Error {
-    error!(Format, "can't unpack it as an archive of `torch.save`: {cause}")
+fn damaged(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    error!(Format, "can't unpack it as an archive of `torch.save`: {cause}").caused_by(cause)
 }

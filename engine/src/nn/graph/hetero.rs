@@ -160,7 +160,7 @@ impl HeteroConv {
                 )
             };
             let blame = |error: Error| {
-                Error::new(error.kind(), format!("for {relation}: {error}")).in_op("HeteroConv")
+                error.reworded(format!("for {relation}: {error}")).in_op("HeteroConv")
             };
             results.entry(relation.target.clone()).or_default().push(run().map_err(blame)?);
         }

@@ -1,6 +1,6 @@
 //! The symmetric normalisation of graph convolutions (Kipf and Welling, 2017).
 
-use rushlight_dense::cuda::fault;
+use rushlight_dense::check_none;
 use rushlight_dense::error;
 
 use super::adjacency::{Adjacency, EdgeForm, Given};
@@ -99,7 +99,7 @@ impl GcnNormOptions {
 
 /// Fails for a degree that has no square root; on a GPU, at the next read.
 pub(super) fn check_degrees(degrees: &Tensor) -> Result<()> {
-    fault::check_none(&degrees.detach().lt(0)?.array()?, &degrees.array()?, |node, degree| {
+    check_none(&degrees.detach().lt(0)?.array()?, &degrees.array()?, |node, degree| {
         error!(
             Numerical,
             "the weights give node {node} the negative degree {degree}, which has no square root; \

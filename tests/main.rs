@@ -30,6 +30,7 @@ mod sample;
 mod sparse;
 mod state;
 mod stress;
+mod structure;
 mod subscripts;
 mod tour;
 #[rustfmt::skip] // The tour is kept as it is written.

@@ -144,7 +144,7 @@ impl<V: Value> Node<V> {
         }
     }
 
-    /// Makes this node the face of a composite op whose inputs are `edges`.
+    /// Makes this node stand for a composite op whose inputs are `edges`.
     ///
     /// The pass still runs the nodes in between, so a composite has gradients of any order.
     pub fn showing(mut self, edges: Edges<V>) -> Self {
@@ -172,8 +172,8 @@ impl<V: Value> Node<V> {
         self.shown_edges.as_deref().unwrap_or(&self.edges)
     }
 
-    /// Whether this node is the face of a composite op, and passes its gradient on as it is.
-    pub fn is_face(&self) -> bool {
+    /// Whether this node stands for a composite op, and passes its gradient on as it is.
+    pub fn is_composite(&self) -> bool {
         self.shown_edges.is_some()
     }
 

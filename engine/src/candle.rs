@@ -13,8 +13,8 @@ use candle_nn::var_builder::SimpleBackend;
 use parking_lot::Mutex;
 use rushlight_dense::{Array, ensure, error};
 
-use crate::autograd::{call, is_grad_enabled, record_joint};
 use crate::nn::{Init, Module, ParamStore};
+use crate::tensor::{call, is_grad_enabled, record_joint};
 use crate::{Result, Tensor};
 
 impl Tensor {

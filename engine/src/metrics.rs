@@ -14,7 +14,7 @@
 use rushlight_dense::memory::try_with_capacity;
 use rushlight_dense::{bail, ensure, shape, threads};
 
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 /// The area under the ROC curve: the chance that a random example with the label 1 scores above one

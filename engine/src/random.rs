@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 use rushlight_dense::random::Stream;
 
-use crate::tasks::shielded;
 use crate::tensor::Journal;
 
 /// A source of random numbers. The same seed gives the same numbers for any thread count.
@@ -94,24 +93,9 @@ impl Generator {
         Self { offset, ..self }
     }
 
-    /// Runs `body` with this as the thread's default generator, and advances it by what was drawn.
-    pub fn scope<R>(&mut self, body: impl FnOnce() -> R) -> R {
-        let mut own = Some(*self);
-        let result = shielded(|| with_own_generator(&mut own, body));
-        *self = own.unwrap_or(*self);
-        result
-    }
-
-    /// Runs `body`, and gives the generator in whose scope it would draw the same again.
-    pub(crate) fn noting_start<R>(body: impl FnOnce() -> R) -> (Self, R) {
-        match OWN.get() {
-            Some(start) => (start, body()),
-            // Other threads may draw from the shared one meanwhile.
-            None => {
-                let start = Self::branch();
-                (start, { start }.scope(body))
-            }
-        }
+    /// The calling thread's own generator, if it has one.
+    pub(crate) fn own() -> Option<Self> {
+        OWN.get()
     }
 
     /// A new generator, for one draw from the default one.

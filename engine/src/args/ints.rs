@@ -87,23 +87,29 @@ fn wrap(int: i128, size: usize) -> Option<usize> {
 
 /// `dim` as one of `rank` dimensions.
 pub(crate) fn dim_of(dim: impl Int, rank: usize) -> Result<usize> {
-    let dim = dim.widen();
+    checked_dim(dim.widen(), rank)
+}
+
+fn checked_dim(dim: i128, rank: usize) -> Result<usize> {
     wrap(dim, rank)
         .ok_or_else(|| error!(Shape, "dimension {dim} is out of range for {rank} dimensions"))
 }
 
 /// `position` as one of `size` positions.
-pub(crate) fn position_of(position: impl Int, size: usize) -> Result<usize> {
-    let position = position.widen();
+pub(crate) fn position_of(position: i128, size: usize) -> Result<usize> {
     wrap(position, size)
         .ok_or_else(|| error!(Index, "index {position} is out of range for size {size}"))
 }
 
 /// Distinct dimensions, in the order given.
 pub(crate) fn dims_of(dims: impl IntList, rank: usize) -> Result<Dims> {
+    checked_dims(&dims.widen_all(), rank)
+}
+
+fn checked_dims(dims: &[i128], rank: usize) -> Result<Dims> {
     let mut checked = Dims::new();
-    for dim in dims.widen_all() {
-        let dim = dim_of(dim, rank)?;
+    for &dim in dims {
+        let dim = checked_dim(dim, rank)?;
         ensure!(!checked.contains(&dim), Shape, "dimension {dim} is listed twice");
         checked.push(dim);
     }
@@ -112,7 +118,10 @@ pub(crate) fn dims_of(dims: impl IntList, rank: usize) -> Result<Dims> {
 
 /// A shape in which every size is given.
 pub(crate) fn shape_of(shape: impl IntList) -> Result<Dims> {
-    let shape = shape.widen_all();
+    checked_shape(&shape.widen_all())
+}
+
+fn checked_shape(shape: &[i128]) -> Result<Dims> {
     if let Some(size) = shape.iter().find(|size| !(0..=MAX_SIZE as i128).contains(size)) {
         bail!(Shape, "size {size} in shape {shape:?} is not between 0 and {MAX_SIZE}");
     }

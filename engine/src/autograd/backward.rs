@@ -3,8 +3,7 @@
 use rushlight_autograd::{is_grad_enabled, with_grad_enabled};
 use rushlight_dense::{ensure, error};
 
-use super::{Edge, anomaly, call};
-use crate::args::tensors;
+use crate::tensor::{Edge, anomaly, call, tensors};
 use crate::{Result, Tensor};
 
 /// The options of [`Tensor::backward_with`] and [`grad_with`].

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use rushlight_dense::{bail, ensure};
 
-use super::record::Joint;
-use super::scope::user_code;
-use super::{Derivative, Edge, Outputs, Slot, anomaly, call, is_grad_enabled, record_joint};
-use crate::args::tensors;
+use crate::modes::user_code;
+use crate::tensor::{
+    Derivative, Edge, Joint, Outputs, Slot, anomaly, call, is_grad_enabled, record_joint, tensors,
+};
 use crate::{Result, Tensor};
 
 type Forward<O> = dyn Fn(&[Tensor]) -> Result<O> + Send + Sync;

@@ -5,12 +5,10 @@
 use rushlight_autograd::{next_sequence, with_grad_enabled};
 use rushlight_dense::{ensure, shape};
 
-use super::scope::user_code;
-use super::walk::exits;
-use super::{
-    Outputs, Tape, call, enable_grad, is_grad_enabled, leaf_edge, op, pull_back, with_tracing,
-};
-use crate::args::tensors;
+use super::{Tape, pull_back};
+use crate::modes::{enable_grad, user_code};
+use crate::tensor::walk::exits;
+use crate::tensor::{Outputs, call, is_grad_enabled, op, tensors, with_tracing};
 use crate::{Result, Tensor};
 
 /// One recorded run of a closure.
@@ -32,7 +30,7 @@ impl Traced {
         enable_grad(|| {
             let variable = |input: &&Tensor| match input.requires_grad() {
                 true => op("alias", "AliasBackward0", &[input], || Ok(input.snapshot())),
-                false => input.stand_in(),
+                false => input.to_variable(),
             };
             let variables = inputs.iter().map(variable).collect::<Result<Vec<_>>>()?;
             let outputs = user_code(|| "its closure".into(), || f(&variables))?.into_tensors();
@@ -45,21 +43,6 @@ impl Traced {
     fn results<O: Outputs>(&self, tensors: &[Tensor]) -> O {
         let kept = if self.is_recorded { Tensor::clone } else { Tensor::detach };
         O::from_tensors(tensors.iter().map(kept).collect())
-    }
-}
-
-impl Tensor {
-    /// These numbers as a variable: a graph ends at it, and no gradient collects there.
-    pub(crate) fn stand_in(&self) -> Result<Self> {
-        let dtype = self.dtype();
-        ensure!(
-            dtype.is_float(),
-            DType,
-            "only floating-point tensors have gradients, got {dtype}; use `to_dtype`"
-        );
-        let data = self.data().into_owned().computed()?;
-        let edge = leaf_edge(&data, None);
-        Ok(Self::with_edge(data, Some(edge)))
     }
 }
 
@@ -151,7 +134,7 @@ pub fn jvp<O: Outputs>(
             let dtype = output.dtype();
             ensure!(dtype.is_float(), DType, "output {index} is {dtype}, which has no derivative");
         }
-        let tape = Tape::new(&traced.variables, &traced.outputs);
+        let tape = Tape::new(&tensors(&traced.variables), &tensors(&traced.outputs));
         let tangents: Vec<_> = vectors.into_iter().map(Some).collect();
         let products = with_grad_enabled(traced.is_recorded, || tape.push_forward(&tangents))?;
         Ok((traced.results(&traced.outputs), traced.results(&products)))

@@ -4,9 +4,9 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::Node;
-use super::walk::nodes_since;
 use crate::Tensor;
+use crate::tensor::Node;
+use crate::tensor::walk::nodes_since;
 
 /// The recorded op that made a tensor.
 #[derive(Clone)]

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use rushlight_autograd::Hook;
 use rushlight_dense::error;
 
-use super::scope::user_code;
-use super::{Node, Slot, call, is_grad_enabled};
+use crate::modes::user_code;
+use crate::tensor::{Node, Slot, call, is_grad_enabled};
 use crate::{Result, Tensor};
 
 type UserHook = Arc<dyn Fn(&Tensor) -> Result<Option<Tensor>> + Send + Sync>;

@@ -2,15 +2,15 @@
 //!
 //! If `f(u, p) = 0` and the gradient of `u` is `g`, that of `p` is the gradient of `-y · f`, where
 //! `Jᵀ y = g`. The closure may be gone by then, so all of this works on the graph of one run, in
-//! which a *stand-in* holds the place of the root. What is computed in that inner graph comes out
-//! through a node that sends the stand-in's gradient on to the root.
+//! which a placeholder stands for the root. What is computed in that inner graph comes out
+//! through a node that sends the placeholder's gradient on to the root.
 
 use rushlight_autograd::grad_since;
 use rushlight_dense::Dims;
 
-use super::record::{Joint, record_on_edges};
-use super::walk::{exits, identity};
-use super::{Derivative, Edge, Recording, is_grad_enabled};
+use super::Recording;
+use crate::tensor::walk::{exits, identity};
+use crate::tensor::{Derivative, Edge, Joint, is_grad_enabled, record_on_edges};
 use crate::{Result, Tensor};
 
 /// The graph from sequence `first` on.
@@ -18,8 +18,8 @@ use crate::{Result, Tensor};
 struct Inner {
     name: &'static str,
     first: u64,
-    /// Each stand-in, and where the gradient of what it stands for goes.
-    stand_ins: Vec<((u64, usize), Option<Edge>)>,
+    /// Each placeholder, and where the gradient of what it stands for goes.
+    placeholders: Vec<((u64, usize), Option<Edge>)>,
 }
 
 impl Recording {
@@ -36,15 +36,15 @@ impl Recording {
         let (edges, count) = (parameters.iter().cloned().map(Some).collect(), parameters.len());
         let root = vec![self.variable.data().into_owned()];
         let rule = move |joint: Joint<'_>| {
-            let stand_ins = vec![(own, joint.saved[0].edge())];
-            let mut inner = Inner { name, first: self.first, stand_ins };
+            let placeholders = vec![(own, joint.saved[0].edge())];
+            let mut inner = Inner { name, first: self.first, placeholders };
             let gradient = inner.admit(&joint.gradients[0])?.numbers()?.flatten_all()?;
             let weights = solve(&self, &gradient)?.neg()?.to_dtype(self.output.dtype())?;
             let seed = self.output.slot().holding(&weights)?;
             let residual = self.output.edge().expect("it depends on a parameter");
             inner.pull_back(vec![(residual, seed)], &parameters, joint.needed)
         };
-        let root = record_on_edges(name, edges, root, (&[], true), rule).remove(0);
+        let root = record_on_edges(name, edges, root, (&[], true), Box::new(rule)).remove(0);
         root.annotate(|| Derivative::Mixes(vec![Dims::new(); count]));
         root
     }
@@ -56,9 +56,9 @@ impl Inner {
         let Some(edge) = gradient.edge().filter(|_| is_grad_enabled()) else {
             return Ok(gradient.detach());
         };
-        let stand_in = gradient.stand_in()?;
-        self.stand_ins.extend(stand_in.edge().map(|own| (identity(&own), Some(edge))));
-        Ok(stand_in)
+        let placeholder = gradient.to_variable()?;
+        self.placeholders.extend(placeholder.edge().map(|own| (identity(&own), Some(edge))));
+        Ok(placeholder)
     }
 
     /// The gradient of `roots` for each of `targets` that is `needed`, ready for the graph outside.
@@ -83,18 +83,19 @@ impl Inner {
     fn release(self, results: Vec<Tensor>) -> Vec<Tensor> {
         let targets = exits(self.first, &results);
         let outside = |target: &Edge| {
-            let stand_in = self.stand_ins.iter().find(|(own, _)| *own == identity(target));
-            stand_in.map_or(Some(target.clone()), |(_, edge)| edge.clone())
+            let placeholder = self.placeholders.iter().find(|(own, _)| *own == identity(target));
+            placeholder.map_or(Some(target.clone()), |(_, edge)| edge.clone())
         };
         let (name, edges) = (self.name, targets.iter().map(outside).collect());
         let data = results.iter().map(|result| result.data().into_owned()).collect();
         let ends: Vec<_> = results.iter().filter_map(Tensor::edge).collect();
-        record_on_edges(name, edges, data, (&[], false), move |joint| {
+        let rule = move |joint: Joint<'_>| {
             let (mut inner, mut roots) = (self.clone(), Vec::new());
             for nth in (0..ends.len()).filter(|&nth| joint.arrived[nth]) {
                 roots.push((ends[nth].clone(), inner.admit(&joint.gradients[nth])?));
             }
             inner.pull_back(roots, &targets, joint.needed)
-        })
+        };
+        record_on_edges(name, edges, data, (&[], false), Box::new(rule))
     }
 }

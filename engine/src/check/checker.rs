@@ -12,7 +12,10 @@ use rushlight_dense::{bail, ensure};
 
 use super::slopes::{REFINEMENT, Slopes, Verdict};
 use super::{GradcheckOptions, Kink, Report};
-use crate::autograd::{Node, Tape, name_and_place, no_grad, nodes_below, pull_back, with_tracing};
+use crate::autograd::{Tape, pull_back};
+use crate::modes::no_grad;
+use crate::tensor::walk::{name_and_place, nodes_below};
+use crate::tensor::{Node, with_tracing};
 use crate::{DType, Device, Generator, Result, Tensor};
 
 /// The largest Jacobian of the full mode, in numbers: 512 MiB.

@@ -3,7 +3,7 @@
 use approx::{AbsDiffEq, RelativeEq};
 use rushlight_dense::{bail, ensure};
 
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{DType, Device, Result, Tensor};
 
 /// How far a number may be from the expected one: `atol + rtol * |expected|`.

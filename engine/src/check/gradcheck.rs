@@ -3,74 +3,11 @@
 use rushlight_dense::ensure;
 
 use super::checker::{Named, Restore, check, random_weights};
-use super::{Report, Tolerance, assert_close_with};
-use crate::autograd::{self, Outputs, pull_back};
+use super::{GradcheckOptions, Report, assert_close_with};
+use crate::autograd::{self, pull_back};
 use crate::nn::ParamStore;
+use crate::tensor::Outputs;
 use crate::{DType, Generator, Result, Tensor};
-
-/// The options of [`gradcheck_with`], [`gradgradcheck_with`] and [`gradcheck_params_with`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct GradcheckOptions {
-    pub(super) eps: f64,
-    pub(super) tolerance: Tolerance,
-    pub(super) fast: bool,
-    pub(super) forward: bool,
-    pub(super) min_checked: usize,
-    pub(super) seed: u64,
-}
-
-impl Default for GradcheckOptions {
-    fn default() -> Self {
-        let tolerance = Tolerance::new(1e-3, 1e-5);
-        Self { eps: 1e-6, tolerance, fast: false, forward: false, min_checked: 1, seed: 0 }
-    }
-}
-
-impl GradcheckOptions {
-    /// PyTorch's defaults: a step of 1e-6, `rtol` 1e-3 and `atol` 1e-5, in the full mode.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The step of the finite differences.
-    pub fn eps(self, eps: f64) -> Self {
-        Self { eps, ..self }
-    }
-
-    /// How far a derivative may be from its finite difference.
-    pub fn tolerance(self, tolerance: Tolerance) -> Self {
-        Self { tolerance, ..self }
-    }
-
-    /// Checks along one random direction for each input, in two runs of the function for each.
-    /// If that fails, it halves the input until it finds the entry at fault.
-    pub fn fast(self, fast: bool) -> Self {
-        Self { fast, ..self }
-    }
-
-    /// Checks forward mode too: along a random direction for each input, it must agree with the
-    /// gradients that the finite differences confirm.
-    pub fn forward(self, forward: bool) -> Self {
-        Self { forward, ..self }
-    }
-
-    /// Fails if kinks leave fewer entries than this to be checked. The default is 1.
-    pub fn min_checked(self, min_checked: usize) -> Self {
-        Self { min_checked, ..self }
-    }
-
-    /// Seeds the random directions and weights.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    fn validate(self) -> Result<()> {
-        let eps = self.eps;
-        ensure!(eps > 0. && eps.is_finite(), Argument, "eps must be above zero, got {eps}");
-        self.tolerance.validate()
-    }
-}
 
 /// Checks the gradients of `f` at `inputs` against finite differences.
 ///

@@ -19,6 +19,7 @@
 mod checker;
 mod close;
 mod gradcheck;
+mod options;
 mod report;
 mod slopes;
 #[cfg(feature = "proptest")]
@@ -26,7 +27,8 @@ pub mod strategies;
 
 pub use close::{Tolerance, assert_close, assert_close_with};
 pub use gradcheck::{
-    GradcheckOptions, gradcheck, gradcheck_params, gradcheck_params_with, gradcheck_with,
-    gradgradcheck, gradgradcheck_with,
+    gradcheck, gradcheck_params, gradcheck_params_with, gradcheck_with, gradgradcheck,
+    gradgradcheck_with,
 };
+pub use options::GradcheckOptions;
 pub use report::{Kink, Report};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::World;
 use crate::Result;
-use crate::autograd::call;
+use crate::tensor::call;
 
 /// Phrases that follow "rank 1 has", and must be the same on all ranks.
 pub(super) type Facts = Vec<String>;

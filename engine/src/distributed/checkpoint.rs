@@ -6,10 +6,10 @@ use rushlight_dense::{ensure, error};
 
 use super::World;
 use super::agreement::{Facts, digest};
-use crate::autograd::call;
 use crate::io::Checkpoint;
 use crate::nn::ParamStore;
 use crate::optim::Optimizer;
+use crate::tensor::call;
 use crate::{DType, Device, Generator, Result, Tensor};
 
 /// The extra tensor with the seed and offset of each rank. This name is part of the file format.

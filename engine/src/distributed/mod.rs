@@ -49,7 +49,7 @@ use self::link::{Alone, Link};
 #[cfg(feature = "mpi")]
 use self::mpi::connect;
 use self::parameters::PatternDigests;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{Generator, Int, Result, Tensor};
 
 /// Lies between the seeds of neighbouring ranks. It is odd, so no two ranks share a seed, and

@@ -4,8 +4,8 @@ use rushlight_dense::ensure;
 
 use super::World;
 use super::agreement::Facts;
-use crate::autograd::is_grad_enabled;
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::tensor::is_grad_enabled;
 use crate::{Device, Result, Tensor};
 
 impl World {

@@ -3,7 +3,7 @@
 use rushlight_sparse::Attention;
 
 use super::Graph;
-use crate::autograd::{Joint, is_grad_enabled, is_tracing, record_joint};
+use crate::tensor::{Joint, is_grad_enabled, is_tracing, record_joint};
 use crate::{Result, Tensor};
 
 impl Graph {

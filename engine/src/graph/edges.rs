@@ -5,9 +5,7 @@ use std::sync::{Arc, OnceLock};
 use rushlight_dense::{IndexMap, Indices, MAX_ENTRIES, ensure, error};
 use rushlight_sparse::{Matrix, Pattern};
 
-use super::loops::Looped;
 use super::memo::Memo;
-use super::order::Reordered;
 use crate::{Device, ErrorKind, Result, Tensor};
 
 /// Shared by the graphs that differ only in their attributes.
@@ -111,3 +109,26 @@ pub(super) fn kept<T>(slot: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> 
         None => build().map(|value| slot.get_or_init(|| value)),
     }
 }
+
+/// The edges that are no loops, followed by a loop for each node.
+#[derive(Default)]
+pub(super) struct Looped {
+    /// `None` if the edges are in that form already, so that no chain of them is kept.
+    pub(super) edges: Option<Arc<Edges>>,
+    /// How many of the old edges are no loops.
+    pub(super) count: usize,
+    /// Those edges. Only attributes need this list and the next two.
+    pub(super) others: OnceLock<IndexMap>,
+    /// The old loops.
+    pub(super) loops: OnceLock<IndexMap>,
+    /// See [`Edges::heirs`].
+    pub(super) heirs: OnceLock<IndexMap>,
+}
+
+rushlight_dense::footprint!(Looped: edges, others, loops, heirs);
+
+/// Some or all edges in another order, and the old place of each.
+#[derive(Clone)]
+pub(super) struct Reordered(pub(super) Arc<Edges>, pub(super) IndexMap);
+
+rushlight_dense::footprint!(Reordered: 0, 1);

@@ -4,9 +4,9 @@ use rushlight_dense::{IndexMap, Indices, ensure};
 use rushlight_sparse::Projection;
 
 use super::{Edges, Graph};
-use crate::autograd::call;
-use crate::nn::options::check_share;
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::options::check_share;
+use crate::tensor::call;
 use crate::{DType, Result, Tensor};
 
 impl Graph {

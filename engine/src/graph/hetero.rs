@@ -6,7 +6,7 @@ use std::fmt;
 use rushlight_dense::{bail, ensure};
 
 use super::Graph;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{Device, Result, Tensor};
 
 /// A kind of edge, which PyG calls an edge type. `("user", "likes", "item")` turns into one.

@@ -93,9 +93,4 @@ impl Tensor {
         );
         Ok(IndexMap::from_index(&self.array()?.to_device(home)?, bound)?.sources().clone())
     }
-
-    /// A list as a user's `I64` vector.
-    pub(crate) fn of_ids(ids: &Indices, device: Device) -> Result<Self> {
-        ids.export(DType::I64, device).map(Self::constant)
-    }
 }

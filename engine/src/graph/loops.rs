@@ -1,14 +1,14 @@
 //! Edges from a node to itself.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use rushlight_dense::Extent::Below;
 use rushlight_dense::{Groups, IndexMap, Indices, ensure, rule, shape};
 
-use super::edges::kept;
+use super::edges::{Looped, kept};
 use super::{Edges, Graph};
-use crate::autograd::call;
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 /// The attributes of a new self-loop. A number and a [`Reduce`] both turn into one.
@@ -32,23 +32,6 @@ impl From<Reduce> for LoopFill {
         Self::Incoming(how)
     }
 }
-
-/// The edges that are no loops, followed by a loop for each node.
-#[derive(Default)]
-pub(super) struct Looped {
-    /// `None` if the edges are in that form already, so that no chain of them is kept.
-    edges: Option<Arc<Edges>>,
-    /// How many of the old edges are no loops.
-    count: usize,
-    /// Those edges. Only attributes need this list and the next two.
-    others: OnceLock<IndexMap>,
-    /// The old loops.
-    loops: OnceLock<IndexMap>,
-    /// See [`Edges::heirs`].
-    heirs: OnceLock<IndexMap>,
-}
-
-rushlight_dense::footprint!(Looped: edges, others, loops, heirs);
 
 impl Edges {
     /// How many loops there can be. In a sampled block, the targets are the first sources.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rushlight_dense::{IndexMap, ensure};
 use rushlight_sparse::Pattern;
 
-use super::order::Reordered;
+use super::edges::Reordered;
 use super::{Edges, Graph};
-use crate::autograd::{call, op};
 use crate::ops::{Parts, building_node};
+use crate::tensor::{call, op};
 use crate::{DType, Layout, Result, Tensor};
 
 impl Graph {
@@ -57,7 +57,7 @@ impl Graph {
     pub fn from_adjacency(adjacency: &Tensor) -> Result<Self> {
         call("Graph::from_adjacency", || {
             let graph = Self::of_entries(adjacency)?;
-            Self::check_gradient_of_repeats(adjacency)?;
+            adjacency.check_gradient_of_repeats()?;
             // Else the matrix would keep alive all that is ever derived from the graph.
             Ok(graph.with_edges(graph.edges.without_derived(), graph.edge_attr.clone()))
         })
@@ -96,20 +96,5 @@ impl Graph {
                 Ok(Reordered(Arc::new(edges), IndexMap::injective(kept, pattern.entries())))
             })?;
         Ok(graph.with_edges(edges, Some(values.gather_by(&kept, 0)?)))
-    }
-
-    /// Fails if `adjacency` would need a gradient for each repeat of an entry.
-    pub(crate) fn check_gradient_of_repeats(adjacency: &Tensor) -> Result<()> {
-        if !(adjacency.requires_grad() && crate::autograd::is_grad_enabled()) {
-            return Ok(());
-        }
-        let pattern = adjacency.expect_sparse()?.pattern;
-        ensure!(
-            pattern.coalesce()?.pattern.entries() == pattern.entries(),
-            Autograd,
-            "repeated edges need a gradient each, but a matrix has one for each position; give \
-             their values to `Graph::with_edge_attr`, or `coalesce` the matrix to add them up"
-        );
-        Ok(())
     }
 }

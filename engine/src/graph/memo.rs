@@ -7,7 +7,7 @@ use rushlight_dense::memory::{self, Footprint, Tally};
 use rushlight_dense::{Stamp, shape};
 
 use super::Graph;
-use crate::autograd::is_grad_enabled;
+use crate::tensor::is_grad_enabled;
 use crate::{Result, Tensor};
 
 /// More items would serve models that normalise one graph in more ways.

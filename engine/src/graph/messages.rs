@@ -1,11 +1,10 @@
 //! Moving rows from nodes to edges, and back.
 
-use rushlight_dense::{Groups, IndexMap, Softmax, shape};
+use rushlight_dense::{Groups, IndexMap, Softmax};
 
 use super::Graph;
-use crate::autograd::{call, op};
-use crate::ops::{Picks, averaged, scatter_extreme, softmax_segments, widened};
-use crate::sparse::Reduce;
+use crate::ops::{Reduce, softmax_segments};
+use crate::tensor::{call, op};
 use crate::{DType, Result, Tensor};
 
 impl Graph {
@@ -68,29 +67,5 @@ impl Graph {
 
     fn degrees(&self, ends: &IndexMap) -> Result<Tensor> {
         ends.groups()?.offsets.lengths(self.device)?.to_dtype(DType::I64).map(Tensor::constant)
-    }
-}
-
-impl Tensor {
-    /// For each source of `map`, its targets' rows combined, or zeros if it has none.
-    pub(crate) fn reduce_by(&self, map: &IndexMap, how: Reduce) -> Result<Self> {
-        let sizes =
-            || Self::constant(map.groups()?.offsets.lengths(self.device())?).as_column(self.dim());
-        match how {
-            Reduce::Sum => self.sum_by(map, 0),
-            Reduce::Mean => widened(self, |x| {
-                let (count, spread) = (sizes()?.clamp_min(1)?, map.clone());
-                averaged(x, &count, |x| x.sum_by(map, 0), move |x| x.gather_by(&spread, 0))
-            }),
-            Reduce::Max | Reduce::Min => {
-                op("scatter_reduce", "ScatterReduceBackward0", &[self], || {
-                    let zeros = Self::zeros((), self.dtype(), self.device())?;
-                    let zeros = zeros.expand_to(&shape::resized(self.shape(), 0, map.bound()))?;
-                    let picks =
-                        Picks::Listed { map: map.clone(), rows: shape::copy(zeros.shape()) };
-                    scatter_extreme(&zeros, &sizes()?.eq(0)?, self, &picks, how.fold())
-                })
-            }
-        }
     }
 }

@@ -8,6 +8,7 @@ mod edges;
 mod edit;
 mod hetero;
 mod host;
+mod links;
 mod loops;
 mod matrix;
 mod memo;
@@ -26,12 +27,13 @@ use rushlight_dense::{IndexMap, ensure};
 
 use self::edges::Edges;
 pub use self::hetero::{HeteroGraph, Relation};
+pub(crate) use self::links::{draw_negatives, link_labels, share_of};
 pub use self::loops::LoopFill;
 pub use self::padding::{DenseBatchOptions, to_dense_batch, to_dense_batch_with};
 pub use self::points::{KnnOptions, RadiusOptions, knn, knn_with, radius, radius_with};
 pub use self::split::{LinkSet, LinkSplitOptions};
 pub use self::subgraph::Subgraph;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{DType, Device, Result, Tensor};
 
 /// Directed edges in the order in which they were given. They may repeat, and may have attributes.

@@ -5,15 +5,9 @@ use std::sync::Arc;
 use rushlight_dense::{Groups, IndexMap, footprint};
 use rushlight_sparse::{Pattern, Projection};
 
-use super::edges::kept;
+use super::edges::{Reordered, kept};
 use super::{Edges, Graph};
 use crate::{Device, Result, Tensor};
-
-/// Some or all edges in another order, and the old place of each.
-#[derive(Clone)]
-pub(super) struct Reordered(pub(super) Arc<Edges>, pub(super) IndexMap);
-
-footprint!(Reordered: 0, 1);
 
 /// The edges grouped into *slots*, one for each relation and target that some edge has.
 pub(crate) struct Slots {

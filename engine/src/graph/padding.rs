@@ -3,8 +3,8 @@
 use rushlight_dense::memory::try_filled;
 use rushlight_dense::{IndexMap, Indices, ensure, shape};
 
-use crate::autograd::{call, op};
-use crate::nn::options::options;
+use crate::options::options;
+use crate::tensor::{call, op};
 use crate::{DType, Result, Tensor};
 
 options! {

@@ -4,8 +4,8 @@ use rushlight_dense::{IndexMap, ensure};
 use rushlight_sparse::Neighborhood;
 
 use super::Graph;
-use crate::autograd::call;
-use crate::nn::options::options;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Device, Result, Tensor};
 
 options! {

@@ -3,9 +3,8 @@
 use rushlight_dense::{bail, shape};
 
 use super::Graph;
-use crate::autograd::op;
-use crate::ops::{check_alike, sddmm, spmm, widened};
-use crate::sparse::Reduce;
+use crate::ops::{Reduce, check_alike, sddmm, spmm, widened};
+use crate::tensor::op;
 use crate::{DType, Result, Tensor};
 
 impl Graph {

@@ -4,11 +4,10 @@ use rushlight_dense::memory::try_filled;
 use rushlight_dense::{IndexMap, Indices, ensure};
 use rushlight_sparse::sampling::SplitMix;
 
-use super::Graph;
-use crate::autograd::call;
-use crate::nn::options::{check_amount, check_share, options};
+use super::{Graph, draw_negatives, link_labels, share_of};
+use crate::options::{check_amount, check_share, options};
 use crate::random::next_stream;
-use crate::sample::{draw_negatives, link_labels, share_of};
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 options! {

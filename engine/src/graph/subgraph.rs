@@ -4,7 +4,7 @@ use rushlight_dense::{Answer, Extent, Indices, bail, rule, sort_order};
 use rushlight_sparse::sampling::{Neighbors, Numbering};
 
 use super::Graph;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 /// Some nodes of a graph and all edges among them, in their old order.

@@ -6,9 +6,10 @@ use std::path::Path;
 use rushlight_dense::{bail, ensure, error};
 
 use super::{Named, with_file};
-use crate::autograd::call;
+use crate::maps::map_of;
 use crate::nn::ParamStore;
 use crate::optim::{Optimizer, rescoped};
+use crate::tensor::call;
 use crate::{DType, Device, Generator, Result, Tensor};
 
 // These names are part of the file format.
@@ -132,7 +133,7 @@ impl Checkpoint {
                 let own = |(name, tensor): (&String, &Tensor)| {
                     Some((name.strip_prefix(prefix)?.to_owned(), tensor.clone()))
                 };
-                named.iter().filter_map(own).collect()
+                map_of(named.iter().filter_map(own))
             };
             Ok(Self {
                 model: part(MODEL),

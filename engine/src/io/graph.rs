@@ -5,8 +5,8 @@ use std::path::Path;
 use rushlight_dense::{bail, ensure};
 
 use super::{Named, with_file};
-use crate::autograd::call;
 use crate::graph::Graph;
+use crate::tensor::call;
 use crate::{DType, Device, Result, Tensor};
 
 // These names are part of the file format.

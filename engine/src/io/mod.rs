@@ -43,7 +43,8 @@ pub use labelled_graph::{LabelledGraph, load_graph};
 use rushlight_dense::memory::{try_reserve, try_with_capacity};
 use rushlight_dense::{bail, ensure};
 
-use crate::autograd::call;
+use crate::maps::{map_of, try_map_of};
+use crate::tensor::call;
 use crate::{Device, Result, Tensor};
 
 type Named = BTreeMap<String, Tensor>;
@@ -207,7 +208,7 @@ fn read_some(path: &Path, wanted: Wanted) -> Result<Named> {
             }
         }
     };
-    Ok(wanted(UNNAMED).then(|| (UNNAMED.into(), only)).into_iter().collect())
+    Ok(map_of(wanted(UNNAMED).then(|| (UNNAMED.into(), only))))
 }
 
 /// The tensors whose names `rename` takes, under their new names. There must be one.
@@ -218,11 +219,11 @@ fn read_picked(path: &Path, what: &str, rename: impl Fn(&str) -> Option<&str>) -
         rename(name).is_some()
     })?;
     ensure!(!tensors.is_empty(), Argument, "holds no {what:?}; its names start with {names:?}");
-    Ok(tensors.iter().filter_map(|(name, it)| Some((rename(name)?.into(), it.clone()))).collect())
+    Ok(map_of(tensors.iter().filter_map(|(name, it)| Some((rename(name)?.into(), it.clone())))))
 }
 
 fn all_to_device(tensors: Named, device: Device) -> Result<Named> {
-    tensors.into_iter().map(|(name, tensor)| Ok((name, tensor.to_device(device)?))).collect()
+    try_map_of(tensors.into_iter().map(|(name, tensor)| Ok((name, tensor.to_device(device)?))))
 }
 
 /// A sparse tensor from its layout's name, its index arrays and then its values.

@@ -12,6 +12,7 @@ use zip::{ZipArchive, ZipWriter};
 use super::bytes::{self, Stored};
 use super::file::{self, Output};
 use super::{NO_DTYPE, Named, Wanted, try_collect, within};
+use crate::maps::try_map_of;
 use crate::{DType, Error, Result, Tensor};
 
 /// NumPy's type codes, without the byte order.
@@ -172,10 +173,9 @@ impl Archive {
         let files = self.0.file_names().map(|name| name.map(String::from).map_err(damaged));
         let files: Vec<_> = files.collect::<Result<_>>()?;
         let names = files.iter().filter_map(|file| file.strip_suffix(".npy"));
-        names
-            .filter(|name| wanted(name))
-            .map(|name| Ok((name.into(), self.tensor(name)?)))
-            .collect()
+        try_map_of(
+            names.filter(|name| wanted(name)).map(|name| Ok((name.into(), self.tensor(name)?))),
+        )
     }
 
     fn unpack(&mut self, name: &str) -> Result<Vec<u8>> {

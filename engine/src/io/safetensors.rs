@@ -15,6 +15,7 @@ use serde_json::json;
 
 use super::bytes::{self, Stored};
 use super::{NO_DTYPE, Named, Wanted, sparse_from_arrays, within};
+use crate::maps::map_of;
 use crate::{DType, Error, Layout, Result, Tensor};
 
 const VERSION: u64 = 1;
@@ -65,7 +66,7 @@ pub(super) fn read(file: &[u8], wanted: Wanted) -> Result<Named> {
     let sparse = manifest.map(|json| parse_manifest(json)).transpose()?;
 
     let file = SafeTensors::deserialize(file).map_err(malformed)?;
-    let mut arrays: BTreeMap<_, _> = file.iter().collect();
+    let mut arrays = map_of(file.iter());
     let mut tensors = Named::new();
     for (name, entry) in sparse.into_iter().flat_map(|manifest| manifest.sparse) {
         let take = |part: &String| {
@@ -146,7 +147,7 @@ fn write_arrays(
 ) -> Result<()> {
     // Hugging Face's loaders require the key `format`.
     let metadata = json!({ "format": "pt", MANIFEST: json!(manifest).to_string() });
-    let (mut header, mut end) = (BTreeMap::from([(METADATA, metadata)]), 0);
+    let (mut header, mut end) = (map_of([(METADATA, metadata)]), 0);
     // With the widest elements first, each array is aligned.
     let mut arrays = Vec::from_iter(arrays);
     arrays.sort_by_key(|(_, array)| Reverse(array.dtype().size_in_bytes()));

@@ -8,6 +8,7 @@ use super::file::Output;
 use super::numpy::{self, Archive};
 use super::{MOST_DIMS, Named, try_collect};
 use crate::args::shape_of;
+use crate::maps::map_of;
 use crate::{DType, Device, ErrorKind, Layout, LayoutOptions, Pattern, Result, Tensor};
 
 /// SciPy's name for the layout, if it wrote the archive.
@@ -139,6 +140,6 @@ pub(super) fn write(out: &mut Output, tensor: &Tensor) -> Result<()> {
     arrays.push(("data", a.raw_values()?.to_dtype(dtype)?));
     // A `coo_array` and its like, since only those may have other than two dimensions.
     arrays.push(("_is_array", Tensor::new(true, Device::Cpu)?));
-    let named: Named = arrays.into_iter().map(|(name, array)| (name.into(), array)).collect();
+    let named: Named = map_of(arrays.into_iter().map(|(name, array)| (name.into(), array)));
     numpy::write_archive(out, &named, &[("format", format)])
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use rushlight_dense::{Dims, bail, ensure, shape};
 
 use super::checks::is_finite;
-use crate::autograd::{Derivative, record_joint};
 use crate::ops::check_alike;
+use crate::tensor::{Derivative, record_joint};
 use crate::{Result, Tensor, sparse};
 
 pub(super) const NODE: &str = "LinalgSolveExBackward0";

@@ -2,7 +2,7 @@
 
 use rushlight_dense::Array;
 
-use super::krylov::norm;
+use super::vectors::norm;
 use crate::{DType, Result, Tensor};
 
 /// Orthonormal vectors of `F64`, as rows.

@@ -3,7 +3,7 @@
 use rushlight_dense::{bail, ensure};
 use rushlight_solve::Failure;
 
-use super::host::explain;
+use super::failure::explain;
 use crate::{DType, Result, Tensor};
 
 /// How many roundings may lie between an entry and its mirror image, as after an assembly.
@@ -11,18 +11,20 @@ const SYMMETRY_ROUNDINGS: f64 = 64.;
 
 /// The rows and the columns of `a`, if it is a matrix of floats or a batch of them.
 pub(super) fn check_matrices(a: &Tensor) -> Result<[usize; 2]> {
-    let (shape, dtype) = (a.matrix_shape()?, a.dtype());
+    let shape = a.matrix_shape()?;
     ensure!(
         !a.is_sparse() || a.dense_dim() == 0,
         Layout,
         "needs a matrix without dense dimensions; use `to_layout_with` and `dense_dim(0)`"
     );
-    ensure!(
-        matches!(dtype, DType::F32 | DType::F64),
-        DType,
-        "needs f32 or f64, got {dtype}; use `to_dtype`"
-    );
+    check_dtype(a.dtype())?;
     Ok(shape)
+}
+
+pub(super) fn check_dtype(dtype: DType) -> Result<()> {
+    let is_wide = matches!(dtype, DType::F32 | DType::F64);
+    ensure!(is_wide, DType, "needs f32 or f64, got {dtype}; use `to_dtype`");
+    Ok(())
 }
 
 /// The rows of `a`, if it is a square matrix of floats or a batch of them.
@@ -42,11 +44,6 @@ pub(super) fn check_finite(a: &Tensor) -> Result<()> {
     if is_finite(a)? { Ok(()) } else { Err(explain(Failure::NotFinite)) }
 }
 
-/// The distance from 1 to the next number of `dtype`.
-pub(super) fn epsilon(dtype: DType) -> f64 {
-    if dtype == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON }
-}
-
 pub(super) fn is_finite(x: &Tensor) -> Result<bool> {
     // Zero times anything finite is zero, and NaN otherwise.
     Ok(x.detach().parts()?.values.mul(0.)?.sum_all()?.item::<f64>()? == 0.)
@@ -56,7 +53,7 @@ pub(super) fn is_finite(x: &Tensor) -> Result<bool> {
 pub(super) fn check_symmetric(a: &Tensor, instead: &str) -> Result<()> {
     let a = a.detach();
     let row_sums = |a: &Tensor| a.abs()?.sum(-1)?.to_dense();
-    let allowed = row_sums(&a)?.mul(SYMMETRY_ROUNDINGS * epsilon(a.dtype()))?;
+    let allowed = row_sums(&a)?.mul(SYMMETRY_ROUNDINGS * a.dtype().epsilon())?;
     match first_true(&row_sums(&a.sub(a.transpose(-1, -2)?)?)?.gt(allowed)?)? {
         Some(row) => bail!(
             Numerical,

@@ -7,7 +7,7 @@ use super::adjoint::flipped;
 use super::checks::{check_matrices, check_square, diagonal, is_finite};
 use super::host::{self, from_host, to_host};
 use super::{TriangularOptions, solve_triangular, solve_triangular_with};
-use crate::autograd::{Output, Record, call, op, record_joint};
+use crate::tensor::{Output, Record, call, op, record_joint};
 use crate::{Result, Tensor};
 
 /// The outputs of `kernel` for `a`, with its dtype and on its device. A sparse `a` is sent to

@@ -8,9 +8,10 @@ use rushlight_solve::{Analysis, Supernodal};
 
 use super::adjoint::flipped;
 use super::checks::{check_square, is_finite};
-use super::host::{self, attempt, from_host, to_host};
+use super::failure::attempt;
+use super::host::{self, from_host, to_host};
 use super::{inv, svd};
-use crate::autograd::{Output, Record, call, op};
+use crate::tensor::{Output, Record, call, op};
 use crate::{DType, ErrorKind, Result, Tensor};
 
 const LOG_NODE: &str = "LinalgSlogdetBackward0";

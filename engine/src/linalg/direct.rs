@@ -10,34 +10,23 @@ use rushlight_sparse::Pattern;
 
 use super::adjoint::{self, NODE, Sides, Solver};
 use super::checks::{check_square, check_symmetric};
-use super::host::{self, attempt, from_host, to_host};
-use crate::autograd::{call, is_grad_enabled, op};
+use super::failure::attempt;
+use super::host::{self, from_host, to_host};
+use crate::options::options;
+use crate::tensor::{call, is_grad_enabled, op};
 use crate::{Result, Tensor};
 
-/// The options of [`solve_with`] and [`Factorization::new`].
-#[derive(Clone, Copy, Debug, Default)]
-#[must_use]
-pub struct SolveOptions {
-    cholesky: bool,
-    allow_singular: bool,
-}
-
-impl SolveOptions {
-    /// The default: LU with partial pivoting.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Whether to use Cholesky's method, which does less work than LU but needs a symmetric
-    /// positive definite matrix, with both triangles stored.
-    pub fn cholesky(self, cholesky: bool) -> Self {
-        Self { cholesky, ..self }
-    }
-
-    /// Whether to solve with a matrix that is singular to working precision. The solution is then
-    /// that of a matrix within rounding of it, and may be huge, as inverse iteration wants.
-    pub fn allow_singular(self, allow_singular: bool) -> Self {
-        Self { allow_singular, ..self }
+options! {
+    /// The options of [`solve_with`] and [`Factorization::new`].
+    #[derive(Copy)]
+    SolveOptions {
+        /// Whether to use Cholesky's method, which does less work than LU but needs a symmetric
+        /// positive definite matrix, with both triangles stored. Default: false, for LU.
+        cholesky: bool = false;
+        /// Whether to solve with a matrix that is singular to working precision. The solution is
+        /// then that of a matrix within rounding of it, and may be huge, as inverse iteration
+        /// wants. Default: false.
+        allow_singular: bool = false;
     }
 }
 

@@ -6,67 +6,34 @@ use rushlight_dense::{bail, ensure};
 use rushlight_solve::Failure;
 use rushlight_solve::dense::{ASYMMETRY, LARGE};
 
-use super::checks::{check_finite, check_one_square, diagonal};
-use super::eigsh_gradient::Spectrum;
-use super::iterative::check_tolerance;
+use super::checks::{check_finite, check_one_square};
+use super::eigsh_gradient::{NODE, Spectrum};
+use super::failure::explain;
+use super::iteration::check_tolerance;
 use super::lanczos::{Found, Search, least_rows};
-use super::{Factorization, SolveOptions, eigh, host};
-use crate::autograd::{call, op};
-use crate::{DType, ErrorKind, Result, Tensor, sparse};
-
-pub(super) const NODE: &str = "EigshBackward0";
+use super::transform::{MARGIN, Transform};
+use super::{SolveOptions, eigh};
+use crate::options::options;
+use crate::tensor::{call, op};
+use crate::{DType, Result, Tensor};
 
 /// The products for each pair, and five more, after which a factorisation is considered.
 const TRIAL: usize = 8;
 
-/// It is made if it takes at most this many multiplications for each that a Lanczos step takes.
-const AFFORDABLE: f64 = 1e4;
-
-/// How far, as a share of the norm, a shift keeps from a likely eigenvalue.
-const MARGIN: f64 = 1e-9;
-
-/// The options of [`eigsh_with`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct EigshOptions {
-    largest: bool,
-    shift: Option<f64>,
-    tolerance: f64,
-    max_iterations: Option<usize>,
-}
-
-impl Default for EigshOptions {
-    fn default() -> Self {
-        Self { largest: false, shift: None, tolerance: 1e-12, max_iterations: None }
-    }
-}
-
-impl EigshOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Whether to find the largest eigenvalues, by value and not by magnitude. Default: false.
-    pub fn largest(self, largest: bool) -> Self {
-        Self { largest, ..self }
-    }
-
-    /// Finds the eigenvalues nearest to `shift` instead, by iterating with the inverse of
-    /// `a - shift * I`, which takes an LU factorisation.
-    pub fn shift(self, shift: f64) -> Self {
-        Self { shift: Some(shift), ..self }
-    }
-
-    /// The residual that each pair must reach, as a share of the matrix's norm, or of the inverse's
-    /// eigenvalue. Default: 1e-12.
-    pub fn tolerance(self, tolerance: f64) -> Self {
-        Self { tolerance, ..self }
-    }
-
-    /// The most products with the matrix or the inverse. Default: 10 times the rows, or 10,000.
-    pub fn max_iterations(self, max_iterations: usize) -> Self {
-        Self { max_iterations: Some(max_iterations), ..self }
+options! {
+    /// The options of [`eigsh_with`].
+    #[derive(Copy)]
+    EigshOptions {
+        /// Whether to find the largest eigenvalues, by value and not by magnitude. Default: false.
+        largest: bool = false;
+        /// Finds the eigenvalues nearest to `shift` instead, by iterating with the inverse of `a -
+        /// shift * I`, which takes an LU factorisation.
+        shift(f64 => Some): Option<f64> = None;
+        /// The residual that each pair must reach, as a share of the matrix's norm, or of the
+        /// inverse's eigenvalue. Default: 1e-12.
+        tolerance: f64 = 1e-12;
+        /// The most products with the matrix or the inverse. Default: 10 times the rows, or 10,000.
+        max_iterations(usize => Some): Option<usize> = None;
     }
 }
 
@@ -125,73 +92,6 @@ fn from_all(a: &Tensor, k: usize, options: EigshOptions) -> Result<[Tensor; 2]> 
     Ok([values.narrow(0, first, k)?, vectors.narrow(1, first, k)?.contiguous()?])
 }
 
-/// The map whose leading pairs are the wanted ones, for a matrix with a norm of at most 1.
-pub(super) enum Transform {
-    /// `sign * a`
-    Plain { a: Tensor, sign: f64 },
-    /// The inverse of `a - shift`, by the factors of `sign` times that.
-    Inverse { factors: Factorization, sign: f64, shift: f64 },
-}
-
-impl Transform {
-    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        let (image, sign) = match self {
-            Self::Plain { a, sign } => (a.matmul(x)?, *sign),
-            Self::Inverse { factors, sign, .. } => (factors.apply(x, false)?, *sign),
-        };
-        if sign < 0. { image.neg() } else { Ok(image) }
-    }
-
-    /// The matrix's eigenvalue for one of the map's.
-    pub fn undo(&self, value: f64) -> f64 {
-        match *self {
-            Self::Plain { sign, .. } => sign * value,
-            Self::Inverse { shift, .. } => shift + 1. / value,
-        }
-    }
-
-    /// The inverse at `shift`, unless the factorisation fails there.
-    fn inverse(a: &Tensor, shift: f64, sign: f64, options: SolveOptions) -> Result<Option<Self>> {
-        match Factorization::new(&shifted(a, shift)?.mul(sign)?, options) {
-            Ok(factors) => Ok(Some(Self::Inverse { factors, sign, shift })),
-            Err(error) if error.kind() == ErrorKind::Numerical => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    /// The inverse at a shift just beyond the top of `sign * a`, if that is cheap. A Cholesky factor
-    /// proves that it lies beyond.
-    fn beyond(a: &Tensor, sign: f64, [value, residual]: [f64; 2]) -> Result<Option<Self>> {
-        let Some(sparse) = shifted(a, 0.)?.as_sparse() else { return Ok(None) };
-        let (analysis, step) =
-            (host::analysis(&sparse.pattern)?, sparse.pattern.entries() + 20 * a.size(0)?);
-        if host::attempt(|| analysis.cholesky_work())? > AFFORDABLE * step as f64 {
-            return Ok(None);
-        }
-        let own = diagonal(a)?;
-        let gershgorin =
-            a.abs()?.sum(1)?.sub(own.abs()?)?.add(own.mul(sign)?)?.amax_all()?.item::<f64>()?;
-        // Zero bounds the many matrices that are semidefinite.
-        let mut tops = [0., MARGIN, value + 2. * residual + MARGIN, gershgorin + MARGIN];
-        tops.sort_by(f64::total_cmp);
-        for top in tops.into_iter().filter(|&top| top > value) {
-            if let Some(inverse) =
-                Self::inverse(a, sign * top, -sign, SolveOptions::new().cholesky(true))?
-            {
-                return Ok(Some(inverse));
-            }
-        }
-        Ok(None)
-    }
-}
-
-fn shifted(a: &Tensor, shift: f64) -> Result<Tensor> {
-    match a.is_sparse() {
-        true => sparse::set_diag(a, diagonal(a)?.sub(shift)?),
-        false => a.sub(Tensor::eye(a.size(0)?, a.dtype(), a.device())?.mul(shift)?),
-    }
-}
-
 /// The symmetric part of `a`, in a unit that bounds its norm, and that unit.
 fn normalized(a: &Tensor) -> Result<(Tensor, f64)> {
     let largest = |x: &Tensor| x.abs()?.amax_all()?.item::<f64>();
@@ -199,7 +99,7 @@ fn normalized(a: &Tensor) -> Result<(Tensor, f64)> {
     let a = match largest(&a.sub(&transposed)?)? {
         0. => a,
         gap if gap <= ASYMMETRY * largest(&a)? => a.add(transposed)?.mul(0.5)?,
-        _ => return Err(host::explain(Failure::NotSymmetric)),
+        _ => return Err(explain(Failure::NotSymmetric)),
     };
     let norm = largest(&a.abs()?.sum(1)?)?;
     let unit = if norm == 0. { 1. } else { norm.log2().ceil().clamp(-1022., 1023.).exp2() };
@@ -227,9 +127,8 @@ fn iterate(a: &Tensor, k: usize, options: EigshOptions) -> Result<[Tensor; 2]> {
         let mut inverses = [shift, shift - MARGIN]
             .into_iter()
             .map(|at| Transform::inverse(&matrix, at, 1., SolveOptions::new()));
-        transform = inverses
-            .find_map(Result::transpose)
-            .unwrap_or(Err(host::explain(Failure::Singular)))?;
+        transform =
+            inverses.find_map(Result::transpose).unwrap_or(Err(explain(Failure::Singular)))?;
     } else if a.is_sparse() && allowed > TRIAL * (k + 5) {
         let estimate;
         (found, estimate) = search(&transform, TRIAL * (k + 5))?;

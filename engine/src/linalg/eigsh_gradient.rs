@@ -10,11 +10,14 @@ use rushlight_dense::ensure;
 
 use super::adjoint::{checked, outer_on};
 use super::basis::Basis;
-use super::eigsh::{NODE, Transform};
-use super::krylov::{self, Run, norm, plus};
+use super::krylov::{self, Run};
 use super::spectral::{RESOLUTION, reached, repeated, within_span};
-use crate::autograd::record_joint;
+use super::transform::Transform;
+use super::vectors::{norm, plus};
+use crate::tensor::record_joint;
 use crate::{Result, Tensor};
+
+pub(super) const NODE: &str = "EigshBackward0";
 
 /// What the search for the pairs has left.
 pub(super) struct Spectrum {

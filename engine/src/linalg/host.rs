@@ -2,14 +2,15 @@
 
 use rushlight_dense::memory::{Footprint, Tally, retry_if_out_of_memory, try_with_capacity};
 use rushlight_dense::threads::{self, Disjoint, GRAIN};
-use rushlight_dense::{Array, Dims, error, shape};
+use rushlight_dense::{Array, Dims, shape};
 use rushlight_solve::dense::Kernel;
 use rushlight_solve::{Analysis, Failure, Matrix, Structure};
 use rushlight_sparse::Pattern;
 
 use super::checks::check_finite;
+use super::failure::{attempt, explain};
 use crate::ops::Parts;
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
 /// Something of the solver's that a pattern remembers, and its bytes.
 #[derive(Clone)]
@@ -73,13 +74,11 @@ pub(super) fn check_enough_entries(pattern: &Pattern) -> Result<()> {
     }
 }
 
+type ColumnSolver<'a> = dyn Fn(&[f64], &mut [f64]) -> Result<(), Failure> + 'a;
+
 /// The `[batch..., rows, k]` that `solve` writes for the columns of `b`, which it gets one after
 /// another, each through the whole batch.
-pub(super) fn map_columns(
-    b: &Tensor,
-    rows: usize,
-    solve: impl Fn(&[f64], &mut [f64]) -> Result<(), Failure>,
-) -> Result<Tensor> {
+pub(super) fn map_columns(b: &Tensor, rows: usize, solve: &ColumnSolver<'_>) -> Result<Tensor> {
     let (batch, &[height, count]) = b.shape().split_last_chunk().expect("columns");
     let matrices = shape::count(batch)?;
     let sides = to_host(&b.view_as(&[matrices * height, count])?.t()?)?;
@@ -96,7 +95,7 @@ pub(super) fn solve_columns(
     b: &Tensor,
     solve: impl Fn(&mut [f64]) -> Result<(), Failure>,
 ) -> Result<Tensor> {
-    map_columns(b, b.size(-2)?, |sides, x| {
+    map_columns(b, b.size(-2)?, &|sides, x| {
         x.copy_from_slice(sides);
         solve(x)
     })
@@ -136,42 +135,4 @@ pub(super) fn run(kernel: Kernel, inputs: &[&Array]) -> Result<Vec<Array>> {
         })
     })?;
     Ok(outputs)
-}
-
-/// Runs a `step` of the solver that may be tried again.
-pub(super) fn attempt<T>(mut step: impl FnMut() -> Result<T, Failure>) -> Result<T> {
-    retry_if_out_of_memory(|| step().map_err(explain))
-}
-
-pub(super) fn explain(failure: Failure) -> Error {
-    match failure {
-        Failure::Singular => error!(
-            Numerical,
-            "the matrix is singular to working precision; look for an empty or repeated row or \
-             column, or a missing boundary condition. A solve goes on regardless with \
-             `allow_singular`"
-        ),
-        Failure::Indefinite => error!(
-            Numerical,
-            "the matrix is indefinite or singular, and Cholesky's method needs a positive \
-             definite one; use LU"
-        ),
-        Failure::NotSymmetric => error!(
-            Numerical,
-            "the matrix is not symmetric; give both triangles, or the mean of it and its transpose"
-        ),
-        Failure::RankDeficient => error!(
-            Numerical,
-            "the matrix does not have full rank, so many solutions fit equally well; choose one \
-             with `damping`"
-        ),
-        Failure::NotFinite => error!(Numerical, "the matrix holds a NaN or an infinity"),
-        Failure::NotConverged => {
-            error!(Numerical, "the iteration for its spectrum did not converge")
-        }
-        Failure::OutOfMemory => error!(
-            OutOfMemory,
-            "out of memory for the factors; `linalg::cg` and `linalg::gmres` need none"
-        ),
-    }
 }

@@ -3,6 +3,7 @@
 use rushlight_dense::ensure;
 
 use super::basis::Basis;
+use super::vectors::{dot, norm, plus};
 use crate::{Generator, Result, Tensor};
 
 /// From zero, approaches the solution for a right-hand side until the run's goal is met, its
@@ -142,16 +143,4 @@ fn gmres_cycle(
     }
     basis.truncate(columns.len());
     Tensor::new(sides, direction.device())?.matmul(&basis.rows())
-}
-
-pub(super) fn plus(x: &Tensor, factor: f64, y: &Tensor) -> Result<Tensor> {
-    x.add(y.mul(factor)?)
-}
-
-pub(super) fn dot(x: &Tensor, y: &Tensor) -> Result<f64> {
-    x.mul(y)?.sum_all()?.item()
-}
-
-pub(super) fn norm(x: &Tensor) -> Result<f64> {
-    dot(x, x).map(f64::sqrt)
 }

@@ -8,7 +8,8 @@ use rushlight_solve::dense::Kernel;
 
 use super::basis::Basis;
 use super::host;
-use super::krylov::{Map, dot, plus};
+use super::krylov::Map;
+use super::vectors::{dot, plus};
 use crate::{Generator, Result, Tensor};
 
 /// The vectors of a basis beyond two for each pair. More take fewer products, at more work for each.

@@ -10,29 +10,22 @@ use rushlight_solve::{Failure, Qr, QrAnalysis};
 
 use super::adjoint::{Sides, annotated, checked, flipped, outer_on};
 use super::checks::{check_matrices, diagonal};
-use super::host::{self, Weighed, attempt, explain};
+use super::failure::{attempt, explain};
+use super::host::{self, Weighed};
 use super::{TriangularOptions, qr, solve_triangular, solve_triangular_with};
-use crate::autograd::{op, record_joint};
+use crate::options::options;
+use crate::tensor::{op, record_joint};
 use crate::{DType, Result, Tensor};
 
 const NODE: &str = "LinalgLstsqBackward0";
 
-/// The options of [`lstsq_with`].
-#[derive(Clone, Copy, Debug, Default)]
-#[must_use]
-pub struct LstsqOptions {
-    damping: f64,
-}
-
-impl LstsqOptions {
-    /// The default: no damping.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Minimises `|a @ x - b|² + damping² |x|²`, which has one solution whatever the rank of `a`.
-    pub fn damping(self, damping: f64) -> Self {
-        Self { damping }
+options! {
+    /// The options of [`lstsq_with`].
+    #[derive(Copy)]
+    LstsqOptions {
+        /// Minimises `|a @ x - b|² + damping² |x|²`, which has one solution whatever the rank of
+        /// `a`. Default: 0.
+        damping: f64 = 0.;
     }
 }
 
@@ -120,7 +113,7 @@ impl Factors {
 fn fit(factors: &Factors, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let x = checked(b, |b| match factors {
         Factors::Dense { q, r } => solve_triangular(r, &flipped(q)?.matmul(b)?, true),
-        Factors::Sparse(qr) => host::map_columns(b, a.size(-1)?, |sides, x| qr.fit(sides, x)),
+        Factors::Sparse(qr) => host::map_columns(b, a.size(-1)?, &|sides, x| qr.fit(sides, x)),
     })?;
     let (factors, x) = (factors.clone(), vec![x.array()?.into()]);
     let mut outputs = record_joint(NODE, &[a, b], x, (&[a, b], true), move |joint| {

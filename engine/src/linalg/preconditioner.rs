@@ -8,8 +8,11 @@ use rushlight_solve::Incomplete;
 
 use super::Factorization;
 use super::checks::{check_one_square, diagonal};
-use super::host::{self, attempt};
-use crate::autograd::{call, enable_grad, no_grad, pull_back, user_code};
+use super::failure::attempt;
+use super::host;
+use crate::autograd::pull_back;
+use crate::modes::{enable_grad, no_grad, user_code};
+use crate::tensor::call;
 use crate::{DType, Layout, Result, Tensor, sparse};
 
 /// The map, or its transpose, of a vector of `F64`, in a system of the given dtype.

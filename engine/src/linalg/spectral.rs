@@ -4,37 +4,23 @@ use rushlight_dense::{Array, ensure, error};
 use rushlight_solve::dense::Kernel;
 
 use super::adjoint::flipped;
-use super::checks::{check_matrices, check_square, epsilon};
+use super::checks::{check_matrices, check_square};
 use super::dense::factors;
-use crate::autograd::{Joint, call, is_grad_enabled, record_joint};
+use crate::options::options;
+use crate::tensor::{Joint, call, is_grad_enabled, record_joint};
 use crate::{DType, Error, Result, Tensor};
 
 /// Eigenvalues within this share of the matrix's norm count as one. Rounding splits a repeated one
 /// by less.
 pub(super) const RESOLUTION: f64 = 64. * f64::EPSILON;
 
-/// The options of [`svd_with`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct SvdOptions {
-    full_matrices: bool,
-}
-
-impl Default for SvdOptions {
-    fn default() -> Self {
-        Self { full_matrices: true }
-    }
-}
-
-impl SvdOptions {
-    /// The default, as in PyTorch: full matrices.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Whether `u` and `vh` are square. If not, they have only the vectors of the singular values.
-    pub fn full_matrices(self, full_matrices: bool) -> Self {
-        Self { full_matrices }
+options! {
+    /// The options of [`svd_with`].
+    #[derive(Copy)]
+    SvdOptions {
+        /// Whether `u` and `vh` are square. If not, they have only the vectors of the singular
+        /// values. Default: true.
+        full_matrices: bool = true;
     }
 }
 
@@ -223,7 +209,7 @@ fn check_distinct(
 ) -> Result<()> {
     let (values, gradient, len) = (values.detach(), gradient.detach(), values.size(-1)? - 1);
     let steps = |x: &Tensor| x.narrow(-1, 1, len)?.sub(x.narrow(-1, 0, len)?)?.abs();
-    let rounding = values.narrow(-1, 0, len)?.abs()?.mul(2. * epsilon(values.dtype()))?;
+    let rounding = values.narrow(-1, 0, len)?.abs()?.mul(2. * values.dtype().epsilon())?;
     let repeats = steps(&values)?.le(rounding.maximum(resolution)?)?;
     if !any(&repeats)? {
         return Ok(());

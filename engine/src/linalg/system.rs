@@ -6,13 +6,17 @@ use std::sync::Arc;
 use rushlight_dense::{bail, ensure, shape};
 
 use super::adjoint::{self, NODE, Sides, Solver, checked};
-use super::checks::{check_finite, check_square, check_symmetric, diagonal, first_true, is_finite};
-use super::iterative::Iteration;
+use super::checks::{
+    check_dtype, check_finite, check_square, check_symmetric, diagonal, first_true, is_finite,
+};
+use super::iteration::Iteration;
 use super::krylov::{self, Map, Method};
 use super::preconditioner::run_closure;
 use super::{IterativeOptions, Preconditioner};
-use crate::autograd::{Recording, call, is_grad_enabled, no_grad, op, pull_back};
+use crate::autograd::{Recording, pull_back};
+use crate::modes::no_grad;
 use crate::ops::check_alike;
+use crate::tensor::{call, is_grad_enabled, op};
 use crate::{DType, Result, Tensor};
 
 /// A linear system for the iterative solves, with more than [`cg`](super::cg) and its like take.
@@ -156,11 +160,7 @@ impl<'a> System<'a> {
             bail!(Shape, "the right-hand side must be [n] or [n, k], got {:?}", b.shape());
         };
         let dtype = b.dtype();
-        ensure!(
-            matches!(dtype, DType::F32 | DType::F64),
-            DType,
-            "needs f32 or f64, got {dtype}; use `to_dtype`"
-        );
+        check_dtype(dtype)?;
         self.check(&[rows, rows], b)?;
         if dtype == DType::F32 {
             iteration.options.tolerance.get_or_insert(1e-5);

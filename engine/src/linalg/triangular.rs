@@ -9,31 +9,18 @@ use rushlight_solve::dense::{Kernel, Triangle};
 use super::adjoint::{self, Sides, Solver};
 use super::checks::{check_finite, check_square, diagonal, first_true};
 use super::host::{self, from_host, to_host};
-use crate::autograd::op;
+use crate::options::options;
+use crate::tensor::op;
 use crate::{Result, Tensor};
 
-/// The options of [`solve_triangular_with`].
-#[derive(Clone, Copy, Debug, Default)]
-#[must_use]
-pub struct TriangularOptions {
-    transpose: bool,
-    unitriangular: bool,
-}
-
-impl TriangularOptions {
-    /// The defaults: both false.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Whether to solve with the transpose of the triangle.
-    pub fn transpose(self, transpose: bool) -> Self {
-        Self { transpose, ..self }
-    }
-
-    /// Whether the diagonal counts as ones, whatever is stored there.
-    pub fn unitriangular(self, unitriangular: bool) -> Self {
-        Self { unitriangular, ..self }
+options! {
+    /// The options of [`solve_triangular_with`].
+    #[derive(Copy)]
+    TriangularOptions {
+        /// Whether to solve with the transpose of the triangle. Default: false.
+        transpose: bool = false;
+        /// Whether the diagonal counts as ones, whatever is stored there. Default: false.
+        unitriangular: bool = false;
     }
 }
 

@@ -2,10 +2,10 @@
 
 use rushlight_dense::{ensure, shape};
 
-use super::options::options;
 use super::weights::check_shape;
 use super::{Init, ParamStore, linear};
-use crate::autograd::call;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 options! {

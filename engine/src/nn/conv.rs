@@ -5,11 +5,11 @@ use rushlight_dense::{ensure, shape};
 
 use super::correlation::Correlation;
 use super::linear::widened_for;
-use super::options::options;
 use super::weights::check_shape;
 use super::windows::{Planes, Sizes, Windows, Zone};
 use super::{Init, Module, ParamStore};
-use crate::autograd::{call, is_tracing, op};
+use crate::options::options;
+use crate::tensor::{call, is_tracing, op};
 use crate::{IntList, Result, Tensor};
 
 options! {

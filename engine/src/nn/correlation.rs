@@ -3,7 +3,7 @@
 use rushlight_dense::windows::Convolution;
 use rushlight_dense::{Dims, shape};
 
-use crate::autograd::{Record, op};
+use crate::tensor::{Record, op};
 use crate::{Result, Tensor};
 
 const BACKWARD: (&str, &str) = ("convolution_backward", "ConvolutionBackwardBackward0");

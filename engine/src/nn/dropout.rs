@@ -1,8 +1,8 @@
 //! Dropout as a layer.
 
-use super::options::check_share;
 use super::{Module, ParamStore};
-use crate::autograd::call;
+use crate::options::check_share;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 /// [`Tensor::dropout`] while the store is in training mode. Sparse inputs stay sparse.

@@ -2,10 +2,10 @@
 
 use rushlight_dense::shape;
 
-use super::options::options;
 use super::table::{checked_rows, look_up, table_layer};
 use super::{Init, Module, ParamStore};
-use crate::autograd::op;
+use crate::options::options;
+use crate::tensor::op;
 use crate::{Result, Tensor};
 
 options! {

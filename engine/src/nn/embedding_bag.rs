@@ -4,13 +4,12 @@ use rushlight_dense::{Extent, IndexMap, Indices, bail, ensure, rule};
 use rushlight_sparse::Pattern;
 
 use super::groups::Grouping;
-use super::options::options;
 use super::table::{checked_rows, look_up, table_layer, unpadded};
 use super::weights::check_shape;
 use super::{Init, Module, ParamStore};
-use crate::autograd::op;
-use crate::ops::{check_alike, spmm};
-use crate::sparse::Reduce;
+use crate::ops::{Reduce, check_alike, spmm};
+use crate::options::options;
+use crate::tensor::op;
 use crate::{DType, Result, Tensor};
 
 options! {

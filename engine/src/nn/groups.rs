@@ -3,8 +3,8 @@
 use rushlight_dense::{IndexMap, Indices, shape};
 use rushlight_sparse::Pattern;
 
-use crate::ops::{Parts, widened};
-use crate::sparse::{self, Reduce};
+use crate::ops::{Parts, Reduce, widened};
+use crate::sparse;
 use crate::{Result, Tensor};
 
 /// Gives each row a group: a node its graph, or an index its bag.

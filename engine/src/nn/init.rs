@@ -3,7 +3,7 @@
 use rushlight_dense::{ensure, shape};
 
 use crate::args::shape_of;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{DType, Device, IntList, Result, Tensor};
 
 /// How a parameter starts, as in `torch.nn.init`.
@@ -56,6 +56,11 @@ impl Init {
     /// A tensor of such values, drawn from the thread's [`Generator`](crate::Generator).
     #[track_caller]
     pub fn sample(self, shape: impl IntList, dtype: DType, device: Device) -> Result<Tensor> {
+        self.draw(&shape, dtype, device)
+    }
+
+    #[track_caller]
+    fn draw(self, shape: &dyn IntList, dtype: DType, device: Device) -> Result<Tensor> {
         call("Init::sample", || {
             let shape = &shape_of(shape)?;
             let fans = || -> Result<[f64; 2]> {

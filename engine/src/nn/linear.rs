@@ -2,11 +2,11 @@
 
 use rushlight_dense::{ensure, shape};
 
-use super::options::options;
 use super::weights::check_shape;
 use super::{Init, Module, ParamStore};
-use crate::autograd::{call, op};
 use crate::ops::check_alike;
+use crate::options::options;
+use crate::tensor::{call, op};
 use crate::{DType, Result, Tensor};
 
 /// `x @ weight.t() + bias`, from `[..., in]` and `[out, in]` to a dense `[..., out]`. Both `x` and
@@ -140,4 +140,16 @@ impl Module for Linear {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         linear(x, &self.weight, self.bias())
     }
+}
+
+/// Adds the weight, and the bias if wanted, of a [`Linear`] called `name`.
+pub(super) fn new_linear(
+    store: &ParamStore,
+    name: &str,
+    [inputs, outputs]: [usize; 2],
+    bias: bool,
+) -> Result<(Tensor, Option<Tensor>)> {
+    let options = LinearOptions::new().bias(bias);
+    let map = Linear::new_with(&store.scope(name), inputs, outputs, options)?;
+    Ok((map.weight().clone(), map.bias().cloned()))
 }

@@ -3,7 +3,7 @@
 use rushlight_dense::{bail, ensure};
 
 use super::AttentionOptions;
-use super::options::{kept, options};
+use crate::options::{kept, options};
 use crate::{DType, Result, Tensor};
 
 options! {

@@ -3,10 +3,10 @@
 use rushlight_dense::ensure;
 
 use super::attention::attend;
-use super::options::options;
 use super::weights::{check_shape, sizes_of, weights};
 use super::{Dropout, Init, Linear, LinearOptions, MaskOptions, ParamStore, linear};
-use crate::autograd::{call, op};
+use crate::options::options;
+use crate::tensor::{call, op};
 use crate::{DType, Result, Tensor};
 
 options! {

@@ -3,10 +3,10 @@
 use rushlight_dense::windows::{Pooling, Spans};
 use rushlight_dense::{Array, Dims, Indices, ensure, shape};
 
-use super::options::options;
 use super::windows::{Planes, Sizes, Windows, Zone};
-use crate::autograd::{Record, is_tracing, op};
 use crate::ops::widened;
+use crate::options::options;
+use crate::tensor::{Record, is_tracing, op};
 use crate::{DType, IntList, Result, Tensor};
 
 options! {

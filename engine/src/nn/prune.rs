@@ -3,8 +3,8 @@
 use rushlight_dense::{ensure, shape};
 
 use super::ParamStore;
-use super::options::options;
-use crate::autograd::call;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{DType, Layout, Result, Tensor, sparse};
 
 options! {

@@ -4,9 +4,9 @@ use rushlight_dense::{bail, ensure, shape};
 
 use super::ParamStore;
 use super::prune::{as_cells, check_share, strengths, strongest};
-use crate::args::tensors;
-use crate::autograd::{self, BackwardOptions, call, enable_grad, outside_ops};
-use crate::tensor::Journal;
+use crate::autograd::{self, BackwardOptions};
+use crate::modes::enable_grad;
+use crate::tensor::{Journal, call, outside_ops, tensors};
 use crate::{DType, Result, Tensor, sparse};
 
 /// Drops the share `fraction` of each sparse leaf's entries, the smallest, and stores as many new
@@ -62,12 +62,12 @@ fn dense_gradients(
 ) -> Result<Vec<Tensor>> {
     let dense =
         |weight: &&Tensor| weight.detach().to_dense()?.to_leaf(weight.leaf()?.name(), false);
-    let stand_ins = weights.iter().map(dense).collect::<Result<Vec<_>>>()?;
+    let substitutes = weights.iter().map(dense).collect::<Result<Vec<_>>>()?;
     let pairs =
-        weights.iter().zip(&stand_ins).map(|(weight, other)| Ok((weight.leaf()?, other.leaf()?)));
-    let journal = Journal::standing_in(pairs.collect::<Result<Vec<_>>>()?.into_iter());
+        weights.iter().zip(&substitutes).map(|(weight, other)| Ok((weight.leaf()?, other.leaf()?)));
+    let journal = Journal::substituting(pairs.collect::<Result<Vec<_>>>()?.into_iter());
     let differentiate =
-        || autograd::grad_allow_unused(&[loss()?], &stand_ins, BackwardOptions::new());
+        || autograd::grad_allow_unused(&[loss()?], &substitutes, BackwardOptions::new());
     let gradients = Journal::scope(Some(journal), || outside_ops(|| enable_grad(differentiate)))?;
     let checked = |(nth, (gradient, weight)): (usize, (Option<Tensor>, &&Tensor))| {
         let name =

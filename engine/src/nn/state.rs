@@ -1,12 +1,13 @@
 //! Taking a store's values out, and putting them back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
 use rushlight_dense::ensure;
 
 use super::ParamStore;
-use super::options::options;
-use crate::autograd::call;
+use crate::maps::map_of;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Error, ErrorKind, Result, Tensor};
 
 options! {
@@ -51,7 +52,7 @@ impl ParamStore {
     /// # Ok::<(), rushlight::Error>(())
     /// ```
     pub fn state_dict(&self) -> BTreeMap<String, Tensor> {
-        self.named_tensors().into_iter().map(|(name, tensor)| (name, tensor.detach())).collect()
+        map_of(self.named_tensors().into_iter().map(|(name, tensor)| (name, tensor.detach())))
     }
 
     /// Sets every parameter and buffer from `state`. Each keeps its dtype and device, and takes the
@@ -126,7 +127,7 @@ fn compare(
             }
         }
     }
-    let known: BTreeSet<_> = own.iter().map(|(name, _)| name).collect();
+    let known: HashSet<_> = own.iter().map(|(name, _)| name).collect();
     report.unexpected = state.keys().filter(|name| !known.contains(name)).cloned().collect();
 
     let kind = if faults.is_empty() { ErrorKind::Argument } else { ErrorKind::Shape };

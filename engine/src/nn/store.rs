@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use rushlight_dense::{ensure, error};
 
 use super::Init;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{DType, Device, IntList, Result, Tensor};
 
 /// Holds a model's parameters and buffers under dotted names, and the mode that its layers read.

@@ -4,8 +4,8 @@ use rushlight_dense::{Extent, IndexMap, Indices, bail, ensure, rule};
 use rushlight_sparse::Pattern;
 
 use super::{Init, ParamStore};
-use crate::autograd::Record;
 use crate::ops::Parts;
+use crate::tensor::Record;
 use crate::{DType, Device, Result, Tensor};
 
 /// The row of the table `weight` that each of `indices` names.
@@ -128,7 +128,7 @@ macro_rules! table_layer {
                 embedding_dim: usize,
                 options: $options,
             ) -> Result<Self> {
-                crate::autograd::call(concat!(stringify!($name), "::new"), || {
+                crate::tensor::call(concat!(stringify!($name), "::new"), || {
                     let (shape, padding) = ([num_embeddings, embedding_dim], options.padding_idx);
                     let weight = super::table::new_table(store, shape, options.weight_init, padding)?;
                     Ok(Self { weight, options })

@@ -2,7 +2,6 @@
 
 use rushlight_dense::ensure;
 
-use super::{Linear, LinearOptions, ParamStore};
 use crate::{Result, Tensor};
 
 /// Declares a builder whose `new` takes the tensors that are always needed. Each other one has a
@@ -42,18 +41,6 @@ macro_rules! weights {
 }
 
 pub(super) use weights;
-
-/// Adds the weight, and the bias if wanted, of a [`Linear`] called `name`.
-pub(super) fn new_linear(
-    store: &ParamStore,
-    name: &str,
-    [inputs, outputs]: [usize; 2],
-    bias: bool,
-) -> Result<(Tensor, Option<Tensor>)> {
-    let options = LinearOptions::new().bias(bias);
-    let map = Linear::new_with(&store.scope(name), inputs, outputs, options)?;
-    Ok((map.weight().clone(), map.bias().cloned()))
-}
 
 /// Fails unless the tensor called `name` is absent or has the shape `expected`.
 pub(super) fn check_shape<'a>(

@@ -7,20 +7,15 @@ use rushlight_dense::{Array, Lazy};
 
 use super::elementwise::{compute, fused, on_any_layout};
 use super::unary::Slope::{OfInput, OfOutput};
-use super::unary::{Gradient, unary_ops};
-use crate::autograd::{Derivative, Record, is_grad_enabled, op};
+use super::unary::unary_ops;
+use crate::tensor::{Derivative, Record, is_grad_enabled, op};
 use crate::{Result, Tensor};
-
-static SIGMOID_GRADIENT: Gradient = Gradient {
-    name: "sigmoid_backward",
-    node: "SigmoidBackwardBackward0",
-    formula: &formulas::SIGMOID_GRAD,
-    curvature: |y| 1 - (y * 2)?,
-};
 
 unary_ops! {
     /// `1 / (1 + exp(-x))`. Dense only.
-    sigmoid: "SigmoidBackward0", SIGMOID, OfOutput(|grad, y| SIGMOID_GRADIENT.apply(grad, y));
+    sigmoid: "SigmoidBackward0", SIGMOID, OfOutput(sigmoid_backward);
+    /// The hyperbolic tangent.
+    tanh: "TanhBackward0", TANH, OfOutput(tanh_backward);
     /// `log(1 + exp(x))`, without overflow. Dense only.
     softplus: "SoftplusBackward0", SOFTPLUS, OfInput(|grad, x| grad * x.sigmoid());
     /// `x * sigmoid(x)`
@@ -38,6 +33,28 @@ unary_ops! {
             grad * ((scaled.erf()? + 1)? + (scaled * bell))?.mul(0.5)
         })
     });
+}
+
+fn sigmoid_backward(grad: &Tensor, y: &Tensor) -> Result<Tensor> {
+    fused(&formulas::SIGMOID_GRAD, &[grad, y], || {
+        op("sigmoid_backward", "SigmoidBackwardBackward0", &[grad, y], || {
+            Record::new(compute(&formulas::SIGMOID_GRAD, &[grad, y])?)
+                .input(grad, [y], |outer, [y]| sigmoid_backward(outer, y))
+                .input(y, [grad, y], |outer, [grad, y]| (outer * grad)? * (1 - (y * 2)?))
+                .finish_pointwise()
+        })
+    })
+}
+
+fn tanh_backward(grad: &Tensor, y: &Tensor) -> Result<Tensor> {
+    fused(&formulas::TANH_GRAD, &[grad, y], || {
+        op("tanh_backward", "TanhBackwardBackward0", &[grad, y], || {
+            Record::new(compute(&formulas::TANH_GRAD, &[grad, y])?)
+                .input(grad, [y], |outer, [y]| tanh_backward(outer, y))
+                .input(y, [grad, y], |outer, [grad, y]| (outer * grad)? * (y * -2))
+                .finish_pointwise()
+        })
+    })
 }
 
 impl Tensor {
@@ -62,18 +79,18 @@ impl Tensor {
         }
         op("relu", "ReluBackward0", &[self], || {
             let [result, gate] = self.array()?.rectify()?;
-            self.behind(result, &Self::constant(gate))
+            self.with_masked_gradient(result, &Self::constant(gate))
         })
     }
 
     /// Records `result` as having this tensor's gradient only where `gate` is open.
-    fn behind(&self, result: Array, gate: &Self) -> Result<Self> {
+    fn with_masked_gradient(&self, result: Array, gate: &Self) -> Result<Self> {
         let rule = |grad: Self, [gate]: &[Self; 1]| {
             if !grad.requires_grad() {
                 return grad.into_array()?.gated(&gate.array()?).map(Self::constant);
             }
             op("threshold_backward", "ThresholdBackwardBackward0", &[&grad], || {
-                grad.behind(grad.array()?.gated(&gate.array()?)?, gate)
+                grad.with_masked_gradient(grad.array()?.gated(&gate.array()?)?, gate)
             })
         };
         Record::new(result).input_in_place(self, [gate], rule).finish_as(|| Derivative::Choice)
@@ -94,7 +111,7 @@ impl Tensor {
             fused(&formulas::LEAKY_RELU_GRAD, &[grad, x, &slope()], composite)
         };
         op("leaky_relu", "LeakyReluBackward0", &[self], || {
-            on_any_layout(self, |x| {
+            on_any_layout(self, &|x| {
                 Record::new(compute(&formulas::LEAKY_RELU, &[x, &slope()])?)
                     .input(x, [x], rule)
                     .finish_pointwise()
@@ -112,7 +129,7 @@ impl Tensor {
             fused(&formulas::ELU_GRAD, &[grad, x, &scale()], composite)
         };
         op("elu", "EluBackward0", &[self], || {
-            on_any_layout(self, |x| {
+            on_any_layout(self, &|x| {
                 Record::new(compute(&formulas::ELU, &[x, &scale()])?)
                     .input(x, [x], rule)
                     .finish_pointwise()

@@ -5,7 +5,7 @@ use rushlight_dense::{Extent, Fold, Groups, IndexMap, Indices, Segments, ensure,
 use super::Reducer;
 use super::reduce::extreme;
 use crate::args::dim_of;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{DType, Int, Result, Tensor};
 
 macro_rules! extreme_positions {
@@ -53,7 +53,7 @@ impl Tensor {
     fn extreme_positions(&self, dim: impl Int, keepdim: bool, fold: Fold) -> Result<Self> {
         let (whole, dim) = (self.detach(), dim_of(dim, self.dim())?);
         ensure!(self.shape()[dim] > 0, Shape, "dimension {dim} of {:?} is empty", self.shape());
-        whole.reduce(dim, keepdim, |x, over| match &over.groups {
+        whole.reduce(&dim, keepdim, &|x, over| match &over.groups {
             None => along_dense(x, over.dims[0], fold),
             Some(lines) => {
                 along_sparse(x, over, lines, &whole.parts()?.pattern.coordinates(dim)?, fold)

@@ -5,7 +5,7 @@ use rushlight_dense::{Lazy, ensure, shape};
 
 use super::Parts;
 use super::elementwise::{aligned, compute, on_any_layouts, result_dtype, would_densify};
-use crate::autograd::{Derivative, Output, Record, op};
+use crate::tensor::{Derivative, Output, Record, op};
 use crate::{DType, Operand, Result, Tensor};
 
 /// An op on two dense tensors or numbers.
@@ -27,14 +27,22 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn add(&self, other: impl Into<Operand>) -> Result<Self> {
-        let other = &other.into().0;
+        self.plus(&other.into().0)
+    }
+
+    #[track_caller]
+    fn plus(&self, other: &Self) -> Result<Self> {
         op("add", "AddBackward0", &[self, other], || sum_of(self, other, add_dense))
     }
 
     /// `self - other`, by the rules of [`add`](Self::add).
     #[track_caller]
     pub fn sub(&self, other: impl Into<Operand>) -> Result<Self> {
-        let other = &other.into().0;
+        self.minus(&other.into().0)
+    }
+
+    #[track_caller]
+    fn minus(&self, other: &Self) -> Result<Self> {
         let node = if self.as_number().is_some() { "RsubBackward1" } else { "SubBackward0" };
         op("sub", node, &[self, other], || sum_of(self, other, sub_dense))
     }
@@ -45,7 +53,11 @@ impl Tensor {
     /// multiplied by. Two sparse tensors give the entries that both store.
     #[track_caller]
     pub fn mul(&self, other: impl Into<Operand>) -> Result<Self> {
-        let other = &other.into().0;
+        self.times(&other.into().0)
+    }
+
+    #[track_caller]
+    fn times(&self, other: &Self) -> Result<Self> {
         op("mul", "MulBackward0", &[self, other], || match (self.is_sparse(), other.is_sparse()) {
             (false, false) => mul_dense(self, other),
             (true, false) => scale(self, other, mul_dense),
@@ -59,7 +71,11 @@ impl Tensor {
     /// A sparse tensor keeps its entries: an unstored zero stays zero whatever it is divided by.
     #[track_caller]
     pub fn div(&self, other: impl Into<Operand>) -> Result<Self> {
-        let other = &other.into().0;
+        self.over(&other.into().0)
+    }
+
+    #[track_caller]
+    fn over(&self, other: &Self) -> Result<Self> {
         // PyTorch divides a number by multiplying with the reciprocal.
         let node = if self.as_number().is_some() { "MulBackward0" } else { "DivBackward0" };
         op("div", node, &[self, other], || match (self.is_sparse(), other.is_sparse()) {
@@ -72,15 +88,19 @@ impl Tensor {
     /// `self` to the power of `exponent`. A sparse tensor takes a number above zero.
     #[track_caller]
     pub fn pow(&self, exponent: impl Into<Operand>) -> Result<Self> {
-        let exponent = &exponent.into().0;
+        self.raised_to(&exponent.into().0)
+    }
+
+    #[track_caller]
+    fn raised_to(&self, exponent: &Self) -> Result<Self> {
         match exponent.as_number() {
             Some(number) => op("pow", "PowBackward0", &[self], || {
-                on_any_layouts(self, exponent, |x, exponent| {
+                on_any_layouts(self, exponent, &|x, exponent| {
                     pow_number(x, exponent, number.to_f64())
                 })
             }),
             None => op("pow", "PowBackward1", &[self, exponent], || {
-                on_any_layouts(self, exponent, pow_dense)
+                on_any_layouts(self, exponent, &pow_dense)
             }),
         }
     }
@@ -91,7 +111,7 @@ impl Tensor {
         let other = &other.into().0;
         let node =
             if other.as_number().is_some() { "RemainderBackward0" } else { "RemainderBackward1" };
-        op("remainder", node, &[self, other], || on_any_layouts(self, other, remainder_dense))
+        op("remainder", node, &[self, other], || on_any_layouts(self, other, &remainder_dense))
     }
 
     /// `self / other`, rounded down: Python's `//`. Integers stay integers, and the gradient is zero.
@@ -105,7 +125,7 @@ impl Tensor {
     pub fn floor_divide(&self, other: impl Into<Operand>) -> Result<Self> {
         let other = &other.into().0;
         op("floor_divide", "DivBackward2", &[self, other], || {
-            on_any_layouts(self, other, |a, b| {
+            on_any_layouts(self, other, &|a, b| {
                 Record::new(whole_division(&formulas::FLOOR_DIVIDE, a, b)?)
                     .input(a, [], |grad, []| grad.zeros_like())
                     .input(b, [], |grad, []| grad.zeros_like())
@@ -126,7 +146,7 @@ impl Tensor {
     pub fn atan2(&self, x: impl Into<Operand>) -> Result<Self> {
         let x = &x.into().0;
         op("atan2", "Atan2Backward0", &[self, x], || {
-            on_any_layouts(self, x, |y, x| {
+            on_any_layouts(self, x, &|y, x| {
                 Record::new(compute(&formulas::ATAN2, &[y, x])?)
                     .input(y, [y, x], |grad, [y, x]| over_squared_length(grad, x, y))
                     .input(x, [y, x], |grad, [y, x]| over_squared_length(grad, y, x)?.neg())
@@ -261,7 +281,7 @@ fn sparse_sum(a: &Tensor, b: &Tensor, dense: Dense) -> Result<Tensor> {
         (Some(first), Some(second)) => {
             let same_list = first.pattern == second.pattern && a.shape() == b.shape();
             if !same_list || a.dtype() != b.dtype() {
-                return on_any_layouts(a, b, dense);
+                return on_any_layouts(a, b, &dense);
             }
             let second = b.stored_parts()?.values;
             return a.stored_parts()?.map(|first| dense(first, &second))?.build();

@@ -3,7 +3,7 @@
 use rushlight_dense::{Extent, IndexMap, Indices, ensure, rule, shape};
 
 use crate::args::dims_of;
-use crate::autograd::{Record, is_tracing, op};
+use crate::tensor::{Record, is_tracing, op};
 use crate::{DType, Device, Int, Result, Tensor};
 
 impl Tensor {
@@ -72,8 +72,13 @@ impl Tensor {
     /// [`diagonal`](Self::diagonal) with `dim1` as the rows and `dim2` as the columns.
     #[track_caller]
     pub fn diagonal_with(&self, offset: i64, dim1: impl Int, dim2: impl Int) -> Result<Self> {
+        self.diagonal_of(offset, [dim1.widen(), dim2.widen()])
+    }
+
+    #[track_caller]
+    fn diagonal_of(&self, offset: i64, dims: [i128; 2]) -> Result<Self> {
         op("diagonal", "DiagonalBackward0", &[self], || {
-            let dims = dims_of((dim1, dim2), self.dim())?;
+            let dims = dims_of(dims, self.dim())?;
             let matrices =
                 self.permuted(&shape::join(&[&shape::others(self.dim(), &dims), &dims]))?;
             let [rows, columns] = matrices.matrix_shape()?;

@@ -1,12 +1,13 @@
 //! Choosing between two operands, element by element.
 
+use rushlight_autograd::is_grad_enabled;
 use rushlight_dense::pointwise::formulas;
 use rushlight_dense::{bail, ensure, shape};
 
 use super::Parts;
 use super::compare::stored_as;
 use super::elementwise::{compute_as, result_dtype};
-use crate::autograd::{Derivative, Record, op};
+use crate::tensor::{Derivative, Record, is_tracing, op};
 use crate::{DType, Operand, Result, Tensor};
 
 impl Tensor {
@@ -30,7 +31,11 @@ impl Tensor {
         on_true: impl Into<Operand>,
         on_false: impl Into<Operand>,
     ) -> Result<Self> {
-        let (a, b) = (&on_true.into().0, &on_false.into().0);
+        self.choose(&on_true.into().0, &on_false.into().0)
+    }
+
+    #[track_caller]
+    fn choose(&self, a: &Self, b: &Self) -> Result<Self> {
         op("where_cond", "WhereBackward0", &[a, b], || {
             let given = self.dtype();
             ensure!(given == DType::Bool, DType, "the condition must be bool, got {given}");
@@ -68,5 +73,17 @@ fn choose_sparse(condition: &Tensor, a: &Tensor, b: &Tensor, dtype: DType) -> Re
             Layout,
             "a branch that is neither sparse nor 0 would fill in the zeros; use `to_dense` first"
         ),
+    }
+}
+
+impl Tensor {
+    /// This result, which was picked by its values. In a trace it also counts as depending on the
+    /// `candidates`, a sum of all that might have been picked, so that its pattern holds anywhere.
+    pub(crate) fn picked_among(self, candidates: impl FnOnce() -> Result<Self>) -> Result<Self> {
+        if !(is_tracing() && is_grad_enabled() && self.requires_grad()) {
+            return Ok(self);
+        }
+        let never = Self::zeros((), DType::Bool, self.device())?;
+        never.where_cond(candidates()?.to_dtype(self.dtype())?, &self)
     }
 }

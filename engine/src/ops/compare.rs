@@ -3,7 +3,8 @@
 use rushlight_dense::pointwise::{Formula, formulas};
 
 use super::elementwise::{compute, compute_as, on_any_layout, on_any_layouts, result_dtype};
-use crate::autograd::{Derivative, Record, call, no_grad, op};
+use crate::modes::no_grad;
+use crate::tensor::{Derivative, Record, call, op};
 use crate::{DType, Operand, Result, Scalar, Tensor};
 
 macro_rules! comparisons {
@@ -14,8 +15,7 @@ macro_rules! comparisons {
             /// Sparse operands work where unstored zeros give `false`.
             #[track_caller]
             pub fn $name(&self, other: impl Into<Operand>) -> Result<Self> {
-                let other = other.into().0;
-                call(stringify!($name), || compare(&formulas::$formula, self, &other))
+                compare(stringify!($name), &formulas::$formula, self, &other.into().0)
             }
         )*}
     };
@@ -23,14 +23,22 @@ macro_rules! comparisons {
 
 comparisons!(eq EQ "==", ne NE "!=", lt LT "<", le LE "<=", gt GT ">", ge GE ">=");
 
-fn compare(formula: &'static Formula, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let dtype = result_dtype(&[a, b]);
-    // So that a half-precision tensor equals the number that it was filled with.
-    let b = if dtype.is_float() { stored_as(b, dtype)? } else { b.clone() };
-    let dense = |a: &Tensor, b: &Tensor| {
-        compute_as(formula, &[a, b], dtype, DType::Bool).map(Tensor::constant)
-    };
-    no_grad(|| on_any_layouts(a, &b, dense))
+#[track_caller]
+fn compare(
+    name: &'static str,
+    formula: &'static Formula,
+    a: &Tensor,
+    b: &Tensor,
+) -> Result<Tensor> {
+    call(name, || {
+        let dtype = result_dtype(&[a, b]);
+        // So that a half-precision tensor equals the number that it was filled with.
+        let b = if dtype.is_float() { stored_as(b, dtype)? } else { b.clone() };
+        let dense = |a: &Tensor, b: &Tensor| {
+            compute_as(formula, &[a, b], dtype, DType::Bool).map(Tensor::constant)
+        };
+        no_grad(|| on_any_layouts(a, &b, &dense))
+    })
 }
 
 /// A number as an element of `dtype` would hold it; a tensor as it is.
@@ -55,7 +63,7 @@ impl Tensor {
 
     fn test(&self, formula: &'static Formula) -> Result<Self> {
         let inner = self.dtype().promote(DType::F32);
-        on_any_layout(&self.detach(), |x| {
+        on_any_layout(&self.detach(), &|x| {
             compute_as(formula, &[x], inner, DType::Bool).map(Self::constant)
         })
     }
@@ -111,7 +119,7 @@ impl Tensor {
         let [low, high] = [(bounds[0], f64::NEG_INFINITY), (bounds[1], f64::INFINITY)]
             .map(|(bound, open)| bound.map_or(Ok(open.into()), |bound| bound.stored_as(dtype)));
         let (low, high) = (low?, high?);
-        on_any_layout(self, |x| {
+        on_any_layout(self, &|x| {
             let operands = [x, &Self::number(low), &Self::number(high)];
             Record::new(compute_as(&formulas::CLAMP, &operands, dtype, dtype)?)
                 .input(x, [x], move |grad, [x]| x.ge(low)?.mul(x.le(high)?)?.where_cond(grad, 0))
@@ -125,7 +133,7 @@ fn extreme(formula: &'static Formula, a: &Tensor, b: &Tensor, largest: bool) -> 
         let loses = if largest { own.lt(other)? } else { own.gt(other)? };
         loses.where_cond(0, own.eq(other)?.where_cond(grad.mul(0.5)?, grad)?)
     };
-    on_any_layouts(a, &stored_as(b, result_dtype(&[a, b]))?, |a, b| {
+    on_any_layouts(a, &stored_as(b, result_dtype(&[a, b]))?, &|a, b| {
         Record::new(compute(formula, &[a, b])?)
             .input(a, [a, b], share)
             .input(b, [b, a], share)

@@ -4,31 +4,19 @@ use rushlight_dense::{Lazy, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use super::Parts;
-use crate::autograd::{Derivative, Record, call, op};
+use crate::options::options;
+use crate::tensor::{Derivative, Record, call, op};
 use crate::{DType, Device, Layout, Result, Tensor};
 
-/// The options of [`Tensor::to_layout_with`].
-#[derive(Clone, Copy, Debug, Default)]
-#[must_use]
-pub struct LayoutOptions {
-    dense_dim: Option<usize>,
-    index_dtype: Option<DType>,
-}
-
-impl LayoutOptions {
-    /// The defaults: what a sparse tensor has, else no dense dimension and `I64` indices.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How many trailing dimensions are dense.
-    pub fn dense_dim(self, dense_dim: usize) -> Self {
-        Self { dense_dim: Some(dense_dim), ..self }
-    }
-
-    /// The dtype, `I32` or `I64`, in which a compressed layout shows its indices.
-    pub fn index_dtype(self, index_dtype: DType) -> Self {
-        Self { index_dtype: Some(index_dtype), ..self }
+options! {
+    /// The options of [`Tensor::to_layout_with`].
+    #[derive(Copy)]
+    LayoutOptions {
+        /// How many trailing dimensions are dense. Default: what a sparse tensor has, else none.
+        dense_dim(usize => Some): Option<usize> = None;
+        /// The dtype, `I32` or `I64`, in which a compressed layout shows its indices. Default:
+        /// what a sparse tensor has, else `I64`.
+        index_dtype(DType => Some): Option<DType> = None;
     }
 }
 

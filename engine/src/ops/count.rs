@@ -3,9 +3,10 @@
 use rushlight_dense::{IndexMap, Places, ensure, shape};
 use rushlight_sparse::Pattern;
 
-use super::Picks;
-use crate::autograd::{call, is_tracing, op};
-use crate::{DType, Device, Layout, Result, Tensor, sparse};
+use super::Parts;
+use super::picks::Picks;
+use crate::tensor::{call, is_tracing, op};
+use crate::{DType, Device, Layout, Result, Tensor};
 
 /// With more bins than this for each element, sorting beats counting.
 const MAX_BINS_EACH: u64 = 4;
@@ -32,7 +33,8 @@ impl Tensor {
             }
             let pattern = if self.is_sparse() {
                 let elements = self.detach().converted(Layout::Coo, Some(0), false)?.build()?;
-                sparse::prune(&elements, 0.)?.expect_sparse()?.pattern
+                let Parts { pattern, values } = elements.parts()?;
+                pattern.keep(&values.array()?.nonzero_positions()?)?.pattern
             } else {
                 Pattern::from_positions(&self.array()?.nonzero_positions()?, self.shape())?
             };

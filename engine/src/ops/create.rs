@@ -3,7 +3,7 @@
 use rushlight_dense::{Array, ensure, shape};
 
 use crate::args::shape_of;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{DType, Device, Element, IntList, Nested, Result, Scalar, Tensor};
 
 impl Tensor {
@@ -127,7 +127,12 @@ impl Tensor {
         dtype: DType,
         device: Device,
     ) -> Result<Self> {
-        let given @ [start, end, step] = [start.into(), end.into(), step.into()];
+        Self::progression([start.into(), end.into(), step.into()], dtype, device)
+    }
+
+    #[track_caller]
+    fn progression(given: [Scalar; 3], dtype: DType, device: Device) -> Result<Self> {
+        let [start, end, step] = given;
         call("arange", || {
             let steps = (end.to_f64() - start.to_f64()) / step.to_f64();
             ensure!(

@@ -3,9 +3,9 @@
 use rushlight_dense::{Metric, ensure, shape};
 
 use super::reduce::{norm, widened};
-use super::{Reducer, check_alike};
+use super::{Reducer, check_alike, checkpoint};
 use crate::args::dims_of;
-use crate::autograd::{Output, Record, checkpoint, is_grad_enabled, is_tracing, op};
+use crate::tensor::{Output, Record, is_grad_enabled, is_tracing, op};
 use crate::{DType, Int, Result, Tensor};
 
 /// Up to this many differences are laid out at once, and kept for the backward pass.
@@ -93,12 +93,17 @@ fn by_kernel(a: &Tensor, b: &Tensor, metric: Metric) -> Result<Tensor> {
     };
     let of_both = move |grad: &Tensor, [saved, _]: [&[Tensor]; 2]| {
         let (weights, a, b) = (weights(grad, &saved[2])?, &saved[0], &saved[1]);
-        Ok([pull(metric, &weights, a, b)?, pull(metric, &weights.transpose(1, 2)?, b, a)?])
+        Ok([
+            gradient_of_first(metric, &weights, a, b)?,
+            gradient_of_first(metric, &weights.transpose(1, 2)?, b, a)?,
+        ])
     };
     let distances = Record::new(metric.distances(&a.array()?, &b.array()?)?)
-        .input(a, [a, b, &Output], move |grad, [a, b, y]| pull(metric, &weights(grad, y)?, a, b))
+        .input(a, [a, b, &Output], move |grad, [a, b, y]| {
+            gradient_of_first(metric, &weights(grad, y)?, a, b)
+        })
         .input(b, [a, b, &Output], move |grad, [a, b, y]| {
-            pull(metric, &weights(grad, y)?.transpose(1, 2)?, b, a)
+            gradient_of_first(metric, &weights(grad, y)?.transpose(1, 2)?, b, a)
         })
         .both_at_once(of_both)
         .finish()?;
@@ -106,7 +111,7 @@ fn by_kernel(a: &Tensor, b: &Tensor, metric: Metric) -> Result<Tensor> {
 }
 
 /// [`Metric::gradient`], written with differentiable ops while the pass is recorded.
-fn pull(metric: Metric, weights: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+fn gradient_of_first(metric: Metric, weights: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     if !is_grad_enabled() {
         return metric.gradient(&weights.array()?, &a.array()?, &b.array()?).map(Tensor::constant);
     }

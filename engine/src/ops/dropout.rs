@@ -1,10 +1,11 @@
 //! Dropout.
 
-use rushlight_dense::ensure;
 use rushlight_dense::random::Stream;
 
-use crate::autograd::{Record, call, op};
+use super::check_float;
+use crate::options::check_share;
 use crate::random::next_stream;
+use crate::tensor::{Record, call, op};
 use crate::{Result, Tensor};
 
 impl Tensor {
@@ -23,16 +24,11 @@ impl Tensor {
     #[track_caller]
     pub fn dropout(&self, p: f64, training: bool) -> Result<Self> {
         call("dropout", || {
-            ensure!((0. ..=1.).contains(&p), Argument, "p must be between 0 and 1, got {p}");
+            check_share("p", p)?;
             if !training || p == 0. {
                 return Ok(self.clone());
             }
-            let dtype = self.dtype();
-            ensure!(
-                dtype.is_float(),
-                DType,
-                "needs floating-point numbers, got {dtype}; use `to_dtype`"
-            );
+            check_float(self)?;
             self.dropped(p, next_stream())
         })
     }

@@ -4,8 +4,8 @@ use rushlight_dense::pointwise::{Formula, MAX_OPERANDS, Operand};
 use rushlight_dense::{Lazy, bail, error, shape};
 
 use super::Parts;
-use crate::autograd::{is_grad_enabled, no_grad};
-use crate::tensor::Data;
+use crate::modes::no_grad;
+use crate::tensor::{Data, is_grad_enabled};
 use crate::{DType, Device, Error, Result, Tensor};
 
 /// The dtype of an op on `operands`, by PyTorch's rule: tensors with dimensions decide, and those
@@ -83,13 +83,13 @@ fn compute_each<const N: usize>(
     Lazy::map(formula, &inputs, inner, dtype)
 }
 
-/// A gradient in one pass of `formula`, or its `composite` form while the pass is being recorded.
+/// A gradient in one pass of `formula`, or its `recorded` form, which has gradients itself.
 pub(crate) fn fused(
     formula: &'static Formula,
     operands: &[&Tensor],
-    composite: impl FnOnce() -> Result<Tensor>,
+    recorded: impl FnOnce() -> Result<Tensor>,
 ) -> Result<Tensor> {
-    if is_grad_enabled() { composite() } else { compute(formula, operands).map(Tensor::constant) }
+    if is_grad_enabled() { recorded() } else { compute(formula, operands).map(Tensor::constant) }
 }
 
 /// The refusal of an op that would turn unstored zeros into something else.
@@ -109,7 +109,7 @@ fn zero_like(tensor: &Tensor) -> Result<Tensor> {
 /// Applies `dense`, an op on dense tensors, to one tensor of any layout.
 pub(crate) fn on_any_layout(
     x: &Tensor,
-    dense: impl Fn(&Tensor) -> Result<Tensor>,
+    dense: &dyn Fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     if !x.is_sparse() {
         return dense(x);
@@ -125,12 +125,12 @@ pub(crate) fn on_any_layout(
 pub(crate) fn on_any_layouts(
     a: &Tensor,
     b: &Tensor,
-    dense: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
+    dense: &dyn Fn(&Tensor, &Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     match (a.is_sparse(), b.is_sparse()) {
         (false, false) => dense(a, b),
-        (true, false) if b.as_number().is_some() => on_any_layout(a, |a| dense(a, b)),
-        (false, true) if a.as_number().is_some() => on_any_layout(b, |b| dense(a, b)),
+        (true, false) if b.as_number().is_some() => on_any_layout(a, &|a| dense(a, b)),
+        (false, true) if a.as_number().is_some() => on_any_layout(b, &|b| dense(a, b)),
         (true, true) if !no_grad(|| dense(&zero_like(a)?, &zero_like(b)?))?.item::<bool>()? => {
             let (shape, dtype) = (shape::broadcast(a.shape(), b.shape())?, result_dtype(&[a, b]));
             let [a, b] = aligned(a, b)?.map(|parts| parts.broadcast_pattern(&shape));

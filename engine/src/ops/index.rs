@@ -2,9 +2,9 @@
 
 use rushlight_dense::{Array, IndexMap, ensure, shape};
 
-use super::Picks;
+use super::picks::Picks;
 use crate::args::dim_of;
-use crate::autograd::op;
+use crate::tensor::op;
 use crate::{DType, Int, Result, Tensor};
 
 impl Tensor {
@@ -114,7 +114,7 @@ impl Tensor {
     #[track_caller]
     pub fn gather(&self, dim: impl Int, index: &Self) -> Result<Self> {
         op("gather", "GatherBackward0", &[self], || {
-            match self.picks(dim, index)? {
+            match self.picks(dim.widen(), index)? {
                 Picks::Listed { map, rows } if rows.len() == 1 => self.gather_elements(&map),
                 picks => picks.gather(self),
             }?
@@ -127,7 +127,7 @@ impl Tensor {
     #[track_caller]
     pub fn scatter_add(&self, dim: impl Int, index: &Self, source: &Self) -> Result<Self> {
         op("scatter_add", "ScatterAddBackward0", &[self, source], || {
-            let picks = self.picks(dim, index)?;
+            let picks = self.picks(dim.widen(), index)?;
             self.check_source(source)?;
             picks.add(self, &picks.rows_of(source, index)?)
         })

@@ -4,8 +4,8 @@ use rushlight_dense::{Lazy, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use super::Parts;
-use crate::args::{dim_of, tensors};
-use crate::autograd::{Derivative, Record, op};
+use crate::args::dim_of;
+use crate::tensor::{Derivative, Record, op, tensors};
 use crate::{DType, Int, Result, Tensor};
 
 impl Tensor {
@@ -23,7 +23,11 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn cat(list: &[impl AsRef<Self>], dim: impl Int) -> Result<Self> {
-        let list = tensors(list);
+        Self::concatenate(tensors(list), dim.widen())
+    }
+
+    #[track_caller]
+    fn concatenate(list: Vec<&Self>, dim: i128) -> Result<Self> {
         op("cat", "CatBackward0", &list, || {
             let dtype = joint_dtype(&list)?;
             let (first, dim) = (list[0].shape(), dim_of(dim, list[0].dim())?);

@@ -3,7 +3,7 @@
 use rushlight_dense::Fold;
 
 use super::elementwise::on_any_layouts;
-use crate::autograd::call;
+use crate::tensor::call;
 use crate::{DType, IntList, Result, Tensor};
 
 impl Tensor {
@@ -35,7 +35,7 @@ impl Tensor {
     /// Whether either is true.
     #[track_caller]
     pub fn logical_or(&self, other: &Self) -> Result<Self> {
-        call("logical_or", || on_any_layouts(&self.truth()?, &other.truth()?, |a, b| a.add(b)))
+        call("logical_or", || on_any_layouts(&self.truth()?, &other.truth()?, &|a, b| a.add(b)))
     }
 
     /// Whether exactly one is true.
@@ -45,7 +45,7 @@ impl Tensor {
     }
 
     fn quantify(&self, dims: impl IntList, keepdim: bool, every: bool) -> Result<Self> {
-        self.truth()?.reduce(dims, keepdim, |x, over| {
+        self.truth()?.reduce(&dims, keepdim, &|x, over| {
             over.check_defined(f64::from(every))?;
             let trues = Self::constant(over.fold(x, Fold::Sum)?);
             if every { trues.to_dtype(DType::F64)?.eq(over.count) } else { trues.ne(0) }

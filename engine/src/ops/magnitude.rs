@@ -1,16 +1,10 @@
 //! Keeps sums of powers within the range of their dtype: the norm of 1e20 fits `F32`, and its
 //! square does not.
 
-use rushlight_dense::pointwise::formulas;
-use rushlight_dense::{Fold, shape};
+use rushlight_dense::Fold;
 
 use super::Reducer;
-use super::elementwise::compute_as;
-use crate::autograd::{Record, is_tracing, op};
 use crate::{DType, Device, Result, Tensor};
-
-/// A power of two above the number of terms in any sum.
-const MAX_TERMS: f64 = (1u64 << 48) as f64;
 
 /// Powers within this many octaves of 1 can be added up in any number, and lose no digit.
 fn safe_octaves(dtype: DType) -> f64 {
@@ -25,49 +19,13 @@ impl Tensor {
     }
 }
 
-/// The `sum` of the dense `x`, `F32` or `F64`, over the constant `count`, also where only that mean
-/// fits the dtype. `spread` gives each element of `x` its result, in a shape that broadcasts.
-pub(crate) fn averaged(
-    x: &Tensor,
-    count: &Tensor,
-    sum: impl Fn(&Tensor) -> Result<Tensor>,
-    spread: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
-) -> Result<Tensor> {
-    op("mean", "MeanBackward1", &[x], || {
-        // A trace follows the steps of a sum.
-        if is_tracing() && x.requires_grad() {
-            return sum(x)?.div(count)?.to_dtype(x.dtype());
-        }
-        let (terms, dtype, count) = (x.detach(), x.dtype(), count.detach());
-        let over_count = |sums: &Tensor| {
-            compute_as(&formulas::DIV, &[sums, &count], sums.dtype(), dtype).map(Tensor::constant)
-        };
-        let careful = || match dtype {
-            DType::F64 => over_count(&sum(&terms.div(MAX_TERMS)?)?)?.mul(MAX_TERMS),
-            _ => over_count(&sum(&terms.to_dtype(DType::F64)?)?),
-        };
-        // To ask a GPU whether care is needed would wait for it.
-        let mean = match (x.device() == Device::Cpu).then(|| sum(&terms)).transpose()? {
-            None => careful()?,
-            Some(sums) if sums.is_surely_within(f64::MIN, f64::MAX)? => over_count(&sums)?,
-            Some(sums) => {
-                sums.abs()?.lt(f64::INFINITY)?.where_cond(over_count(&sums)?, careful()?)?
-            }
-        };
-        let shape = shape::copy(x.shape());
-        Record::new(mean.dense()?)
-            .input(x, [], move |grad, []| spread(&grad.div(&count)?)?.expand_to(&shape))
-            .finish()
-    })
-}
-
 /// The reduction `body` of `x`, which adds up `power`-th powers and grows like the `degree`-th
 /// power of `x`. Where those would overflow or vanish, it works in units of the largest element.
 pub(super) fn in_range(
     x: &Tensor,
     over: &Reducer,
     (power, degree): (f64, usize),
-    body: impl Fn(&Tensor) -> Result<Tensor>,
+    body: &dyn Fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let octaves = safe_octaves(x.dtype()) / power.abs();
     let plain = (x.device() == Device::Cpu).then(|| body(x)).transpose()?;

@@ -3,9 +3,10 @@
 use rushlight_dense::{ensure, shape};
 use rushlight_sparse::circuit::Step;
 
-use super::matrix_product::Form;
-use super::sparse_matmul::{sparse_times_sparse, spmm, times_dense};
-use crate::autograd::{Derivative, Partial, Record, is_tracing, op};
+use super::spgemm::sparse_times_sparse;
+use super::spmm::{matrix_product, spmm};
+use super::times_dense;
+use crate::tensor::{Derivative, Partial, Record, is_tracing, op};
 use crate::{Result, Tensor};
 
 impl Tensor {
@@ -115,23 +116,19 @@ fn check_factors(a: &Tensor, b: &Tensor) -> Result<shape::Dims> {
 fn product(a: &Tensor, b: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     // A trace takes the general way, whose steps know their derivatives.
     let is_matrix = |sparse: &Tensor| sparse.dim() == 2 && sparse.dense_dim() == 0 && !is_tracing();
+    let batched = |a: &Tensor, transposed: bool, x: &Tensor, bias: Option<&Tensor>| {
+        let kernel = |matrix: &_, values: &_, x: &_| spmm(matrix, values, x, bias);
+        times_dense(&a.parts()?.with_dense_dim(0)?, transposed, x, &kernel)
+    };
     let product = match (a.is_sparse(), b.is_sparse()) {
         (false, false) => return dense_product(a, b, bias),
-        (true, false) if is_matrix(a) && b.dim() == 2 => return Form::LEFT.product(a, b, bias),
+        (true, false) if is_matrix(a) && b.dim() == 2 => return matrix_product(a, false, b, bias),
         (false, true) if is_matrix(b) => {
-            return in_rows(a, |rows| Form::RIGHT.product(b, rows, bias));
+            return in_rows(a, |rows| matrix_product(b, true, rows, bias));
         }
-        (true, false) if b.dim() == 2 => {
-            let kernel = |matrix: &_, values: &_, x: &_| spmm(matrix, values, x, bias);
-            return times_dense(&a.parts()?.with_dense_dim(0)?, false, b, kernel);
-        }
-        (true, false) => {
-            times_dense(&a.parts()?.with_dense_dim(0)?, false, b, |m, v, x| spmm(m, v, x, None))?
-        }
-        (false, true) => {
-            let (b, a) = (b.parts()?.with_dense_dim(0)?, a.transpose(-1, -2)?);
-            times_dense(&b, true, &a, |m, v, x| spmm(m, v, x, None))?.transpose(-1, -2)?
-        }
+        (true, false) if b.dim() == 2 => return batched(a, false, b, bias),
+        (true, false) => batched(a, false, b, None)?,
+        (false, true) => batched(b, true, &a.transpose(-1, -2)?, None)?.transpose(-1, -2)?,
         (true, true) => sparse_times_sparse(a, b)?,
     };
     bias.map_or(Ok(product.clone()), |bias| product.add(bias))

@@ -4,7 +4,7 @@ use rushlight_dense::ensure;
 
 use super::result_dtype;
 use crate::args::dim_of;
-use crate::autograd::{Output, Record, call, op};
+use crate::tensor::{Output, Record, call, op};
 use crate::{DType, Device, Int, Result, Tensor};
 
 impl Tensor {

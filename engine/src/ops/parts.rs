@@ -4,12 +4,10 @@
 //! gradient from them: it is sparse, on the coalesced pattern, and never dense on the way.
 
 use rushlight_dense::{Dims, Extent, IndexMap, Indices, rule, shape};
-use rushlight_sparse::circuit::Step;
-use rushlight_sparse::{Pattern, Plan, Transfer};
+use rushlight_sparse::{Pattern, Plan};
 
-use crate::autograd::{Derivative, Record, op};
-use crate::tensor::Sparse;
-use crate::{Device, Layout, Result, Tensor};
+use crate::tensor::{Derivative, Record, Sparse, op};
+use crate::{Layout, Result, Tensor};
 
 /// A pattern, and a dense tensor with a row for each of its entries.
 #[derive(Clone)]
@@ -61,7 +59,12 @@ impl Parts {
 
     /// The parts after the structure op that `plan` makes from the pattern.
     pub(crate) fn apply(self, plan: impl FnOnce(&Pattern) -> Result<Plan>) -> Result<Self> {
-        let Plan { pattern, transfer } = plan(&self.pattern)?;
+        let plan = plan(&self.pattern);
+        self.follow(plan)
+    }
+
+    fn follow(self, plan: Result<Plan>) -> Result<Self> {
+        let Plan { pattern, transfer } = plan?;
         Ok(Self { pattern, values: self.values.transfer(&transfer)? })
     }
 
@@ -187,41 +190,5 @@ impl Tensor {
             }
         };
         values.expand_to(&shape::join(&[&[pattern.entries()], dense_shape]))
-    }
-
-    /// Moves the rows of this dense tensor.
-    pub(crate) fn transfer(&self, transfer: &Transfer) -> Result<Self> {
-        match transfer {
-            Transfer::Same => Ok(self.clone()),
-            Transfer::Slice(rows) => self.narrow(0, rows.start, rows.len()),
-            Transfer::Gather(map) => self.gather_by(map, 0),
-            Transfer::Sum(map) => self.sum_by(map, 0),
-        }
-    }
-
-    /// The slice along `dim` that `map` names for each target.
-    pub(crate) fn gather_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
-        op("index_select", "IndexSelectBackward0", &[self], || {
-            let derivative = || Derivative::moves([Step::select(self.shape(), dim, map)]);
-            let (mut record, map) = (Record::new(self.dense()?.gather(map, dim)?), map.clone());
-            // The gradient of a few rows, such as a batch of a table, need not touch the others.
-            if map.lists_few(dim) && self.device() == Device::Cpu {
-                let map = map.clone();
-                record =
-                    record.adding_in_place(move |grad, total| map.add_sum_to(grad, dim, total));
-            }
-            record.input(self, [], move |grad, []| grad.sum_by(&map, dim)).finish_as(derivative)
-        })
-    }
-
-    /// For each source of `map`, the sum of its targets' slices along `dim`.
-    pub(crate) fn sum_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
-        op("index_add", "IndexAddBackward0", &[self], || {
-            let derivative = || Derivative::moves([Step::select(self.shape(), dim, map).t()]);
-            let (result, map) = (self.dense()?.sum_by(map, dim)?, map.clone());
-            Record::new(result)
-                .input(self, [], move |grad, []| grad.gather_by(&map, dim))
-                .finish_as(derivative)
-        })
     }
 }

@@ -3,8 +3,8 @@
 use rushlight_dense::{Array, Dims, Fold, IndexMap, Places, ScatterOp, ensure, shape};
 
 use crate::args::dim_of;
-use crate::autograd::{Record, is_tracing, op};
-use crate::{DType, Device, Int, Result, Tensor};
+use crate::tensor::{Record, is_tracing, op};
+use crate::{DType, Device, Result, Tensor};
 
 /// Gives each *target*, an element or a row of the index, one in the indexed tensor.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub(crate) enum Picks {
 
 impl Tensor {
     /// What `index` names along `dim` of this dense tensor.
-    pub(crate) fn picks(&self, dim: impl Int, index: &Self) -> Result<Picks> {
+    pub(crate) fn picks(&self, dim: i128, index: &Self) -> Result<Picks> {
         self.dense()?.device().expect_same(index.device())?;
         let (dim, own, given) = (dim_of(dim, self.dim())?, self.shape(), index.shape());
         ensure!(

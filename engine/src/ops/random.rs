@@ -4,8 +4,8 @@ use rushlight_dense::random::Distribution;
 use rushlight_dense::{ensure, shape};
 
 use crate::args::shape_of;
-use crate::autograd::call;
 use crate::random::next_stream;
+use crate::tensor::call;
 use crate::{DType, Device, IntList, Result, Tensor};
 
 impl Tensor {

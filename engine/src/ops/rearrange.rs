@@ -5,7 +5,7 @@ use rushlight_dense::{Dims, IndexMap, Indices, Offsets, bail, ensure, rule, shap
 use rushlight_sparse::circuit::Step;
 
 use crate::args::{dim_of, dims_of, shape_of};
-use crate::autograd::{Derivative, Record, is_tracing, op};
+use crate::tensor::{Derivative, Record, is_tracing, op};
 use crate::{Device, Int, IntList, Operand, Result, Scalar, Tensor};
 
 impl Tensor {

@@ -5,7 +5,7 @@ use rushlight_dense::{Fold, ensure};
 use super::Reducer;
 use super::elementwise::would_densify;
 use super::magnitude::in_range;
-use crate::autograd::{Output, Record, op};
+use crate::tensor::{Output, Record, op};
 use crate::{IntList, Result, Tensor};
 
 /// Each reduction comes as `name(dims)`, `name_keepdim(dims)` and `name_all()`.
@@ -19,19 +19,19 @@ macro_rules! reductions {
             $(#[$doc])*
             #[track_caller]
             pub fn $name(&self, $($argument: $type,)? dims: impl IntList) -> Result<Self> {
-                op(stringify!($name), $node, &[self], || self.reduce(dims, false, $body))
+                op(stringify!($name), $node, &[self], || self.reduce(&dims, false, &$body))
             }
 
             #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") that keeps `dims`, with size 1.")]
             #[track_caller]
             pub fn $keepdim(&self, $($argument: $type,)? dims: impl IntList) -> Result<Self> {
-                op(stringify!($keepdim), $node, &[self], || self.reduce(dims, true, $body))
+                op(stringify!($keepdim), $node, &[self], || self.reduce(&dims, true, &$body))
             }
 
             #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") over all dimensions.")]
             #[track_caller]
             pub fn $all(&self, $($argument: $type)?) -> Result<Self> {
-                op(stringify!($all), $node_all, &[self], || self.reduce((), false, $body))
+                op(stringify!($all), $node_all, &[self], || self.reduce(&(), false, &$body))
             }
         )*}
     };
@@ -52,15 +52,15 @@ reductions! {
     /// ```
     sum, sum_keepdim, sum_all () "SumBackward1" "SumBackward0" |x, over| over.sum(x);
     /// The product over `dims`. Integers and bools give `I64`. An unstored zero makes it zero.
-    prod, prod_keepdim, prod_all () "ProdBackward1" "ProdBackward0" super::products::product;
+    prod, prod_keepdim, prod_all () "ProdBackward1" "ProdBackward0" super::prod::product;
     /// The mean over `dims`.
     mean, mean_keepdim, mean_all () "MeanBackward1" "MeanBackward0" |x, over| widened(x, |x| mean(x, over));
     /// The variance over `dims`, dividing by their count minus one.
     var, var_keepdim, var_all () "VarBackward0" "VarBackward0"
-        |x, over| widened(x, |x| in_range(x, over, (2., 2), |x| variance(x, over)));
+        |x, over| widened(x, |x| in_range(x, over, (2., 2), &|x| variance(x, over)));
     /// The square root of [`var`](Self::var).
     std, std_keepdim, std_all () "StdBackward0" "StdBackward0"
-        |x, over| widened(x, |x| in_range(x, over, (2., 1), |x| power_or_zero(&variance(x, over)?, 0.5)));
+        |x, over| widened(x, |x| in_range(x, over, (2., 1), &|x| power_or_zero(&variance(x, over)?, 0.5)));
     /// The largest element over `dims`, or NaN if there is one. Ties share the gradient evenly.
     amax, amax_keepdim, amax_all () "AmaxBackward0" "AmaxBackward0" |x, over| extreme(x, over, Fold::Max);
     /// The smallest element over `dims`, or NaN if there is one. Ties share the gradient evenly.
@@ -137,9 +137,9 @@ pub(super) fn norm(x: &Tensor, over: &Reducer, p: f64) -> Result<Tensor> {
         f64::NEG_INFINITY => extreme(&x.abs()?, over, Fold::Min),
         0. => over.sum(&x.sign()?.abs()?),
         1. => over.sum(&x.abs()?),
-        2. => in_range(x, over, (p, 1), |x| power_or_zero(&over.sum(&x.square()?)?, 0.5)),
+        2. => in_range(x, over, (p, 1), &|x| power_or_zero(&over.sum(&x.square()?)?, 0.5)),
         _ if p < 0. && over.is_sparse => Err(would_densify("map_values")),
-        _ => in_range(x, over, (p, 1), |x| {
+        _ => in_range(x, over, (p, 1), &|x| {
             power_or_zero(&over.sum(&power_or_zero(&x.abs()?, p)?)?, 1. / p)
         }),
     }

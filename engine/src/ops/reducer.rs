@@ -8,9 +8,35 @@ use rushlight_sparse::Pattern;
 use rushlight_sparse::circuit::Step;
 
 use super::Parts;
+use super::mean::averaged;
 use crate::args::dims_of;
-use crate::autograd::{Derivative, Record, op};
+use crate::tensor::{Derivative, Record, op};
 use crate::{DType, Device, IntList, Result, Tensor};
+
+/// How [`reduce`](crate::sparse::reduce) and [`mm`](crate::sparse::mm) combine stored entries. Where there are none, all give 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reduce {
+    /// The sum.
+    #[default]
+    Sum,
+    /// The sum over the number of stored entries.
+    Mean,
+    /// The largest. The first of equal ones gets the gradient.
+    Max,
+    /// The smallest. The first of equal ones gets the gradient.
+    Min,
+}
+
+impl Reduce {
+    pub(crate) fn fold(self) -> Fold {
+        match self {
+            Self::Sum | Self::Mean => Fold::Sum,
+            Self::Max => Fold::Max,
+            Self::Min => Fold::Min,
+        }
+    }
+}
 
 /// The dtype of a sum: integers and bools add up as `I64`.
 pub(super) fn sum_dtype(dtype: DType) -> DType {
@@ -86,7 +112,7 @@ impl Reducer {
     /// The sum of the `F32` or `F64` elements of `x` over the constant `count`.
     pub(crate) fn mean(&self, x: &Tensor, count: &Tensor) -> Result<Tensor> {
         let reducer = self.clone();
-        super::averaged(x, count, |x| self.sum(x), move |x| reducer.spread(x))
+        averaged(x, count, &|x| self.sum(x), move |x| reducer.spread(x))
     }
 
     /// The steps that sum elements of this `shape`.
@@ -132,9 +158,9 @@ impl Tensor {
     /// results; it must give zero for zeros, which a sparse result does not store.
     pub(crate) fn reduce(
         &self,
-        dims: impl IntList,
+        dims: &dyn IntList,
         keepdim: bool,
-        body: impl FnOnce(&Self, &Reducer) -> Result<Self>,
+        body: &dyn Fn(&Self, &Reducer) -> Result<Self>,
     ) -> Result<Self> {
         let mut dims = dims_of(dims, self.dim().max(1))?;
         dims.sort_unstable();

@@ -4,7 +4,7 @@ use rushlight_dense::{Dims, bail, ensure, shape};
 use rushlight_sparse::circuit::Step;
 
 use crate::args::{dim_of, dims_of, shape_of};
-use crate::autograd::{Derivative, Record, call, op};
+use crate::tensor::{Derivative, Record, call, op};
 use crate::{Int, IntList, Result, Tensor};
 
 /// The number of positions in `shape`, which for a sparse tensor may not fit in 64 bits.
@@ -16,7 +16,7 @@ fn positions(shape: &[usize]) -> Option<u128> {
 }
 
 /// `wanted` with its -1, if it has one, replaced so that it holds the elements of `old`.
-fn resolve(wanted: impl IntList, old: &[usize]) -> Result<Dims> {
+fn resolve(wanted: &dyn IntList, old: &[usize]) -> Result<Dims> {
     let given = wanted.widen_all();
     let mut sizes = given.clone();
     let Some(total) = positions(old) else {
@@ -50,6 +50,11 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn reshape(&self, shape: impl IntList) -> Result<Self> {
+        self.reshape_to(&shape)
+    }
+
+    #[track_caller]
+    fn reshape_to(&self, shape: &dyn IntList) -> Result<Self> {
         call("reshape", || {
             let shape = resolve(shape, self.shape())?;
             let is_view = self.is_sparse() || self.dense()?.try_view(&shape)?.is_some();
@@ -167,6 +172,11 @@ impl Tensor {
     /// before a sparse one, all become sparse.
     #[track_caller]
     pub fn permute(&self, dims: impl IntList) -> Result<Self> {
+        self.permute_to(&dims)
+    }
+
+    #[track_caller]
+    fn permute_to(&self, dims: &dyn IntList) -> Result<Self> {
         op("permute", "PermuteBackward0", &[self], || {
             let (order, rank) = (dims_of(dims, self.dim())?, self.dim());
             ensure!(order.len() == rank, Shape, "needs all {rank} dimensions, got {order:?}");

@@ -1,14 +1,12 @@
 //! Runs of positions along a dimension. Dense results are views.
 
-use rushlight_dense::{IndexMap, ensure, shape};
+use rushlight_dense::{ensure, shape};
 use rushlight_sparse::circuit::Step;
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use super::Parts;
-use super::picks::add_to_elements;
 use crate::args::{dim_of, position_of};
-use crate::autograd::{Derivative, Record, call, op, record_joint};
-use crate::tensor::Sparse;
+use crate::tensor::{Derivative, Record, Sparse, call, op, record_joint};
 use crate::{Device, Int, Result, Tensor};
 
 /// The most parts of a split. Only the memory for their handles limits it.
@@ -30,8 +28,11 @@ impl Tensor {
         op("narrow", "SliceBackward0", &[self], || {
             let dim = dim_of(dim, self.dim())?;
             let size = self.shape()[dim];
-            let first =
-                if start.widen() == size as i128 { size } else { position_of(start, size)? };
+            let first = if start.widen() == size as i128 {
+                size
+            } else {
+                position_of(start.widen(), size)?
+            };
             ensure!(
                 len <= size - first,
                 Index,
@@ -97,19 +98,6 @@ impl Tensor {
         record.input(self, [], rule).finish()
     }
 
-    /// The elements of this dense tensor that `map` lists in row-major order, as a vector.
-    pub(super) fn gather_elements(&self, map: &IndexMap) -> Result<Self> {
-        let flat = |x: &Self| x.view_as(&[map.bound()])?.gather_by(map, 0);
-        if !map.lists_few(0) || self.device() != Device::Cpu {
-            return flat(self);
-        }
-        let (added, spread, shape) = (map.clone(), map.clone(), shape::copy(self.shape()));
-        Record::new(flat(&self.detach())?.array()?)
-            .adding_in_place(move |grad, total| add_to_elements(&added, grad, total))
-            .input(self, [], move |grad, []| grad.sum_by(&spread, 0)?.view_as(&shape))
-            .finish_as(|| Derivative::moves([Step::select(&[map.bound()], 0, map)]))
-    }
-
     /// The tensor amid zeros: at `start` of a dimension `dim` that has grown to `size`.
     pub(crate) fn padded(&self, dim: usize, start: usize, size: usize) -> Result<Self> {
         if self.is_sparse() {
@@ -138,7 +126,8 @@ impl Tensor {
     pub fn select(&self, dim: impl Int, index: impl Int) -> Result<Self> {
         op("select", "SelectBackward0", &[self], || {
             let dim = dim_of(dim, self.dim())?;
-            self.narrowed(dim, position_of(index, self.shape()[dim])?, 1)?.without_dims(&[dim])
+            self.narrowed(dim, position_of(index.widen(), self.shape()[dim])?, 1)?
+                .without_dims(&[dim])
         })
     }
 
@@ -155,7 +144,7 @@ impl Tensor {
                 "{count} parts are more than the limit of {MAX_PARTS}"
             );
             let sizes: Vec<_> = (0..count).map(|part| size.min(total - part * size)).collect();
-            self.split_as("SplitBackward0", &sizes, dim)
+            self.split_as("SplitBackward0", &sizes, dim.widen())
         })
     }
 
@@ -171,10 +160,10 @@ impl Tensor {
     /// Parts with these `sizes` along `dim`, which add up to its size.
     #[track_caller]
     pub fn split_with_sizes(&self, sizes: &[usize], dim: impl Int) -> Result<Vec<Self>> {
-        call("split_with_sizes", || self.split_as("SplitWithSizesBackward0", sizes, dim))
+        call("split_with_sizes", || self.split_as("SplitWithSizesBackward0", sizes, dim.widen()))
     }
 
-    fn split_as(&self, node: &'static str, sizes: &[usize], dim: impl Int) -> Result<Vec<Self>> {
+    fn split_as(&self, node: &'static str, sizes: &[usize], dim: i128) -> Result<Vec<Self>> {
         let dim = dim_of(dim, self.dim())?;
         let (total, size) =
             (sizes.iter().map(|&size| size as u128).sum::<u128>(), self.shape()[dim]);

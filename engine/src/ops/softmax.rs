@@ -6,7 +6,7 @@ use rushlight_dense::{Array, IndexMap, Offsets, Segments, Softmax};
 use super::elementwise::would_densify;
 use super::reduce::{check_float, widened};
 use crate::args::dim_of;
-use crate::autograd::{Output, Record, is_grad_enabled, op};
+use crate::tensor::{Output, Record, is_grad_enabled, op};
 use crate::{Int, Result, Tensor};
 
 impl Tensor {

@@ -6,7 +6,7 @@ use rushlight_dense::{IndexMap, Indices, ensure, shape};
 use rushlight_sparse::circuit::Step;
 
 use crate::args::dim_of;
-use crate::autograd::{Derivative, Partial, Record, call, op};
+use crate::tensor::{Derivative, Partial, Record, call, op};
 use crate::{Int, Result, Tensor};
 
 impl Tensor {
@@ -70,11 +70,11 @@ impl Tensor {
     /// The running sum along `dim`. Integers and bools give `I64`. Dense only.
     #[track_caller]
     pub fn cumsum(&self, dim: impl Int) -> Result<Self> {
-        self.running_sum(dim, false)
+        self.running_sum(dim.widen(), false)
     }
 
     #[track_caller]
-    fn running_sum(&self, dim: impl Int, reverse: bool) -> Result<Self> {
+    fn running_sum(&self, dim: i128, reverse: bool) -> Result<Self> {
         op("cumsum", "CumsumBackward0", &[self], || {
             let dim = dim_of(dim, self.dim())?;
             let sums = self
@@ -82,10 +82,10 @@ impl Tensor {
                 .cumsum(dim, reverse)?
                 .to_dtype(super::reducer::sum_dtype(self.dtype()))?;
             Record::new(sums)
-                .input(self, [], move |grad, []| grad.running_sum(dim, !reverse))
+                .input(self, [], move |grad, []| grad.running_sum(dim.widen(), !reverse))
                 .finish_as(|| {
                     let shape = shape::copy(self.shape());
-                    let rule = move |tangent: &Self| tangent.running_sum(dim, reverse);
+                    let rule = move |tangent: &Self| tangent.running_sum(dim.widen(), reverse);
                     let steps = move || running_steps(&shape, dim, reverse);
                     Derivative::Partials(vec![Partial::linear(rule, steps)])
                 })

@@ -4,7 +4,7 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToIncl
 
 use rushlight_dense::{Dims, ensure, shape};
 
-use crate::autograd::{call, op};
+use crate::tensor::{call, op};
 use crate::{DType, Int, Result, Tensor};
 
 /// What [`Tensor::i`] takes for one dimension: an integer, a range, a [`Step`], or a tensor of

@@ -9,7 +9,7 @@ use rushlight_dense::pointwise::{Formula, formulas};
 use rushlight_sparse::circuit::Step;
 
 use super::elementwise::{compute, on_any_layout};
-use crate::autograd::{Derivative, Output, Record, is_grad_enabled, op};
+use crate::tensor::{Derivative, Output, Record, op};
 use crate::{DType, Result, Tensor};
 
 /// The gradient of the input, from that of the output and one saved tensor.
@@ -21,37 +21,6 @@ pub(super) enum Slope {
     Zero,
 }
 
-/// A gradient that is one op of its own, so that higher orders stay short.
-pub(super) struct Gradient {
-    pub(super) name: &'static str,
-    pub(super) node: &'static str,
-    /// The output's gradient times a slope that follows from the output.
-    pub(super) formula: &'static Formula,
-    /// The derivative of that slope by the output.
-    pub(super) curvature: fn(&Tensor) -> Result<Tensor>,
-}
-
-impl Gradient {
-    pub(super) fn apply(&'static self, grad: &Tensor, y: &Tensor) -> Result<Tensor> {
-        if !is_grad_enabled() {
-            return compute(self.formula, &[grad, y]).map(Tensor::constant);
-        }
-        op(self.name, self.node, &[grad, y], || {
-            Record::new(compute(self.formula, &[grad, y])?)
-                .input(grad, [y], move |outer, [y]| self.apply(outer, y))
-                .input(y, [grad, y], move |outer, [grad, y]| (outer * grad)? * (self.curvature)(y))
-                .finish_pointwise()
-        })
-    }
-}
-
-static TANH_GRADIENT: Gradient = Gradient {
-    name: "tanh_backward",
-    node: "TanhBackwardBackward0",
-    formula: &formulas::TANH_GRAD,
-    curvature: |y| y * -2,
-};
-
 impl Tensor {
     #[track_caller]
     pub(super) fn unary(
@@ -62,7 +31,7 @@ impl Tensor {
         slope: Slope,
     ) -> Result<Self> {
         op(name, node, &[self], || {
-            on_any_layout(self, |x| {
+            on_any_layout(self, &|x| {
                 let record = Record::new(compute(formula, &[x])?);
                 match slope {
                     Slope::OfInput(rule) => {
@@ -176,8 +145,6 @@ unary_ops! {
     sinh: "SinhBackward0", SINH, OfInput(|grad, x| grad * x.cosh());
     /// The hyperbolic cosine. Dense only.
     cosh: "CoshBackward0", COSH, OfInput(|grad, x| grad * x.sinh());
-    /// The hyperbolic tangent.
-    tanh: "TanhBackward0", TANH, OfOutput(|grad, y| TANH_GRADIENT.apply(grad, y));
     /// The inverse hyperbolic sine.
     asinh: "AsinhBackward0", ASINH, OfInput(|grad, x| grad * (x.square()? + 1)?.rsqrt());
     /// The inverse hyperbolic tangent.

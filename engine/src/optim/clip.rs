@@ -4,8 +4,8 @@ use rushlight_dense::optim::{clip_to_norm, joint_norm};
 use rushlight_dense::pointwise::formulas;
 use rushlight_dense::{Array, ensure};
 
-use crate::autograd::call;
-use crate::nn::options::options;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{DType, Device, Result, Tensor};
 
 options! {

@@ -10,7 +10,7 @@ use super::names::Names;
 use super::rule::Rule;
 use super::state::State;
 use super::step::{Member, step};
-use crate::nn::options::check_amount;
+use crate::options::check_amount;
 use crate::tensor::Leaf;
 use crate::{Result, Tensor};
 

@@ -7,8 +7,10 @@ use rushlight_dense::{Array, bail, ensure};
 use super::Optimizer;
 use super::groups::{Groups, ParamGroup};
 use super::line_search::{Trial, strong_wolfe};
-use crate::autograd::{enable_grad, reading_once};
-use crate::nn::options::check_amount;
+use crate::maps::map_of;
+use crate::modes::enable_grad;
+use crate::options::check_amount;
+use crate::tensor::reading_once;
 use crate::{DType, ErrorKind, Result, Tensor};
 
 const RATE: &str = "param_groups.0.lr";
@@ -269,7 +271,7 @@ impl Optimizer for Lbfgs {
     fn state_dict(&self) -> BTreeMap<String, Tensor> {
         let rate = self.groups.rates()[0];
         let rate = Array::from_fn(&[], |_| rate).expect("one number fits in memory");
-        let mut named = BTreeMap::from([(RATE.into(), Tensor::constant(rate))]);
+        let mut named = map_of([(RATE.into(), Tensor::constant(rate))]);
         for (nth, Pair { step, change, .. }) in self.history.iter().enumerate() {
             named.extend(history_names(nth).into_iter().zip([step.clone(), change.clone()]));
         }

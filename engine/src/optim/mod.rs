@@ -17,6 +17,7 @@
 mod adagrad;
 mod adam;
 mod clip;
+mod declare;
 mod groups;
 mod lbfgs;
 mod line_search;
@@ -41,8 +42,10 @@ pub use plateau::{PlateauOptions, ReduceLrOnPlateau};
 pub use schedule::Schedule;
 pub use sgd::Sgd;
 
-use crate::autograd::enable_grad;
+use crate::modes::enable_grad;
 use crate::{Result, Tensor};
+
+type StateDict = BTreeMap<String, Tensor>;
 
 /// Changes parameters by their gradients.
 ///

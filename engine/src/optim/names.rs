@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rushlight_dense::{Array, ensure, error};
 
-use super::state_dict::StateDict;
+use super::StateDict;
 use crate::{DType, Result, Tensor};
 
 /// For each group, the name of each parameter. A leaf that is in no store has the empty one.

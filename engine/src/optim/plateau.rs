@@ -3,8 +3,8 @@
 use rushlight_dense::{bail, ensure};
 
 use super::Optimizer;
-use crate::autograd::call;
-use crate::nn::options::{check_amount, options};
+use crate::options::{check_amount, options};
+use crate::tensor::call;
 use crate::{Device, Result, Tensor};
 
 options! {

@@ -6,8 +6,8 @@ use rushlight_dense::ensure;
 
 use super::Optimizer;
 use crate::Result;
-use crate::autograd::call;
-use crate::nn::options::{check_amount, check_share};
+use crate::options::{check_amount, check_share};
+use crate::tensor::call;
 
 /// Sets an optimizer's learning rates for a given time, counted in steps or epochs from 0.
 ///

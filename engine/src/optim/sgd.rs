@@ -3,9 +3,10 @@
 use rushlight_dense::ensure;
 use rushlight_dense::optim::{Direction, Step};
 
-use super::rule::{Rule, Turn, optimizer};
+use super::declare::optimizer;
+use super::rule::{Rule, Turn};
 use crate::Result;
-use crate::nn::options::{check_amount, check_share};
+use crate::options::{check_amount, check_share};
 
 #[derive(Debug, Default)]
 struct Settings {

@@ -1,16 +1,13 @@
 //! An optimizer's state as named tensors.
 
-use std::collections::BTreeMap;
-
 use rushlight_dense::{Array, ensure};
 
+use super::StateDict;
 use super::groups::Groups;
 use super::names::{Names, Origin};
 use super::rule::Rule;
 use super::state::{Moment, State};
 use crate::{DType, Element, Result, Tensor};
-
-pub(super) type StateDict = BTreeMap<String, Tensor>;
 
 const RATE: &str = "lr";
 const INITIAL_RATE: &str = "initial_lr";

@@ -10,8 +10,7 @@ use grid::Grid;
 pub use options::{PrintOptions, get_printoptions, set_printoptions};
 use rushlight_dense::fault;
 
-use crate::autograd::reading_once;
-use crate::tensor::Sparse;
+use crate::tensor::{Sparse, reading_once};
 use crate::{DType, Device, ErrorKind, Layout, Result, Tensor};
 
 const OPENING: &str = "tensor(";

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use super::sampler::KIND;
 use crate::Tensor;
 use crate::graph::{Graph, HeteroGraph, Relation};
+
+/// A graph is sampled as one with a single kind of node and a single relation.
+pub(super) const KIND: &str = "node";
 
 /// The sampled part of a [`HeteroGraph`]. It has all kinds and relations, even if they are empty.
 #[derive(Clone, Debug)]

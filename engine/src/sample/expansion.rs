@@ -7,11 +7,12 @@ use std::sync::Arc;
 use rushlight_dense::{IndexMap, Indices, bail, ensure};
 use rushlight_sparse::sampling::{Hop, Neighbors, Numbering};
 
-use super::{HeteroBatch, LinkBatch, Loader, draw_negatives, link_labels, share_of};
-use crate::autograd::call;
-use crate::graph::{Graph, HeteroGraph, Relation};
-use crate::nn::options::{check_amount, options};
+use super::{HeteroBatch, LinkBatch, Loader};
+use crate::graph::{Graph, HeteroGraph, Relation, draw_negatives, link_labels, share_of};
+use crate::maps::{map_of, try_map_of};
+use crate::options::{check_amount, options};
 use crate::random::next_stream;
+use crate::tensor::call;
 use crate::{Device, Result, Tensor};
 
 options! {
@@ -61,7 +62,7 @@ impl Expansion {
             let incoming = Arc::new(edges.incoming(options.weighted)?);
             Ok((relation.clone(), Route { incoming, fanouts: fanouts.to_vec() }))
         };
-        let routes = graph.graphs().iter().map(route).collect::<Result<_>>()?;
+        let routes = try_map_of(graph.graphs().iter().map(route))?;
         Ok(Self { graph: graph.clone(), routes, replace: options.replace, device })
     }
 
@@ -152,9 +153,9 @@ impl Expansion {
 
     fn no_nodes(&self) -> Result<Nodes<'_>> {
         let counts = self.graph.node_counts().iter();
-        counts
-            .map(|(kind, &count)| Ok((kind.as_str(), Numbering::empty(count, self.device)?)))
-            .collect()
+        try_map_of(
+            counts.map(|(kind, &count)| Ok((kind.as_str(), Numbering::empty(count, self.device)?))),
+        )
     }
 
     /// The batch of the `chosen` ones of `seeds`.
@@ -194,7 +195,7 @@ impl Expansion {
     fn draw(&self, nodes: &mut Nodes<'_>) -> Result<Vec<Drawn>> {
         let none = Indices::from_slice(&[], 0)?;
         let mut drawn = vec![[(); 3].map(|()| vec![none.clone()]); self.routes.len()];
-        let mut frontiers: BTreeMap<_, _> = nodes.keys().map(|&kind| (kind, 0..0)).collect();
+        let mut frontiers = map_of(nodes.keys().map(|&kind| (kind, 0..0)));
         for hop in 0..self.routes.values().map(|route| route.fanouts.len()).max().unwrap_or(0) {
             for (kind, frontier) in &mut frontiers {
                 *frontier = frontier.end..nodes[kind].count();

@@ -3,9 +3,9 @@
 use rushlight_dense::Indices;
 
 use super::Loader;
-use crate::autograd::call;
 use crate::graph::Graph;
 use crate::nn::{GraphBatch, collate};
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 /// One epoch of `graphs`, each given as its node features and its edges, [joined](collate)

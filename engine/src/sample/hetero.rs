@@ -4,8 +4,8 @@ use std::convert::identity;
 
 use super::expansion::Expansion;
 use super::{HeteroBatch, LinkBatch, Loader, SamplerOptions};
-use crate::autograd::call;
 use crate::graph::{HeteroGraph, Relation};
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 /// A [`NeighborSampler`](super::NeighborSampler) for a [`HeteroGraph`]. In each hop, a node draws

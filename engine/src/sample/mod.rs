@@ -22,7 +22,6 @@ pub use expansion::SamplerOptions;
 pub use graphs::graph_batches;
 pub use hetero::HeteroSampler;
 pub use loader::Loader;
-pub(crate) use negative::{draw_negatives, link_labels, share_of};
 pub use negative::{negative_columns, negative_edges, negative_entries};
 pub use neighbors::{ALL, Neighborhood, neighbors};
 use rushlight_dense::ensure;
@@ -31,8 +30,8 @@ use rushlight_sparse::sampling::Neighbors;
 pub use sampler::NeighborSampler;
 pub use walks::{WalkOptions, random_walks, random_walks_with};
 
-use crate::autograd::call;
 use crate::ops::Parts;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 /// The edges among `nodes`, with their values. Node `i` of the result is `nodes[i]`.

@@ -1,12 +1,12 @@
 //! Pairs of nodes that no edge joins, and positions that a matrix does not store.
 
 use rushlight_dense::{Array, Indices, bail, ensure};
-use rushlight_sparse::sampling::{Links, SplitMix, free_position};
+use rushlight_sparse::sampling::{SplitMix, free_position};
 
 use super::{edge_parts, rows_of};
-use crate::autograd::call;
-use crate::graph::Graph;
+use crate::graph::{Graph, draw_negatives};
 use crate::random::next_stream;
+use crate::tensor::call;
 use crate::{DType, Device, Layout, Result, Tensor};
 
 /// `count` different pairs of nodes that are neither edges of `graph` nor self-loops, drawn
@@ -27,26 +27,6 @@ pub fn negative_edges(graph: &Graph, count: usize) -> Result<Tensor> {
     call("sample::negative_edges", || {
         draw_negatives(&graph.links(true)?, count, "ask for fewer")?.to_device(graph.device())
     })
-}
-
-/// `[2, count]` different pairs that are no `links`, on the host.
-pub(crate) fn draw_negatives(links: &Links, count: usize, way_out: &str) -> Result<Tensor> {
-    let free = links.free();
-    ensure!(
-        count <= free,
-        Argument,
-        "{count} negative pairs are wanted, but only {free} are neither edges nor loops; {way_out}"
-    );
-    links.draw_free(count, &mut SplitMix::new(next_stream(), 0)).map(Tensor::constant)
-}
-
-/// So many ones, and then so many zeros.
-pub(crate) fn link_labels(positive: usize, negative: usize, device: Device) -> Result<Tensor> {
-    Tensor::ones(positive, DType::F32, device)?.padded(0, 0, positive + negative)
-}
-
-pub(crate) fn share_of(count: usize, share: f64) -> usize {
-    (count as f64 * share).round() as usize
 }
 
 /// For each of `rows`, a column in which that row of `a` stores nothing, as `I64`. Each is drawn

@@ -5,9 +5,9 @@ use rushlight_sparse::Pattern;
 use rushlight_sparse::sampling::{self, Hop, Numbering};
 
 use super::{graph_parts, rows_of};
-use crate::autograd::call;
 use crate::ops::Parts;
 use crate::random::next_stream;
+use crate::tensor::call;
 use crate::{Layout, Result, Tensor};
 
 /// The fan-out that keeps every neighbour.

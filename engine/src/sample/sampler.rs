@@ -2,14 +2,13 @@
 
 use rushlight_dense::ensure;
 
+use super::batches::KIND;
 use super::expansion::Expansion;
 use super::{LinkBatch, Loader, NeighborBatch, SamplerOptions};
-use crate::autograd::call;
 use crate::graph::{Graph, HeteroGraph};
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
-/// A graph is sampled as one with a single kind of node and a single relation.
-pub(super) const KIND: &str = "node";
 const RELATION: (&str, &str, &str) = (KIND, "to", KIND);
 
 /// Draws up to `fanouts[0]` edges into each seed, then up to `fanouts[1]` into each node that those

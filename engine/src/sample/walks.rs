@@ -3,10 +3,10 @@
 use rushlight_dense::ensure;
 use rushlight_sparse::sampling::Bias;
 
-use crate::autograd::call;
 use crate::graph::Graph;
-use crate::nn::options::options;
+use crate::options::options;
 use crate::random::next_stream;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 options! {

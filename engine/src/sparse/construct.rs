@@ -2,10 +2,9 @@
 
 use rushlight_dense::{Array, bail, ensure, shape};
 
-use super::pattern::dense_argument;
 use crate::args::shape_of;
-use crate::autograd::{call, op};
 use crate::ops::{Parts, building_node as node};
+use crate::tensor::{call, dense_argument, op};
 use crate::{DType, Device, IntList, Layout, Pattern, Result, Tensor};
 
 impl Tensor {

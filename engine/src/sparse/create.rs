@@ -4,9 +4,9 @@ use rushlight_dense::ensure;
 use rushlight_sparse::Pattern;
 
 use super::matrix_parts;
-use crate::args::{shape_of, tensors};
-use crate::autograd::{call, op};
+use crate::args::shape_of;
 use crate::ops::{Parts, cat_sparse, joint_dtype};
+use crate::tensor::{call, op, tensors};
 use crate::{DType, Device, IntList, Layout, Result, Tensor};
 
 /// The parts in the sparse `layout`, as a tensor.

@@ -5,9 +5,9 @@ use rushlight_sparse::Pattern;
 
 use super::create::build_in;
 use super::matrix_parts;
-use crate::args::{shape_of, tensors};
-use crate::autograd::op;
+use crate::args::shape_of;
 use crate::ops::{Parts, result_dtype};
+use crate::tensor::{op, tensors};
 use crate::{IntList, Layout, Operand, Result, Tensor};
 
 /// The square matrix with the dense vector `values` on its diagonal. Leading dimensions are a batch.

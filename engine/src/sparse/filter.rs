@@ -5,8 +5,8 @@ use rushlight_dense::{Extent, Groups, Indices, ensure, rule, shape};
 use super::construct::check_one_order;
 use super::values::sizes_per_entry;
 use crate::args::dim_of;
-use crate::autograd::{call, op};
 use crate::ops::Parts;
+use crate::tensor::{call, op};
 use crate::{DType, Int, Pattern, Result, Tensor};
 
 /// The entries at which the bool vector `mask` holds.

@@ -3,11 +3,10 @@
 
 use rushlight_dense::ensure;
 
-use super::{Reduce, matrix_parts};
+use super::matrix_parts;
 use crate::args::shape_of;
-use crate::autograd::op;
-use crate::graph::Graph;
-use crate::ops::{Parts, building_node, widened};
+use crate::ops::{Parts, Reduce, building_node, widened};
+use crate::tensor::{is_grad_enabled, op};
 use crate::{DType, IntList, Layout, Pattern, Result, Tensor};
 
 /// The COO adjacency matrix, `[targets, sources]`, of PyG's `edge_index`: sources in its first row
@@ -69,7 +68,7 @@ pub fn to_undirected(a: &Tensor, how: Reduce) -> Result<Tensor> {
         if let Some(repeats) = stored.pattern.coalescing()? {
             counts = Tensor::constant(repeats.map.groups()?.offsets.lengths(a.device())?);
             if matches!(how, Reduce::Max | Reduce::Min) {
-                Graph::check_gradient_of_repeats(a)?;
+                a.check_gradient_of_repeats()?;
                 forward.values = stored.values.reduce_by(&repeats.map, how)?;
             }
         }
@@ -94,4 +93,21 @@ pub fn to_undirected(a: &Tensor, how: Reduce) -> Result<Tensor> {
         };
         Parts { pattern: union.pattern, values }.build()
     })
+}
+
+impl Tensor {
+    /// Fails if this matrix would need a gradient for each repeat of an entry.
+    pub(crate) fn check_gradient_of_repeats(&self) -> Result<()> {
+        if !(self.requires_grad() && is_grad_enabled()) {
+            return Ok(());
+        }
+        let pattern = self.expect_sparse()?.pattern;
+        ensure!(
+            pattern.coalesce()?.pattern.entries() == pattern.entries(),
+            Autograd,
+            "repeated edges need a gradient each, but a matrix has one for each position; give \
+             their values to `Graph::with_edge_attr`, or `coalesce` the matrix to add them up"
+        );
+        Ok(())
+    }
 }

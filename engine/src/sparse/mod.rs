@@ -7,13 +7,11 @@
 //! A sparse tensor has batch dimensions (in a compressed layout), then sparse ones, then dense
 //! ones. *Rows* and *columns* here are the last two sparse dimensions.
 
-mod access;
 mod construct;
 mod create;
 mod diagonal;
 mod filter;
 mod graph;
-pub(crate) mod pattern;
 mod product;
 mod reduce;
 mod values;
@@ -23,10 +21,11 @@ pub use diagonal::{diag, diags, remove_diag, remove_diag_with, set_diag, set_dia
 pub use filter::{contains, prune, select_entries, topk};
 pub use graph::{from_edge_index, to_undirected};
 pub use product::{mm, sampled_addmm, sampled_dot};
-pub use reduce::{Reduce, log_softmax, reduce, softmax};
+pub use reduce::{log_softmax, reduce, softmax};
 pub use values::{Order, add, add_nnz, add_nnz_with, dropout, map_values, mul_nnz, mul_nnz_with};
 
 use crate::ops::Parts;
+pub use crate::ops::Reduce;
 use crate::{Result, Tensor};
 
 /// The coalesced parts of a tensor that has rows and columns.

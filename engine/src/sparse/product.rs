@@ -5,9 +5,9 @@
 use rushlight_dense::{Dims, ensure, shape};
 use rushlight_sparse::{Matrix, Pattern};
 
-use super::{Reduce, matrix_parts};
-use crate::autograd::op;
-use crate::ops::{Parts, check_alike, sddmm, spmm, times_dense};
+use super::matrix_parts;
+use crate::ops::{Parts, Reduce, check_alike, sddmm, spmm, times_dense};
+use crate::tensor::op;
 use crate::{Result, Tensor};
 
 /// For each row of `a`, combines `a[i, j] * x[j]` over its stored entries.
@@ -37,7 +37,7 @@ pub fn mm(a: &Tensor, x: &Tensor, how: Reduce) -> Result<Tensor> {
             a.shape(),
             x.shape()
         );
-        times_dense(&parts, false, x, |matrix, values, x| combine(matrix, values, x, how))
+        times_dense(&parts, false, x, &|matrix, values, x| combine(matrix, values, x, how))
     })
 }
 

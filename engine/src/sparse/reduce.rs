@@ -3,34 +3,9 @@
 use rushlight_dense::{Extent, Fold, Groups, IndexMap, Indices, Segments, Softmax, rule, shape};
 
 use crate::args::dim_of;
-use crate::autograd::op;
-use crate::ops::{Reducer, softmax_segments, widened};
+use crate::ops::{Reduce, Reducer, softmax_segments, widened};
+use crate::tensor::op;
 use crate::{Int, Result, Tensor};
-
-/// How [`reduce`] and [`mm`](super::mm) combine stored entries. Where there are none, all give 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Reduce {
-    /// The sum.
-    #[default]
-    Sum,
-    /// The sum over the number of stored entries.
-    Mean,
-    /// The largest. The first of equal ones gets the gradient.
-    Max,
-    /// The smallest. The first of equal ones gets the gradient.
-    Min,
-}
-
-impl Reduce {
-    pub(crate) fn fold(self) -> Fold {
-        match self {
-            Self::Sum | Self::Mean => Fold::Sum,
-            Self::Max => Fold::Max,
-            Self::Min => Fold::Min,
-        }
-    }
-}
 
 /// Combines the stored entries along `dim`. The result's layout is that of [`Tensor::sum`].
 ///
@@ -51,7 +26,7 @@ pub fn reduce(a: &Tensor, dim: impl Int, how: Reduce) -> Result<Tensor> {
     };
     op("sparse::reduce", node, &[a], || {
         a.expect_sparse()?;
-        a.reduce(dim_of(dim, a.dim())?, false, |x, over| match how {
+        a.reduce(&dim_of(dim, a.dim())?, false, &|x, over| match how {
             Reduce::Sum => over.sum(x),
             Reduce::Mean => widened(x, |x| {
                 let count = over.stored()?;

@@ -4,8 +4,8 @@ use rushlight_dense::{Dims, bail, ensure, shape};
 
 use super::construct::check_one_order;
 use super::matrix_parts;
-use crate::autograd::{call, op};
 use crate::ops::{Parts, result_dtype};
+use crate::tensor::{call, op};
 use crate::{Operand, Result, Tensor};
 
 /// An order in which a sparse tensor's entries are listed.

@@ -3,17 +3,15 @@
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use rushlight_autograd::{Sink, Value};
 use rushlight_dense::fault::Epoch;
 use rushlight_dense::{Array, ensure};
 
-use super::{Body, Data, Tensor};
-use crate::autograd::{Edge, call};
+use super::{Body, Data, Edge, Tensor, call};
 use crate::{Device, Result};
 
 /// A gradient that passes add to, and when the first of them did.
 #[derive(Default)]
-pub(crate) struct GradCell(Mutex<Option<(Tensor, Epoch)>>);
+pub(crate) struct GradCell(pub(crate) Mutex<Option<(Tensor, Epoch)>>);
 
 impl GradCell {
     /// A cell for what arrives at `edge`.
@@ -38,7 +36,7 @@ impl GradCell {
     }
 
     /// Sets the gradient to what `combine` makes of the `given` one and the present one.
-    fn update(
+    pub(crate) fn update(
         &self,
         given: Tensor,
         combine: impl FnOnce(Tensor, Option<Tensor>) -> Result<Tensor>,
@@ -47,28 +45,6 @@ impl GradCell {
         let (earlier, epoch) = total.clone().unzip();
         *total = Some((combine(given, earlier)?, epoch.unwrap_or_else(Epoch::now)));
         Ok(())
-    }
-}
-
-/// A gradient must not change with the leaf that it was taken from.
-fn as_value(gradient: Tensor) -> Tensor {
-    if matches!(gradient.0.body, Body::Leaf(_)) { gradient.snapshot() } else { gradient }
-}
-
-impl Sink<Tensor> for GradCell {
-    fn receive(&self, gradient: Tensor) -> Result<()> {
-        let gradient = as_value(gradient);
-        if let Some((total, _)) = &mut *self.0.lock()
-            && total.add_rows_in_place(&gradient)?
-        {
-            return Ok(());
-        }
-        self.update(gradient, |gradient, earlier| match earlier {
-            // The new gradient goes first: it may be added to in place, and a failure loses nothing.
-            Some(earlier) => gradient.accumulate(earlier),
-            None if gradient.is_sparse() => Ok(gradient),
-            None => gradient.contiguous(),
-        })
     }
 }
 
@@ -93,17 +69,6 @@ impl Tensor {
         if let Some(cell) = self.grad_cell() {
             cell.clear();
         }
-    }
-
-    /// Replaces the collected gradient of a leaf by one of the same shape.
-    #[track_caller]
-    pub fn set_grad(&self, gradient: &Self) -> Result<()> {
-        call("set_grad", || {
-            let leaf = self.leaf()?;
-            let edge = &leaf.read(|version| version.edge.clone());
-            edge.slot().check_shape("the gradient", gradient)?;
-            leaf.grad.update(as_value(gradient.clone()).conform(edge)?, |gradient, _| Ok(gradient))
-        })
     }
 
     /// Lets `change` write into the stored numbers of the gradients of `leaves`, each of which counts

@@ -35,7 +35,7 @@ impl Journal {
     }
 
     /// One under which each leaf reads as the leaf beside it, and nothing that is set lasts.
-    pub(crate) fn standing_in<'a>(pairs: impl Iterator<Item = (&'a Leaf, &'a Leaf)>) -> Arc<Self> {
+    pub(crate) fn substituting<'a>(pairs: impl Iterator<Item = (&'a Leaf, &'a Leaf)>) -> Arc<Self> {
         let versions = Mutex::new(pairs.map(|(leaf, other)| (leaf.id(), other.latest())).collect());
         Arc::new(Self { is_replay: true, versions, outer: Self::current() })
     }

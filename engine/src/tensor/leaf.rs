@@ -4,18 +4,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
-use rushlight_dense::{Array, bail, ensure};
+use rushlight_dense::{Array, bail, ensure, error};
 use rushlight_sparse::Pattern;
 
-use super::{Body, Data, GradCell, Journal, Sparse, Tensor, pins};
+use super::{
+    Body, Data, Edge, GradCell, Journal, Slot, Sparse, Tensor, call, is_inside_op, leaf_edge, pins,
+};
 use crate::Result;
-use crate::autograd::{Edge, Slot, call, is_inside_op, leaf_edge};
 
 pub(crate) struct Leaf {
     /// Unique in the process.
     id: u64,
     current: RwLock<Arc<Version>>,
-    pub(super) grad: Arc<GradCell>,
+    pub(crate) grad: Arc<GradCell>,
     /// A buffer never gets a gradient.
     is_buffer: bool,
     followers: Mutex<Vec<Weak<dyn Follower>>>,
@@ -62,6 +63,11 @@ impl Leaf {
 
     pub(super) fn edge(&self) -> Option<Edge> {
         self.inspect_edge(Edge::clone)
+    }
+
+    /// The edge to its `AccumulateGrad` node, also while it is frozen.
+    pub(crate) fn accumulator(&self) -> Edge {
+        self.read(|version| version.edge.clone())
     }
 
     #[inline(never)]
@@ -169,14 +175,16 @@ impl Tensor {
         }))
     }
 
-    /// The changeable part of a leaf.
+    /// The changeable part, if this is a leaf.
+    pub(crate) fn as_leaf(&self) -> Option<&Leaf> {
+        if let Body::Leaf(leaf) = &self.0.body { Some(leaf) } else { None }
+    }
+
+    /// The changeable part of a tensor that has to be a leaf.
     pub(crate) fn leaf(&self) -> Result<&Leaf> {
-        match &self.0.body {
-            Body::Leaf(leaf) => Ok(leaf),
-            Body::Value { .. } => {
-                bail!(Autograd, "only a parameter or a leaf from `requires_grad_(true)` can change")
-            }
-        }
+        self.as_leaf().ok_or_else(|| {
+            error!(Autograd, "only a parameter or a leaf from `requires_grad_(true)` can change")
+        })
     }
 
     /// Starts or stops tracking this floating-point tensor. It never cuts a graph.
@@ -245,7 +253,7 @@ impl Tensor {
     pub fn set_data(&self, values: &Self) -> Result<()> {
         call("set_data", || {
             let leaf = self.leaf()?;
-            leaf.read(|version| version.edge.slot().check_shape("the new data", values))?;
+            leaf.accumulator().slot().check_shape("the new data", values)?;
             let (dtype, given) = (self.dtype(), values.dtype());
             ensure!(dtype == given, DType, "the new data must be {dtype}, got {given}");
             self.device().expect_same(values.device())?;

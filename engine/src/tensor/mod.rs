@@ -1,26 +1,37 @@
 //! The tensor handle: data, and its place in the graph.
+//!
+//! A tensor points at a node, and a node saves tensors, so the two are one layer. It calls no op.
 
 mod data;
 mod grad;
 mod journal;
 mod leaf;
 mod memo;
-pub(crate) mod pins;
-mod read;
+mod operand;
+mod outputs;
+mod pattern;
+mod pins;
+mod record;
 mod stored;
 
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use data::{Data, Sparse};
-use grad::GradCell;
+pub(crate) use grad::GradCell;
 pub(crate) use journal::Journal;
 use leaf::Version;
 pub(crate) use leaf::{Follower, Leaf, Locked};
 use memo::Memo;
-use rushlight_dense::{Array, Dims, Lazy, bail, shape};
+pub use operand::Operand;
+pub(crate) use operand::tensors;
+pub use outputs::Outputs;
+pub use pattern::Pattern;
+pub(crate) use pattern::dense_argument;
+pub use record::anomaly::AnomalyOptions;
+pub(crate) use record::*;
+use rushlight_dense::{Array, Dims, Indices, Lazy, bail, shape};
 
-use crate::autograd::Edge;
 use crate::{DType, Device, Layout, Result, Scalar};
 
 /// An n-dimensional array of numbers, dense or sparse, that can record how it was computed.
@@ -120,6 +131,11 @@ impl Tensor {
         Self::with_edge(data.into(), None)
     }
 
+    /// A list as a user's `I64` vector.
+    pub(crate) fn of_ids(ids: &Indices, device: Device) -> Result<Self> {
+        ids.export(DType::I64, device).map(Self::constant)
+    }
+
     /// A plain number as an operand. No op returns one.
     pub(crate) fn number(number: Scalar) -> Self {
         Self::constant(Data::Number(number))
@@ -184,7 +200,8 @@ impl Tensor {
 
     /// This operand as a tensor: a plain number becomes a scalar of `dtype` on `device`.
     pub(crate) fn or_scalar(&self, dtype: DType, device: Device) -> Result<Self> {
-        self.as_number().map_or(Ok(self.clone()), |number| Self::full((), number, dtype, device))
+        let Some(number) = self.as_number() else { return Ok(self.clone()) };
+        Array::full(&[], number, dtype, device).map(Self::constant)
     }
 
     #[inline]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use rushlight_dense::shape;
 use rushlight_sparse::circuit::{Circuit, Link, Step};
 
+use super::Tape;
 use super::tape::{Stage, slope_times};
-use super::{Derivative, Partial, Tape};
-use crate::autograd::{Node, Slot};
+use crate::tensor::{Derivative, Node, Partial, Slot};
 use crate::{Result, Tensor};
 
 /// How many backward rules, one inside another, are looked into. A rule that is made of its own op,
@@ -63,7 +63,7 @@ impl Wiring {
         let mut wiring = Self { circuit: Circuit { sizes, ..Circuit::default() }, origins: vec![] };
         for stage in &tape.stages {
             let is_known = !matches!(stage.derivative(), None | Some(Derivative::Custom(_)));
-            if is_known || stage.node.is_face() {
+            if is_known || stage.node.is_composite() {
                 wiring.add_known(stage)?;
             } else if !(depth > 0 && wiring.add_transposed(tape, stage, depth - 1)?) {
                 wiring.add_dense(stage)?;

@@ -1,13 +1,13 @@
 //! Forward mode: one sweep of tangents over a tape.
 
 use rushlight_autograd::is_grad_enabled;
-use rushlight_dense::{Dims, shape};
+use rushlight_dense::shape;
 use rushlight_sparse::circuit::{Selection, Step};
 
+use super::Tape;
 use super::tape::{Stage, laid_out, slope_times};
-use super::{Derivative, Partial, Tape};
-use crate::autograd::{Edge, Slot, pull_back};
-use crate::ops::Parts;
+use crate::autograd::pull_back;
+use crate::tensor::{Derivative, Edge, Partial, Slot};
 use crate::{Result, Tensor};
 
 /// The stored numbers of a tangent. `None` stands for zero.
@@ -47,7 +47,7 @@ impl Tape {
     fn run(&self, stage: &Stage, mut inputs: Vec<Tangent>) -> Result<Vec<Tangent>> {
         let slot = &stage.node.slots()[0];
         let total = match stage.derivative() {
-            None if stage.node.is_face() => inputs.swap_remove(0),
+            None if stage.node.is_composite() => inputs.swap_remove(0),
             None | Some(Derivative::Mixes(_)) => return self.run_transposed(stage, &inputs),
             Some(Derivative::Custom(rule)) => {
                 let outputs = rule(&stage.node, &stage.in_layouts(&inputs)?)?.into_iter();
@@ -158,31 +158,5 @@ fn moved(x: Tensor, step: &Step) -> Result<Tensor> {
         }
         Step::Negate => x.neg(),
         Step::Scale(_) | Step::Mask(_) => unreachable!("a move has no factors"),
-    }
-}
-
-impl Slot {
-    /// The shape of the stored numbers.
-    pub(crate) fn stored_shape(&self) -> Result<Dims> {
-        Ok(match self.coalesced_pattern()? {
-            None => self.shape.clone(),
-            Some(pattern) => shape::join(&[&[pattern.entries()], &self.shape[pattern.rank()..]]),
-        })
-    }
-
-    /// The tensor that stores these `numbers`, which may have any shape.
-    pub(crate) fn holding(&self, numbers: &Tensor) -> Result<Tensor> {
-        let values = numbers.view_as(&self.stored_shape()?)?;
-        match self.coalesced_pattern()? {
-            None => Ok(values),
-            Some(pattern) => Parts { pattern, values }.build(),
-        }
-    }
-}
-
-impl Tensor {
-    /// The stored numbers, in the [shape](Slot::stored_shape) in which they are stored.
-    pub(crate) fn numbers(&self) -> Result<Self> {
-        if self.is_sparse() { Ok(self.parts()?.values) } else { Ok(self.clone()) }
     }
 }

@@ -7,8 +7,8 @@ use rushlight_autograd::{Gradients, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Derivative, with_tracing};
-use crate::autograd::{Edge, Node, Slot, enable_grad};
+use crate::modes::enable_grad;
+use crate::tensor::{Derivative, Edge, Node, Slot, with_tracing};
 use crate::{ErrorKind, Generator, Result, Tensor};
 
 /// Each variable and each output of a node has a *place*, numbered in this order.
@@ -44,9 +44,9 @@ pub(super) struct Transpose {
 impl Tape {
     /// The tape from `variables`, each the only output of its node, to `outputs`. Its order follows
     /// from the graph's shape alone.
-    pub(crate) fn new(variables: &[impl AsRef<Tensor>], outputs: &[impl AsRef<Tensor>]) -> Self {
+    pub(crate) fn new(variables: &[&Tensor], outputs: &[&Tensor]) -> Self {
         let edge = |variable: &Tensor| variable.edge().expect("a variable requires a gradient");
-        let variables: Vec<_> = variables.iter().map(|it| edge(it.as_ref())).collect();
+        let variables: Vec<_> = variables.iter().map(|it| edge(it)).collect();
         let sequences = variables.iter().map(|edge| edge.node.sequence());
         let oldest = sequences.clone().min().unwrap_or(u64::MAX);
         // For each node that was visited, its first place if it has one.
@@ -57,7 +57,7 @@ impl Tape {
             Some((*first)? + edge?.output).inspect(|&place| readers[place] += 1)
         };
 
-        let ends: Vec<_> = outputs.iter().map(|output| output.as_ref().edge()).collect();
+        let ends: Vec<_> = outputs.iter().map(|output| output.edge()).collect();
         let mut pending: Vec<_> = ends.iter().flatten().map(|edge| (&edge.node, false)).collect();
         while let Some((node, has_inputs)) = pending.pop() {
             if node.sequence() < oldest || places.contains_key(&node.sequence()) {
@@ -85,7 +85,7 @@ impl Tape {
         let placed = |(output, end): (&Tensor, &Option<Edge>)| {
             (output.clone(), read(end.as_ref(), &places, &mut readers))
         };
-        let outputs = outputs.iter().map(AsRef::as_ref).zip(&ends).map(placed).collect();
+        let outputs = outputs.iter().copied().zip(&ends).map(placed).collect();
         Self { variables, stages, outputs, readers }
     }
 
@@ -118,7 +118,7 @@ impl Tape {
     pub(crate) fn has_forward_mode(&self) -> Result<bool> {
         for stage in &self.stages {
             let has_rule = !matches!(stage.derivative(), None | Some(Derivative::Mixes(_)));
-            if !has_rule && !stage.node.is_face() && self.transpose_if_any(stage)?.is_none() {
+            if !has_rule && !stage.node.is_composite() && self.transpose_if_any(stage)?.is_none() {
                 return Ok(false);
             }
         }
@@ -166,7 +166,7 @@ impl Stage {
 fn seed_for(slot: &Slot) -> Result<Tensor> {
     let shape = slot.stored_shape()?;
     let numbers = Generator::new(0).scope(|| Tensor::rand(shape, slot.dtype, slot.device))?;
-    slot.holding(&numbers)?.stand_in()
+    slot.holding(&numbers)?.to_variable()
 }
 
 /// `x` times the slope of the pointwise `node` by one `input`.

@@ -3,13 +3,14 @@
 mod dot;
 mod tree;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::walk::{nodes_since, place};
-use super::{GradFn, Node, Slot, nodes_below};
+use super::GradFn;
 use crate::Tensor;
-use crate::nn::ParamStore;
+use crate::profiler::bytes;
+use crate::tensor::walk::{nodes_below, place};
+use crate::tensor::{Node, Slot};
 
 /// The recorded ops that led to a tensor. It prints as a tree.
 ///
@@ -64,18 +65,6 @@ impl Graph {
     /// it is saved, though its memory is shared.
     pub fn saved_bytes(&self) -> usize {
         self.nodes.iter().map(GradFn::saved_bytes).sum()
-    }
-
-    /// The names of the parameters in `store` to which this graph has no path, so that its backward
-    /// gives them no gradient. Frozen ones are left out.
-    pub fn unreached_parameters(&self, store: &ParamStore) -> Vec<String> {
-        let root = self.nodes.first().map(|root| root.0.clone());
-        let reached: HashSet<u64> =
-            nodes_since(0, root, Node::edges).map(|node| node.sequence()).collect();
-        let unreached = |(name, parameter): (String, Tensor)| {
-            (!reached.contains(&parameter.edge()?.node.sequence())).then_some(name)
-        };
-        store.named_parameters().into_iter().filter_map(unreached).collect()
     }
 
     /// The nodes within the limit, ready to be drawn.
@@ -142,13 +131,4 @@ fn describe(Slot { shape, dtype, device, pattern }: &Slot) -> String {
         text += &format!(" {device}");
     }
     text
-}
-
-/// A size in the largest binary unit that fits.
-pub(super) fn bytes(count: u64) -> String {
-    let power = (count.max(1).ilog2() / 10).min(4);
-    match ["B", "KiB", "MiB", "GiB", "TiB"][power as usize] {
-        "B" => format!("{count} B"),
-        unit => format!("{:.1} {unit}", count as f64 / 1024f64.powi(power as i32)),
-    }
 }

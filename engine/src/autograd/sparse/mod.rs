@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub(crate) use plan::Plan;
 pub(crate) use recording::Recording;
 
-use super::call;
+use crate::tensor::call;
 use crate::{DType, Pattern, Result, Tensor};
 
 /// The Jacobian of `f` at `x`, as a CSR matrix of shape `[outputs, inputs]`.

@@ -3,7 +3,6 @@
 //! A sweep over the graph for each colour works with any op and any pattern. Where all ops are
 //! gathers, sums and products with known factors, carrying only the nonzeros along does less work.
 
-use std::slice::from_ref;
 use std::sync::Arc;
 
 use rushlight_autograd::{is_grad_enabled, with_grad_enabled};
@@ -28,7 +27,7 @@ pub(crate) struct Plan {
 
 impl Recording {
     fn tape(&self) -> Tape {
-        Tape::new(from_ref(&self.variable), from_ref(&self.output))
+        Tape::new(&[&self.variable], &[&self.output])
     }
 
     /// The shape of the Jacobian.

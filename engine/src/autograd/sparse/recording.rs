@@ -6,7 +6,9 @@ use rushlight_autograd::next_sequence;
 use rushlight_dense::ensure;
 
 use crate::autograd::functional::{Traced, check_single};
-use crate::autograd::{enable_grad, pull_back, with_tracing};
+use crate::autograd::pull_back;
+use crate::modes::enable_grad;
+use crate::tensor::with_tracing;
 use crate::{Result, Tensor};
 
 /// The graph from a variable to an output.

@@ -3,8 +3,9 @@
 use rushlight_dense::{bail, ensure, error};
 
 use super::{NewtonOptions, Point, Problem, largest, length};
-use crate::autograd::{Plan, call, is_grad_enabled};
+use crate::autograd::Plan;
 use crate::linalg::{LstsqOptions, lstsq_with, lu_factor};
+use crate::tensor::{call, is_grad_enabled};
 use crate::{ErrorKind, Result, Tensor};
 
 /// The first damping, beside columns of length 1.

@@ -9,51 +9,25 @@ pub use least_squares::{least_squares, least_squares_with};
 pub use newton::{newton, newton_with};
 use rushlight_dense::ensure;
 
+use super::checks::check_dtype;
+use super::iteration::check_tolerance;
 use crate::autograd::{Plan, Recording, SparseJacobian};
-use crate::{DType, Result, Tensor};
+use crate::options::{kept, options};
+use crate::{Result, Tensor};
 
-/// The options of [`newton_with`] and [`least_squares_with`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct NewtonOptions {
-    tolerance: Option<f64>,
-    residual: f64,
-    max_iterations: usize,
-    jacobian: Option<SparseJacobian>,
-}
-
-impl Default for NewtonOptions {
-    fn default() -> Self {
-        Self { tolerance: None, residual: 0., max_iterations: 200, jacobian: None }
-    }
-}
-
-impl NewtonOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Stops once a step is this small beside the unknowns. Default: the square root of the dtype's
-    /// precision, which is 1.5e-8 for `F64` and 3.5e-4 for `F32`.
-    pub fn tolerance(self, tolerance: f64) -> Self {
-        Self { tolerance: Some(tolerance), ..self }
-    }
-
-    /// Also stops once no residual is larger than this. Default: 0.
-    pub fn residual(self, residual: f64) -> Self {
-        Self { residual, ..self }
-    }
-
-    /// The most Jacobians to compute. Default: 200.
-    pub fn max_iterations(self, max_iterations: usize) -> Self {
-        Self { max_iterations, ..self }
-    }
-
-    /// The closure's prepared Jacobian, so that many calls share its pattern and colouring, and the
-    /// ordering of its factors.
-    pub fn jacobian(self, jacobian: &SparseJacobian) -> Self {
-        Self { jacobian: Some(jacobian.clone()), ..self }
+options! {
+    /// The options of [`newton_with`] and [`least_squares_with`].
+    NewtonOptions {
+        /// Stops once a step is this small beside the unknowns. Default: the square root of the
+        /// dtype's precision, which is 1.5e-8 for `F64` and 3.5e-4 for `F32`.
+        tolerance(f64 => Some): Option<f64> = None;
+        /// Also stops once no residual is larger than this. Default: 0.
+        residual: f64 = 0.;
+        /// The most Jacobians to compute. Default: 200.
+        max_iterations: usize = 200;
+        /// The closure's prepared Jacobian, so that many calls share its pattern and colouring, and
+        /// the ordering of its factors.
+        jacobian(&SparseJacobian => kept): Option<SparseJacobian> = None;
     }
 }
 
@@ -85,12 +59,10 @@ impl<'a> Problem<'a> {
         options: NewtonOptions,
     ) -> Result<(Self, Point)> {
         let (dtype, residual) = (guess.dtype(), options.residual);
-        let is_wide = matches!(dtype, DType::F32 | DType::F64);
-        ensure!(is_wide, DType, "needs f32 or f64, got {dtype}; use `to_dtype`");
+        check_dtype(dtype)?;
         let epsilon = dtype.epsilon();
         let tolerance = options.tolerance.unwrap_or(epsilon.sqrt());
-        let is_valid = tolerance > 0. && tolerance < 1.;
-        ensure!(is_valid, Argument, "the tolerance must be between 0 and 1, got {tolerance}");
+        check_tolerance(tolerance)?;
         ensure!(residual >= 0., Argument, "the residual must be 0 or more, got {residual}");
         let (guess, plan) = (guess.detach(), options.jacobian.clone().map(|it| it.0));
         let unknowns = guess.numbers()?.flatten_all()?;

@@ -6,8 +6,9 @@
 use rushlight_dense::{bail, ensure, error};
 
 use super::{NewtonOptions, Point, Problem, largest, length};
-use crate::autograd::{Plan, call, is_grad_enabled};
+use crate::autograd::Plan;
 use crate::linalg::{Factorization, lu_factor};
+use crate::tensor::{call, is_grad_enabled};
 use crate::{ErrorKind, Result, Tensor};
 
 /// The line search gives up below this share of a step.

@@ -4,8 +4,8 @@ use rushlight_dense::attention::Attention;
 use rushlight_dense::{Array, Dims, Indices, shape};
 
 use super::{Scores, as_offsets};
-use crate::ops::Parts;
-use crate::sparse::{self, Reduce};
+use crate::ops::{Parts, Reduce};
+use crate::sparse;
 use crate::{DType, Result, Tensor};
 
 /// Which weights are dropped.

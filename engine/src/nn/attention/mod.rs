@@ -6,9 +6,9 @@ mod tiled;
 use composite::Dropped;
 use rushlight_dense::{Dims, bail, ensure, shape};
 
-use super::options::{kept, options};
-use crate::autograd::call;
-use crate::ops::check_alike;
+use crate::ops::{check_alike, check_float};
+use crate::options::{check_share, kept, options};
+use crate::tensor::call;
 use crate::{DType, Result, Tensor};
 
 options! {
@@ -145,7 +145,7 @@ pub(super) fn attend(
     let width = inputs[0].shape()[inputs[0].dim() - 1].max(1) as f64;
     let scale = options.scale.unwrap_or(width.sqrt().recip());
     ensure!(scale.is_finite(), Argument, "scale must be finite, got {scale}");
-    ensure!((0. ..=1.).contains(p), Argument, "dropout must be between 0 and 1, got {p}");
+    check_share("dropout", *p)?;
     let is_dense = key_mask.as_ref().is_none_or(|mask| !mask.is_sparse());
     ensure!(is_dense, Layout, "key_mask must be dense; give a sparse mask as `attn_mask`");
 
@@ -245,8 +245,7 @@ fn shape_of_scores(inputs: [&Tensor; 3], groups: Option<[usize; 2]>) -> Result<D
         input.dense()?;
         check_alike(inputs[0], input)?;
     }
-    let dtype = inputs[0].dtype();
-    ensure!(dtype.is_float(), DType, "needs floating-point numbers, got {dtype}; use `to_dtype`");
+    check_float(inputs[0])?;
     let [query, key, value] = inputs.map(Tensor::shape);
     let scores = || {
         let [query, key, value] = [query, key, value].map(<[usize]>::split_last_chunk::<2>);

@@ -8,8 +8,8 @@ use rushlight_dense::{Indices, shape};
 
 use super::Scores;
 use super::composite::{self, Dropped};
-use crate::autograd::{Joint, is_grad_enabled, is_tracing, record_joint};
 use crate::random::next_stream;
+use crate::tensor::{Joint, is_grad_enabled, is_tracing, record_joint};
 use crate::{DType, Device, Result, Tensor};
 
 /// The widest rows whose sums a GPU's block holds. On the CPU, wider ones take more memory in tiles

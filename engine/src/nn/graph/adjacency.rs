@@ -5,11 +5,11 @@ use std::fmt::{self, Debug};
 use rushlight_dense::{bail, ensure};
 
 use super::biased;
-use crate::autograd::is_grad_enabled;
 use crate::graph::Graph;
 use crate::nn::linear;
 use crate::nn::linear::check_features;
 use crate::nn::weights::check_shape;
+use crate::tensor::is_grad_enabled;
 use crate::{DType, Device, Layout, Result, Tensor, sparse};
 
 /// The edges that a layer takes: a [`Graph`], or a sparse `[targets, sources]` [`Tensor`].
@@ -144,7 +144,7 @@ impl Given<'_> {
     /// Fails for a matrix that can't take a gradient for each repeat of an edge.
     pub(super) fn check_gradient_of_repeats(self) -> Result<()> {
         match self {
-            Self::Matrix(matrix) if matrix.is_sparse() => Graph::check_gradient_of_repeats(matrix),
+            Self::Matrix(matrix) if matrix.is_sparse() => matrix.check_gradient_of_repeats(),
             _ => Ok(()),
         }
     }

@@ -3,9 +3,9 @@
 use super::adjacency::{Adjacency, EdgeForm};
 use super::nodes::Nodes;
 use super::norm::GcnNormOptions;
-use crate::autograd::call;
-use crate::nn::options::{check_share, options};
 use crate::nn::{Dropout, Module, ParamStore};
+use crate::options::{check_share, options};
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 options! {

@@ -3,9 +3,9 @@
 use rushlight_dense::{IndexMap, Indices, Offsets, ensure};
 
 use super::adjacency::{Adjacency, EdgeForm, Given};
-use crate::autograd::call;
 use crate::graph::Graph;
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::tensor::call;
 use crate::{DType, Result, Tensor};
 
 /// Graphs side by side, as one graph without edges between them. [`collate`] makes one.

@@ -5,10 +5,10 @@ use rushlight_dense::ensure;
 use super::adjacency::{Adjacency, EdgeForm};
 use super::nodes::Nodes;
 use super::norm::{check_degrees, inverse_or_zero, scaled_at_both_ends};
-use crate::autograd::call;
 use crate::graph::Graph;
-use crate::nn::options::options;
 use crate::nn::{Init, ParamStore, linear};
+use crate::options::options;
+use crate::tensor::call;
 use crate::{DType, Result, Tensor};
 
 /// Each term is a parameter and a pass over the edges. Models use a few dozen at most.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::adjacency::{Adjacency, EdgeForm};
 use super::nodes::{Features, Nodes};
-use crate::autograd::call;
 use crate::nn::Module;
-use crate::nn::options::options;
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 options! {

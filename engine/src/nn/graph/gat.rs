@@ -7,14 +7,13 @@ use super::check_outputs;
 use super::heads::{Attention, Heads, additive_options, attention_options};
 use super::nodes::{Channels, Features, Nodes};
 use super::scores::{Scorer, leaky_sums, sums_of_ends};
-use crate::autograd::call;
 use crate::graph::LoopFill;
 use crate::nn::linear::check_features;
-use crate::nn::options::options;
 use crate::nn::weights::{check_shape, weights};
 use crate::nn::{Dropout, Init, ParamStore, linear};
-use crate::ops::check_alike;
-use crate::sparse::Reduce;
+use crate::ops::{Reduce, check_alike};
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 additive_options! {

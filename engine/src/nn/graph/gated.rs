@@ -5,11 +5,11 @@ use rushlight_dense::error;
 use super::adjacency::{Adjacency, EdgeForm};
 use super::biased;
 use super::nodes::{Channels, Features, Nodes};
-use crate::autograd::call;
-use crate::nn::options::options;
-use crate::nn::weights::new_linear;
+use crate::nn::linear::new_linear;
 use crate::nn::{Init, Linear, Module, ParamStore, linear};
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 options! {

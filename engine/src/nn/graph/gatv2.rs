@@ -5,11 +5,11 @@ use rushlight_dense::ensure;
 use super::adjacency::{Adjacency, EdgeForm, Given};
 use super::heads::{Attention, Heads, additive_options, attention_options};
 use super::nodes::{Channels, Features, Nodes};
-use crate::autograd::call;
 use crate::graph::LoopFill;
-use crate::nn::options::options;
 use crate::nn::{Dropout, Init, Linear, LinearOptions, Module, ParamStore, linear};
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 additive_options! {

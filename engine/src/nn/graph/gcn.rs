@@ -5,9 +5,9 @@ use rushlight_dense::ensure;
 use super::adjacency::{Adjacency, EdgeForm, Given};
 use super::nodes::Nodes;
 use super::norm::GcnNormOptions;
-use crate::autograd::call;
-use crate::nn::options::options;
 use crate::nn::{Init, ParamStore};
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 options! {

@@ -6,10 +6,10 @@ use rushlight_dense::{bail, ensure};
 
 use super::adjacency::{Adjacency, EdgeForm};
 use super::nodes::{Features, Nodes};
-use crate::autograd::call;
-use crate::nn::options::options;
 use crate::nn::{Linear, Module, ParamStore};
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Operand, Result, Tensor};
 
 /// `module` of `(1 + eps) * x + adjacency @ x`, where `eps` is a number or a tensor of one.

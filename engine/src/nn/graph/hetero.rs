@@ -10,11 +10,12 @@ use super::{
     Appnp, ChebConv, EdgeConv, GatConv, Gatv2Conv, GcnConv, GinConv, GineConv, ResGatedGraphConv,
     SageConv, TransformerConv,
 };
-use crate::autograd::call;
 use crate::graph::{Graph, HeteroGraph, Relation};
+use crate::maps::try_map_of;
 use crate::nn::ParamStore;
-use crate::nn::options::options;
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Error, Result, Tensor};
 
 /// A graph layer as [`HeteroConv`] runs it. Closures with the arguments of `convolve` are such too.
@@ -165,10 +166,11 @@ impl HeteroConv {
             results.entry(relation.target.clone()).or_default().push(run().map_err(blame)?);
         }
         call("HeteroConv", || {
-            results
-                .into_iter()
-                .map(|(kind, rows)| self.combine(&kind, &rows).map(|rows| (kind, rows)))
-                .collect()
+            try_map_of(
+                results
+                    .into_iter()
+                    .map(|(kind, rows)| self.combine(&kind, &rows).map(|rows| (kind, rows))),
+            )
         })
     }
 

@@ -4,9 +4,9 @@ use rushlight_dense::check_none;
 use rushlight_dense::error;
 
 use super::adjacency::{Adjacency, EdgeForm, Given};
-use crate::autograd::{call, is_grad_enabled};
 use crate::graph::Graph;
-use crate::nn::options::options;
+use crate::options::options;
+use crate::tensor::{call, is_grad_enabled};
 use crate::{DType, Result, Tensor};
 
 options! {
@@ -68,7 +68,7 @@ impl GcnNormOptions {
             && !matrix.is_coalesced()
             && graph.has_repeated_loops()?
         {
-            Graph::check_gradient_of_repeats(matrix)?;
+            matrix.check_gradient_of_repeats()?;
         }
         Ok(graph)
     }

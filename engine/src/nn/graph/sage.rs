@@ -5,11 +5,12 @@ use rushlight_dense::ensure;
 use super::adjacency::{Adjacency, EdgeForm, Given};
 use super::check_outputs;
 use super::nodes::{Channels, Features, Nodes};
-use crate::autograd::call;
-use crate::nn::options::options;
-use crate::nn::weights::{check_shape, new_linear, sizes_of, weights};
+use crate::nn::linear::new_linear;
+use crate::nn::weights::{check_shape, sizes_of, weights};
 use crate::nn::{ParamStore, linear};
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 options! {

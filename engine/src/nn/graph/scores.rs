@@ -3,8 +3,8 @@
 use rushlight_dense::{IndexMap, PairSums};
 
 use super::heads::Heads;
-use crate::autograd::{Joint, is_grad_enabled, op, record_joint};
 use crate::nn::linear;
+use crate::tensor::{Joint, is_grad_enabled, op, record_joint};
 use crate::{Result, Tensor};
 
 /// Takes each head's dot product with its own vector, in at least `F32`, by a product with a

@@ -6,11 +6,12 @@ use super::adjacency::{Adjacency, EdgeForm, Given};
 use super::check_outputs;
 use super::heads::{Attention, Heads, attention_options};
 use super::nodes::{Channels, Features, Nodes};
-use crate::autograd::call;
-use crate::nn::options::options;
-use crate::nn::weights::{check_shape, new_linear, sizes_of, weights};
+use crate::nn::linear::new_linear;
+use crate::nn::weights::{check_shape, sizes_of, weights};
 use crate::nn::{Dropout, ParamStore, linear};
-use crate::sparse::Reduce;
+use crate::ops::Reduce;
+use crate::options::options;
+use crate::tensor::call;
 use crate::{Result, Tensor};
 
 attention_options! {

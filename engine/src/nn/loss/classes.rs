@@ -5,9 +5,9 @@ use rushlight_dense::{ensure, shape};
 
 use super::Reduction;
 use super::labels::{Elements, Labels, class_dim};
-use crate::autograd::{Record, call, is_grad_enabled, op};
-use crate::nn::options::{kept, options};
 use crate::ops::{check_float, widened};
+use crate::options::{kept, options};
+use crate::tensor::{Record, call, is_grad_enabled, op};
 use crate::{DType, Result, Tensor};
 
 options! {

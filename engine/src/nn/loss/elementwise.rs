@@ -4,9 +4,9 @@ use rushlight_dense::pointwise::formulas;
 use rushlight_dense::{ensure, shape};
 
 use super::Reduction;
-use crate::autograd::{Record, op};
-use crate::nn::options::{kept, options};
 use crate::ops::{compute, fused, on_any_layout, widened};
+use crate::options::{kept, options};
+use crate::tensor::{Record, op};
 use crate::{Device, Result, Tensor};
 
 options! {
@@ -115,7 +115,7 @@ pub fn huber_loss_with(input: &Tensor, target: &Tensor, options: HuberOptions) -
         let HuberOptions { delta, reduction } = options;
         ensure!(delta > 0., Argument, "delta must be above 0, got {delta}");
         compare(input, target, reduction, |input, target| {
-            on_any_layout(&input.sub(target)?, |error| {
+            on_any_layout(&input.sub(target)?, &|error| {
                 Record::new(compute(&formulas::HUBER, &[error, &Tensor::number(delta.into())])?)
                     .input(error, [error], move |grad, [error]| {
                         grad.mul(error.clamp(-delta, delta)?)

@@ -63,7 +63,7 @@ impl Labels {
             let class = |at| if list.signed(at) == ignored { Indices::NONE } else { list.at(at) };
             Ok(IndexMap::partial(Indices::from_fn(all.numel(), count, class)?, count))
         })?;
-        let given = if labels.leaf().is_ok() { labels.detach() } else { labels.clone() };
+        let given = if labels.as_leaf().is_some() { labels.detach() } else { labels.clone() };
         Ok(Self { given, ignored, dim, classes })
     }
 

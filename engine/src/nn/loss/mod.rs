@@ -34,7 +34,7 @@ impl Reduction {
         match self {
             Self::Mean => match total()? {
                 total if total.requires_grad() => losses.sum_all()?.div(total),
-                total => losses.reduce((), false, |x, over| over.mean(x, &total)),
+                total => losses.reduce(&(), false, &|x, over| over.mean(x, &total)),
             },
             Self::Sum => losses.sum_all(),
             Self::None => Ok(losses),

@@ -4,10 +4,11 @@ use rushlight_dense::lines::{Centre, Lines, Norm};
 use rushlight_dense::{Array, ensure, shape};
 
 use super::{Plan, affine, fitted};
-use crate::autograd::{call, is_grad_enabled, no_grad, op};
-use crate::nn::options::{check_amount, check_share, options};
+use crate::modes::no_grad;
 use crate::nn::{Init, Module, ParamStore};
 use crate::ops::{check_float, widened};
+use crate::options::{check_amount, check_share, options};
+use crate::tensor::{call, is_grad_enabled, op};
 use crate::{DType, Result, Tensor};
 
 options! {

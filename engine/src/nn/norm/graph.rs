@@ -3,11 +3,10 @@
 use rushlight_dense::ensure;
 
 use super::{affine, fitted};
-use crate::autograd::{call, op};
-use crate::nn::options::{check_amount, options};
 use crate::nn::{Init, ParamStore, global_pool};
-use crate::ops::widened;
-use crate::sparse::Reduce;
+use crate::ops::{Reduce, widened};
+use crate::options::{check_amount, options};
+use crate::tensor::{call, op};
 use crate::{DType, Result, Tensor};
 
 options! {

@@ -14,8 +14,8 @@ use rushlight_dense::{Array, Dims, ensure};
 
 use super::weights::check_shape;
 use crate::args::shape_of;
-use crate::autograd::{Joint, is_grad_enabled, record_joint};
 use crate::ops::{check_float, widened};
+use crate::tensor::{Joint, is_grad_enabled, record_joint};
 use crate::{IntList, Result, Tensor};
 
 /// A normalisation of inputs of one shape.

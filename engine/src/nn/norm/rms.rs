@@ -4,9 +4,9 @@ use rushlight_dense::Dims;
 use rushlight_dense::lines::Centre;
 
 use super::{Plan, last_sizes};
-use crate::autograd::{call, op};
-use crate::nn::options::{check_amount, options};
 use crate::nn::{Init, Module, ParamStore};
+use crate::options::{check_amount, options};
+use crate::tensor::{call, op};
 use crate::{DType, IntList, Result, Tensor};
 
 options! {

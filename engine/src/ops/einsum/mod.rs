@@ -11,8 +11,7 @@ use contract::Term;
 use equation::Equation;
 
 use super::check_alike;
-use crate::args::tensors;
-use crate::autograd::op;
+use crate::tensor::{op, tensors};
 use crate::{Layout, Result, Tensor};
 
 /// A letter, or a dimension that an ellipsis stands for.

@@ -1,25 +1,25 @@
 //! Visiting a graph without running it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
 use super::{Edge, Node};
 use crate::Tensor;
+use crate::maps::map_of;
 
 /// Which edges of a node to follow: [`Node::edges`] or [`Node::shown_edges`].
 type Follow = fn(&Node) -> &[Option<Edge>];
 
 /// The nodes from sequence `first` on that can be reached from `roots`. Each comes once, and before
 /// all nodes that it leads to.
-pub(super) fn nodes_since(
+pub(crate) fn nodes_since(
     first: u64,
     roots: impl IntoIterator<Item = Arc<Node>>,
     follow: Follow,
 ) -> impl Iterator<Item = Arc<Node>> {
     let entry = |node: Arc<Node>| (node.sequence(), node);
-    let mut frontier: BTreeMap<_, _> = roots.into_iter().map(entry).collect();
+    let mut frontier = map_of(roots.into_iter().map(entry));
     std::iter::from_fn(move || {
         let (_, node) = frontier.pop_last().filter(|(sequence, _)| *sequence >= first)?;
         frontier.extend(follow(&node).iter().flatten().map(|edge| entry(edge.node.clone())));
@@ -37,7 +37,7 @@ pub(crate) fn nodes_below<'a>(
 
 /// The edges by which gradients from `outputs` leave the ops recorded from sequence `first` on:
 /// those to leaves and to older results. Their order follows from the graph's shape alone.
-pub(super) fn exits(first: u64, outputs: &[Tensor]) -> Vec<Edge> {
+pub(crate) fn exits(first: u64, outputs: &[Tensor]) -> Vec<Edge> {
     let mut pending: Vec<Edge> = outputs.iter().rev().filter_map(Tensor::edge).collect();
     let (mut seen, mut exits) = (FxHashSet::default(), Vec::new());
     while let Some(edge) = pending.pop() {
@@ -52,12 +52,12 @@ pub(super) fn exits(first: u64, outputs: &[Tensor]) -> Vec<Edge> {
 }
 
 /// Tells an edge from all others.
-pub(super) fn identity(edge: &Edge) -> (u64, usize) {
+pub(crate) fn identity(edge: &Edge) -> (u64, usize) {
     (edge.node.sequence(), edge.output)
 }
 
 /// The file and line of the user's call that recorded the node.
-pub(super) fn place(node: &Node) -> Option<String> {
+pub(crate) fn place(node: &Node) -> Option<String> {
     node.note().location.map(|place| format!("{}:{}", place.file(), place.line()))
 }
 

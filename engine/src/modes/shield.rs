@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rayon::Yield;
 use rushlight_autograd::with_flag;
 
-use super::afresh;
+use super::state::afresh;
 
 /// A sentry that follows its predecessor within this time is taken to be in the same wait.
 const SAME_WAIT: Duration = Duration::from_micros(10);
@@ -35,22 +35,21 @@ thread_local! {
 
 /// Runs `body`, during which a rayon worker runs the tasks that it steals [`afresh`].
 pub(crate) fn shielded<R>(body: impl FnOnce() -> R) -> R {
-    let Some(worker) = rayon::current_thread_index() else { return body() };
-    post_sentry(worker);
-    with_flag(&IS_SHIELDED, true, body)
+    let worker = rayon::current_thread_index().inspect(|&worker| post_sentry(worker));
+    with_flag(&IS_SHIELDED, worker.is_some(), body)
 }
 
 fn post_sentry(worker: usize) {
     if !HAS_SENTRY.replace(true) {
         rayon::spawn_broadcast(move |context| {
             if context.index() == worker {
-                stand_in(worker);
+                run_sentry(worker);
             }
         });
     }
 }
 
-fn stand_in(worker: usize) {
+fn run_sentry(worker: usize) {
     HAS_SENTRY.set(false);
     if !IS_SHIELDED.get() {
         return;

@@ -1,11 +1,11 @@
-//! The public face of a pattern.
+//! A pattern as users see it.
 
 use std::fmt;
 
 use rushlight_dense::{ensure, shape};
 
+use super::call;
 use crate::args::shape_of;
-use crate::autograd::call;
 use crate::{DType, Device, IntList, Layout, Result, Tensor};
 
 /// The positions of a sparse tensor's entries, without their values.
@@ -27,7 +27,7 @@ pub struct Pattern {
 }
 
 /// The array of a user's argument `name`.
-pub(super) fn dense_argument(name: &str, tensor: &Tensor) -> Result<rushlight_dense::Lazy> {
+pub(crate) fn dense_argument(name: &str, tensor: &Tensor) -> Result<rushlight_dense::Lazy> {
     ensure!(
         !tensor.is_sparse(),
         Layout,

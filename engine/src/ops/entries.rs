@@ -2,7 +2,7 @@
 
 use rushlight_dense::{bail, ensure, shape};
 
-use crate::autograd::{call, op};
+use crate::tensor::{call, op};
 use crate::{Layout, Pattern, Result, Tensor};
 
 impl Tensor {
@@ -90,7 +90,7 @@ impl Tensor {
         call("raw_indices", || self.coo_pattern()?.coordinates())
     }
 
-    pub(super) fn coo_pattern(&self) -> Result<Pattern> {
+    pub(crate) fn coo_pattern(&self) -> Result<Pattern> {
         let (pattern, layout) = (self.pattern()?, self.layout());
         ensure!(layout == Layout::Coo, Layout, "needs a COO tensor, got {layout}; use `to_layout`");
         Ok(pattern)

@@ -1,19 +1,9 @@
-//! Carrying a thread's modes into its tasks, and keeping them out of other tasks.
-
-mod shield;
+//! Carrying a thread's modes into its tasks.
 
 use std::fmt;
-use std::sync::Arc;
 
-use rushlight_autograd::{is_grad_enabled, with_grad_enabled};
-pub(crate) use shield::shielded;
-
+use super::state::Modes;
 use crate::Generator;
-use crate::autograd::{
-    AnomalyOptions, detection, is_tracing, outside_ops, with_detection, with_tracing,
-};
-use crate::random::with_own_generator;
-use crate::tensor::Journal;
 
 /// Hands this thread's grad mode, anomaly mode and random numbers to tasks on other threads.
 ///
@@ -43,13 +33,7 @@ impl Tasks {
     /// Takes the calling thread's modes, and one draw from its default [`Generator`].
     #[expect(clippy::new_without_default, reason = "it draws, and depends on where it is called")]
     pub fn new() -> Self {
-        let modes = Modes {
-            records: is_grad_enabled(),
-            detects: detection(),
-            traces: is_tracing(),
-            journal: Journal::current(),
-        };
-        Self { modes, generator: Generator::branch() }
+        Self { modes: Modes::current(), generator: Generator::branch() }
     }
 
     /// Runs `body` on the calling thread as the task with this `index`.
@@ -62,26 +46,4 @@ impl fmt::Debug for Tasks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tasks").field("grad_enabled", &self.modes.records).finish_non_exhaustive()
     }
-}
-
-#[derive(Clone)]
-struct Modes {
-    records: bool,
-    detects: Option<AnomalyOptions>,
-    traces: bool,
-    journal: Option<Arc<Journal>>,
-}
-
-impl Modes {
-    fn scope<R>(self, body: impl FnOnce() -> R) -> R {
-        let Self { records, detects, traces, journal } = self;
-        let body = || Journal::scope(journal, || outside_ops(body));
-        with_grad_enabled(records, || with_detection(detects, || with_tracing(traces, body)))
-    }
-}
-
-/// Runs `body` as a new thread would, and leaves this one's modes and generator as they are.
-fn afresh<R>(body: impl FnOnce() -> R) -> R {
-    let modes = Modes { records: true, detects: None, traces: false, journal: None };
-    modes.scope(|| with_own_generator(&mut None, body))
 }

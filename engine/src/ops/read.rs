@@ -2,9 +2,8 @@
 
 use rushlight_dense::{Array, Compute, Lazy, ensure};
 
-use super::Tensor;
-use crate::autograd::call;
-use crate::{Element, Result};
+use crate::tensor::call;
+use crate::{Element, Result, Tensor};
 
 impl Tensor {
     /// This tensor, with its numbers computed now.

@@ -6,12 +6,12 @@
 use std::cell::Cell;
 use std::sync::{Arc, OnceLock};
 
-use rushlight_autograd::{is_grad_enabled, release, with_flag};
+use rushlight_autograd::{release, with_flag};
 use rushlight_dense::Dims;
 use rushlight_sparse::circuit::Step;
 
-use crate::autograd::{Node, Record};
-use crate::{DType, Result, Tensor};
+use super::Node;
+use crate::{Result, Tensor};
 
 thread_local! {
     static TRACING: Cell<bool> = const { Cell::new(false) };
@@ -106,8 +106,12 @@ impl Partial {
 pub(crate) struct Annotation(OnceLock<Box<Derivative>>);
 
 impl Annotation {
-    pub(super) fn get(&self) -> Option<&Derivative> {
+    pub(crate) fn get(&self) -> Option<&Derivative> {
         self.0.get().map(Box::as_ref)
+    }
+
+    fn set(&self, derivative: Derivative) {
+        self.0.get_or_init(|| Box::new(derivative));
     }
 }
 
@@ -121,50 +125,17 @@ impl Drop for Annotation {
     }
 }
 
-impl Record {
-    /// [`finish`](Self::finish) for an op that knows its derivative.
-    #[inline]
-    pub(crate) fn finish_as(self, derivative: impl FnOnce() -> Derivative) -> Result<Tensor> {
-        self.finish().inspect(|result| result.annotate(derivative))
-    }
-
-    /// [`finish`](Self::finish) for the sum of two `terms`, or with `subtracts` their difference.
-    #[inline]
-    pub(crate) fn finish_sum(self, [a, b]: [&Tensor; 2], subtracts: bool) -> Result<Tensor> {
-        self.finish().inspect(|sum| {
-            sum.annotate(|| {
-                let second = [Step::expand(b.shape(), sum.shape())].into_iter();
-                let second = second.chain(subtracts.then_some(Step::Negate)).collect();
-                Derivative::Partials(vec![Partial::added(a, sum.shape()), Partial::Moves(second)])
-            });
-        })
-    }
-
-    /// [`finish`](Self::finish) for an op that is [pointwise](Derivative::Pointwise).
-    #[inline]
-    pub(crate) fn finish_pointwise(self) -> Result<Tensor> {
-        self.finish_as(|| Derivative::Pointwise)
-    }
-}
-
 impl Tensor {
     /// Tells the node that was just recorded for this tensor its derivative, if that is wanted.
     #[inline]
     pub(crate) fn annotate(&self, derivative: impl FnOnce() -> Derivative) {
-        if is_tracing()
-            && let Some(edge) = self.edge()
-        {
-            edge.node.note().derivative.0.get_or_init(|| Box::new(derivative()));
+        if let Some(node) = self.node_to_annotate() {
+            node.note().derivative.set(derivative());
         }
     }
 
-    /// This result, which was picked by its values. In a trace it also counts as depending on the
-    /// `candidates`, a sum of all that might have been picked, so that its pattern holds anywhere.
-    pub(crate) fn picked_among(self, candidates: impl FnOnce() -> Result<Self>) -> Result<Self> {
-        if !(is_tracing() && is_grad_enabled() && self.requires_grad()) {
-            return Ok(self);
-        }
-        let never = Self::zeros((), DType::Bool, self.device())?;
-        never.where_cond(candidates()?.to_dtype(self.dtype())?, &self)
+    fn node_to_annotate(&self) -> Option<Arc<Node>> {
+        let node = is_tracing().then(|| self.edge())??.node;
+        node.note().derivative.get().is_none().then_some(node)
     }
 }

@@ -2,7 +2,7 @@
 
 use rushlight_dense::ensure;
 
-use crate::{Result, Tensor};
+use crate::Result;
 
 /// Declares a builder. Each line is `name: Type = default;`, or
 /// `name(Given => convert): Type = default;` if the setter takes another type than is stored.
@@ -15,14 +15,14 @@ macro_rules! options {
         $(#[$doc:meta])*
         $name:ident {$(
             $(#[$field_doc:meta])*
-            $field:ident $(($given:ty => $convert:expr))?: $stored:ty = $default:expr;
+            $vis:vis $field:ident $(($given:ty => $convert:expr))?: $stored:ty = $default:expr;
         )*}
     ) => {
         $(#[$doc])*
         #[derive(Clone, Debug)]
         #[must_use]
         pub struct $name {
-            $($field: $stored,)*
+            $($vis $field: $stored,)*
         }
 
         impl Default for $name {
@@ -49,11 +49,6 @@ macro_rules! options {
 
 pub(crate) use options;
 
-/// Stores a setter's tensor.
-pub(super) fn kept(tensor: &Tensor) -> Option<Tensor> {
-    Some(tensor.clone())
-}
-
 /// Fails unless the setting `name` is between 0 and 1.
 pub(crate) fn check_share(name: &str, value: f64) -> Result<()> {
     ensure!((0. ..=1.).contains(&value), Argument, "{name} must be between 0 and 1, got {value}");
@@ -65,4 +60,9 @@ pub(crate) fn check_amount(name: &str, value: f64) -> Result<()> {
     let is_valid = value.is_finite() && value >= 0.;
     ensure!(is_valid, Argument, "{name} must be finite and at least 0, got {value}");
     Ok(())
+}
+
+/// Stores what a setter has borrowed.
+pub(crate) fn kept<T: Clone>(value: &T) -> Option<T> {
+    Some(value.clone())
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Event, Phase, Reading};
-use crate::autograd::graph::bytes;
 
 /// A longer name has a line to itself.
 const MAX_WIDTH: usize = 48;
@@ -138,5 +137,14 @@ impl fmt::Display for Profile {
             )?;
         }
         Ok(())
+    }
+}
+
+/// A size in the largest binary unit that fits.
+pub(crate) fn bytes(count: u64) -> String {
+    let power = (count.max(1).ilog2() / 10).min(4);
+    match ["B", "KiB", "MiB", "GiB", "TiB"][power as usize] {
+        "B" => format!("{count} B"),
+        unit => format!("{:.1} {unit}", count as f64 / 1024f64.powi(power as i32)),
     }
 }

@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::panic::Location;
 use std::time::{Duration, Instant};
 
+pub(crate) use report::bytes;
 pub use report::{Profile, ProfileRow};
 use rushlight_dense::memory::requested_bytes;
 use rushlight_dense::{ensure, fuse};
@@ -108,12 +109,12 @@ impl Recorder {
 }
 
 /// Measures an event until it is dropped.
-pub(super) struct Span(());
+pub(crate) struct Span(());
 
 impl Span {
     /// `None` unless this thread is being profiled. A rule gives the sequence at which its op `began`.
     #[inline]
-    pub(super) fn open(
+    pub(crate) fn open(
         name: &'static str,
         location: Option<&'static Location<'static>>,
         began: Option<u64>,

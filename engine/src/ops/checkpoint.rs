@@ -4,12 +4,12 @@ use rushlight_autograd::{grad_since, next_sequence};
 use rushlight_dense::ensure;
 use rustc_hash::FxHashSet;
 
-use super::record::{Joint, record_on_edges};
-use super::scope::user_code;
-use super::walk::{exits, identity};
-use super::{Edge, Outputs, call, enable_grad, is_grad_enabled, is_tracing, with_tracing};
-use crate::args::tensors;
-use crate::tensor::Journal;
+use crate::modes::{enable_grad, user_code};
+use crate::tensor::walk::{exits, identity};
+use crate::tensor::{
+    Edge, Joint, Journal, Outputs, call, is_grad_enabled, is_tracing, record_on_edges, tensors,
+    with_tracing,
+};
 use crate::{Generator, Result, Tensor};
 
 /// `f(inputs)`, recorded as one node that keeps only the inputs and the outputs. Backward runs `f`
@@ -57,8 +57,13 @@ pub fn checkpoint<O: Outputs>(
             let again = || enable_grad(|| { generator }.scope(|| run(inputs)));
             Journal::scope(Some(journal.replay()), again)?.pull_back(outputs, &exits, joint)
         };
-        let results =
-            record_on_edges("CheckpointBackward", edges, data, (&tensors(&inputs), true), rule);
+        let results = record_on_edges(
+            "CheckpointBackward",
+            edges,
+            data,
+            (&tensors(&inputs), true),
+            Box::new(rule),
+        );
         for (output, result) in outputs.iter_mut().filter(|old| old.requires_grad()).zip(results) {
             *output = result;
         }

@@ -26,7 +26,53 @@ pub enum Backend {
     Cuda,
 }
 
+/// The kernels that not every backend has. Without one, an op takes its composite form.
+#[derive(Clone, Copy, Debug)]
+pub enum Kernel {
+    /// `IndexMap::add_sum_to`
+    AddInPlace,
+    /// `Array::band`
+    Band,
+    /// `Array::cross`
+    Cross,
+    /// `Array::flipped`
+    Flip,
+    /// `Array::histogram`
+    Histogram,
+    /// `Array::median_positions`
+    Median,
+    /// `Array::nonzero_coordinates`
+    Nonzero,
+    /// The gather and scatter of `Places`
+    Places,
+}
+
 impl Device {
+    /// Whether this device's backend has `kernel`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has(self, kernel: Kernel) -> bool {
+        use Kernel::*;
+        match (self.backend(), kernel) {
+            (Backend::Cpu, _) => true,
+            (
+                Backend::Cuda,
+                AddInPlace | Band | Cross | Flip | Histogram | Median | Nonzero | Places,
+            ) => false,
+        }
+    }
+
+    /// Whether a kernel has ended when its call returns. If not, reading a result means waiting for
+    /// the device, and a failed check is reported later.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_synchronous(self) -> bool {
+        match self.backend() {
+            Backend::Cpu => true,
+            Backend::Cuda => false,
+        }
+    }
+
     #[doc(hidden)]
     #[inline]
     pub fn backend(self) -> Backend {

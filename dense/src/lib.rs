@@ -34,6 +34,7 @@
 //! ```
 //!
 //! A comparison with `Device::Cpu` only asks whether the host can read the data, as shortcuts do.
+//! The engine never chooses: it asks whether a device has a [`Kernel`] that not all do.
 //! Dtypes are chosen likewise, by [`Compute`].
 
 mod along;
@@ -68,7 +69,7 @@ pub mod windows;
 pub use along::{Places, ScatterOp};
 pub use array::{Array, Stamp, View};
 pub use copy::transpose;
-pub use device::{Backend, Device};
+pub use device::{Backend, Device, Kernel};
 pub use distance::Metric;
 pub use dtype::{Compute, DType, Element, Fold, Number, Real, Scalar};
 pub use error::{Error, ErrorKind, Result};

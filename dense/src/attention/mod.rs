@@ -21,6 +21,10 @@ use crate::{Array, Backend, Device, Dims, Result, shape};
 /// The queries and the keys of a tile. A `u64` has a bit for each.
 const TILE: usize = 64;
 
+/// The widest rows whose sums a GPU's block holds. On the CPU, wider ones take more memory in tiles
+/// than in scores, unless the keys are as many.
+const WIDE: usize = 256;
+
 /// How scores become weights. The arrays have the shape of the scores, `[batch..., queries, keys]`.
 #[derive(Clone)]
 pub struct Attention {
@@ -104,6 +108,22 @@ impl OrderedLike {
 }
 
 impl Attention {
+    /// Whether tiles beat stored scores on `device`, for inputs whose rows have these `widths`.
+    pub fn suits(
+        device: Device,
+        [queries, keys]: [usize; 2],
+        widths: [usize; 3],
+        has_blocks: bool,
+    ) -> bool {
+        let widest = match device.backend() {
+            Backend::Cpu => WIDE.max(keys),
+            // A few queries would go through all their keys on one of its processors.
+            Backend::Cuda if queries < 16 && keys > 1024 && !has_blocks => return false,
+            Backend::Cuda => WIDE,
+        };
+        widths.iter().all(|width| (1..=widest).contains(width))
+    }
+
     /// The mixed values, and what [`backward`](Self::backward) needs besides.
     pub fn forward(&self, inputs: &Inputs) -> Result<[Array; 2]> {
         let Sizes { matrices, queries, value_width, .. } = inputs.sizes();

@@ -13,6 +13,44 @@ impl IndexMap {
         Self::remembered(index, "rows", &[bound], || Self::checked(index, bound))
     }
 
+    /// The class of each of the `labels`. The label `ignored` has none, and a stray one fails as in
+    /// [`from_index`](Self::from_index).
+    pub fn of_labels(labels: &Array, classes: usize, ignored: i64) -> Result<Self> {
+        Self::remembered(labels, "classes", &[classes, ignored as usize], || {
+            check_index_type(labels)?;
+            let sources = match labels.device().backend() {
+                Backend::Cpu => check_labels(&labels.contiguous()?, classes, ignored)?,
+                Backend::Cuda => {
+                    check_on_gpu(labels, classes, &[(1, 0)], 1, classes, Some(ignored))?
+                }
+            };
+            Ok(Self::partial(sources, classes))
+        })
+    }
+
+    /// Likewise for `[batch, inner]` labels, each one's element among `[batch, classes, inner]` scores.
+    pub fn elements_of_labels(labels: &Array, scores: [usize; 3], ignored: i64) -> Result<Self> {
+        check_index_type(labels)?;
+        let ([batch, classes, inner], count) = (scores, shape::count(&scores)?);
+        assert_eq!(labels.numel(), batch * inner);
+        let sources = match labels.device().backend() {
+            Backend::Cpu => {
+                let map = Self::of_labels(labels, classes, ignored)?;
+                let list = map.sources().ints();
+                Indices::from_fn(batch * inner, count, |at| match list.at(at) {
+                    Indices::NONE => Indices::NONE,
+                    class => (at / inner * classes + class) * inner + at % inner,
+                })?
+            }
+            Backend::Cuda => {
+                let starts = [(batch, classes * inner), (inner, 1)];
+                check_on_gpu(labels, classes, &starts, inner, count, Some(ignored))?
+                    .known_distinct()
+            }
+        };
+        Ok(Self::injective(sources, count))
+    }
+
     fn checked(index: &Array, bound: usize) -> Result<Self> {
         check_index_type(index)?;
         let sources = match index.device().backend() {
@@ -63,28 +101,6 @@ impl IndexMap {
         };
         Ok(Self::new(Indices::from_fn(index.numel(), bound, source)?, bound))
     }
-
-    /// For labels on a GPU, each one's class. The label `ignored` has none, and a stray one fails
-    /// the next read.
-    pub fn classes_of_gpu_labels(labels: &Array, classes: usize, ignored: i64) -> Result<Self> {
-        check_index_type(labels)?;
-        let sources = check_on_gpu(labels, classes, &[(1, 0)], 1, classes, Some(ignored))?;
-        Ok(Self::partial(sources, classes))
-    }
-
-    /// Likewise for `[batch, inner]` labels, each one's element among `[batch, classes, inner]` scores.
-    pub fn elements_of_gpu_labels(
-        labels: &Array,
-        scores: [usize; 3],
-        ignored: i64,
-    ) -> Result<Self> {
-        check_index_type(labels)?;
-        let ([batch, classes, inner], count) = (scores, shape::count(&scores)?);
-        assert_eq!(labels.numel(), batch * inner);
-        let starts = [(batch, classes * inner), (inner, 1)];
-        let sources = check_on_gpu(labels, classes, &starts, inner, count, Some(ignored))?;
-        Ok(Self::injective(sources.known_distinct(), count))
-    }
 }
 
 fn check_index_type(index: &Array) -> Result<()> {
@@ -132,4 +148,16 @@ fn check_on_gpu(
         fault::run_checking(launch, device, len)?;
         Ok(Indices::adopt(sources, Extent::new(bound, ignored.is_some())))
     }
+}
+
+/// The class of each of the contiguous `labels` on the CPU.
+fn check_labels(labels: &Array, classes: usize, ignored: i64) -> Result<Indices> {
+    let list = Ints::of(labels);
+    let is_stray = |at| list.signed(at) != ignored && list.at(at) >= classes;
+    if let Some(at) = threads::position(labels.numel(), is_stray) {
+        let (label, place) = (list.signed(at), shape::unravel(at, labels.shape()));
+        bail!(Index, "label {label} (at {place:?}) is out of range for {classes} classes");
+    }
+    let class = |at| if list.signed(at) == ignored { Indices::NONE } else { list.at(at) };
+    Indices::from_fn(labels.numel(), classes, class)
 }

@@ -7,11 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 pub use pairs::PairSums;
 
-use crate::fault::Epoch;
 use crate::index::rows;
 use crate::pointwise::formulas;
 use crate::{
-    Array, Device, Dims, Extent, Fold, Groups, Indices, Offsets, Result, Segments, rule, shape,
+    Array, Device, Extent, Fold, Groups, Indices, Kernel, Offsets, Result, Segments, rule, shape,
     sort_order,
 };
 
@@ -98,19 +97,14 @@ impl IndexMap {
         map
     }
 
-    /// The map that `build` derives from `index` and `arguments`. The buffer of `index` keeps it
-    /// under `name`, so an equal view finds it too.
+    /// [`Array::remembered`] for a map.
     pub fn remembered(
         index: &Array,
         name: &'static str,
         arguments: &[usize],
         build: impl FnOnce() -> Result<Self>,
     ) -> Result<Self> {
-        let view = index.runs().into_iter().flat_map(<[usize; 2]>::from);
-        // A list that a GPU has not finished checking may turn out to be bad.
-        let key: Dims =
-            view.chain([index.offset(), Epoch::now().0]).chain(arguments.iter().copied()).collect();
-        let map = index.source().derived.get_or_build(name, &key, build)?;
+        let map = index.remembered(name, arguments, build)?;
         // Groups take memory for each source, so those of a short list go with their use.
         if map.bound() <= MAX_REMEMBERED_BOUND.max(4 * map.targets()) {
             return Ok(map);
@@ -185,10 +179,11 @@ impl IndexMap {
         Ok(sums.transpose(0, dim))
     }
 
-    /// Whether [`add_sum_to`](Self::add_sum_to) along `dim` beats a sum over all sources.
-    pub fn lists_few(&self, dim: usize) -> bool {
+    /// Whether [`add_sum_to`](Self::add_sum_to) along `dim` beats a sum over all sources on `device`.
+    pub fn lists_few(&self, dim: usize, device: Device) -> bool {
         // Only rows are added all at once.
-        self.targets() < self.bound() / if dim == 0 { 4 } else { 64 }
+        device.has(Kernel::AddInPlace)
+            && self.targets() < self.bound() / if dim == 0 { 4 } else { 64 }
     }
 
     /// Adds [`sum(x, dim)`](Self::sum) to the writable `total` on the CPU. It costs what is listed,

@@ -68,10 +68,11 @@ impl Epoch {
         Self(FOUND.0.load(Relaxed))
     }
 
-    /// Fails if `what` was computed in this epoch, and a fault has been found since.
+    /// Fails if `what` was computed on `device` in this epoch, and a fault has been found since.
     #[inline]
-    pub fn check(self, what: &str, way_out: &str) -> Result<()> {
-        match (self != Self::now()).then(|| FOUND.1.lock().clone()).flatten() {
+    pub fn check(self, device: Device, what: &str, way_out: &str) -> Result<()> {
+        let is_in_doubt = !device.is_synchronous() && self != Self::now();
+        match is_in_doubt.then(|| FOUND.1.lock().clone()).flatten() {
             Some(fault) => {
                 Err(error!(Index, "{what} may rest on a failed check; {way_out}. {fault}"))
             }
@@ -123,7 +124,7 @@ pub(crate) fn check_later(
 /// Fails if a check on `device` has failed since the last call. It waits for the GPU only if a
 /// kernel has checked something since then.
 pub fn report(device: Device) -> Result<()> {
-    read(device, Vec::new()).map(drop)
+    if device.is_synchronous() { Ok(()) } else { read(device, Vec::new()).map(drop) }
 }
 
 /// The numbers of `answers`, which are on `device`. The same copy serves for a [`report`].

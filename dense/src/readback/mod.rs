@@ -4,6 +4,7 @@
 
 mod answer;
 pub mod fault;
+mod remembered;
 
 pub use answer::Answer;
 pub(crate) use answer::{Hint, fetch_with_next_read};

@@ -1,10 +1,11 @@
 //! Adding a gradient to a total: in place if possible, and for a row-sparse one at the cost of its rows.
 
 use rushlight_autograd::{Sink, Value};
+use rushlight_dense::Kernel;
 use rushlight_dense::pointwise::formulas;
 
 use crate::tensor::{Data, GradCell, Sparse, call};
-use crate::{Device, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// A gradient must not change with the leaf that it was taken from.
 fn as_value(gradient: Tensor) -> Tensor {
@@ -58,7 +59,9 @@ impl Tensor {
     pub(super) fn add_rows_in_place(&mut self, other: &Self) -> Result<bool> {
         let is_rows = |sparse: &Sparse| sparse.pattern.rank() == 1 && !other.requires_grad();
         let Some(more) = other.as_sparse().filter(is_rows) else { return Ok(false) };
-        if let Some(total) = self.writable_array().filter(|total| total.device() == Device::Cpu) {
+        if let Some(total) =
+            self.writable_array().filter(|total| total.device().has(Kernel::AddInPlace))
+        {
             more.pattern.positions_in(&[0])?.add_sum_to(&more.values.array()?, 0, total)?;
             return Ok(true);
         }

@@ -8,7 +8,7 @@ use rushlight_dense::{error, shape};
 
 use crate::ops::Parts;
 use crate::tensor::{Backward, Edge, Node, Note, Slot, anomaly};
-use crate::{Device, Error, Result, Tensor};
+use crate::{Error, Result, Tensor};
 
 impl Slot {
     #[inline(never)]
@@ -68,12 +68,13 @@ impl Value for Tensor {
 
     #[inline]
     fn examine(gradients: &[Option<Self>], node: &Node) -> Result<()> {
-        if !node.is_leaf() && node.slots().iter().any(|slot| slot.device != Device::Cpu) {
-            node.note().epoch.check("the graph", "run the forward pass again")?;
-        }
-        // Before any leaf has its gradient, so that a lack of memory changes none.
         if node.is_leaf() {
+            // Before any leaf has its gradient, so that a lack of memory changes none.
             gradients.iter().flatten().try_for_each(|gradient| gradient.compute().map(drop))?;
+        } else {
+            for slot in node.slots() {
+                node.note().epoch.check(slot.device, "the graph", "run the forward pass again")?;
+            }
         }
         anomaly::check_arriving(gradients, node)
     }

@@ -1,6 +1,6 @@
 //! All eigenvalues or singular values of dense matrices.
 
-use rushlight_dense::{Array, ensure, error};
+use rushlight_dense::{Array, Compute, ensure, error};
 use rushlight_solve::dense::Kernel;
 
 use super::adjoint::flipped;
@@ -8,7 +8,7 @@ use super::checks::{check_matrices, check_square};
 use super::dense::factors;
 use crate::options::options;
 use crate::tensor::{Joint, call, is_grad_enabled, record_joint};
-use crate::{DType, Error, Result, Tensor};
+use crate::{Error, Result, Tensor};
 
 /// Eigenvalues within this share of the matrix's norm count as one. Rounding splits a repeated one
 /// by less.
@@ -215,7 +215,10 @@ fn check_distinct(
         return Ok(());
     }
     // A smooth function of all values has equal slopes at equal ones, but for its own rounding.
-    let slack = if values.dtype() == DType::F32 { 1e-4 } else { 1e-8 };
+    let slack = match values.dtype().compute() {
+        Compute::F32 => 1e-4,
+        Compute::F64 | Compute::I64 => 1e-8,
+    };
     let mut parted = steps(&gradient)?.gt(gradient.abs()?.amax_keepdim(-1)?.mul(slack)?)?;
     if let Some(turns) = turns {
         parted = parted

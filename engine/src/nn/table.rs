@@ -6,7 +6,7 @@ use rushlight_sparse::Pattern;
 use super::{Init, ParamStore};
 use crate::ops::Parts;
 use crate::tensor::Record;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// The row of the table `weight` that each of `indices` names.
 pub(super) fn checked_rows(
@@ -48,7 +48,7 @@ pub(super) fn look_up(
 ) -> Result<Tensor> {
     let (found, rows) = (weight.dense()?.gather(rows, 0)?, rows.clone());
     let mut record = Record::new(found);
-    if rows.lists_few(0) && weight.device() == Device::Cpu {
+    if rows.lists_few(0, weight.device()) {
         let rows = rows.clone();
         record = record.adding_in_place(move |grad, total| {
             let (kept, rows) = unpadded(&rows, padding)?;

@@ -1,10 +1,10 @@
 //! Triangles and diagonals of matrices.
 
-use rushlight_dense::{Extent, IndexMap, Indices, ensure, rule, shape};
+use rushlight_dense::{Extent, IndexMap, Indices, Kernel, ensure, rule, shape};
 
 use crate::args::dims_of;
-use crate::tensor::{Record, is_tracing, op};
-use crate::{DType, Device, Int, Result, Tensor};
+use crate::tensor::{Derivative, Record, op};
+use crate::{DType, Int, Result, Tensor};
 
 impl Tensor {
     /// The elements on and below the diagonal at `offset` above the main one, in the last two
@@ -50,12 +50,13 @@ impl Tensor {
         if self.is_sparse() {
             return self.parts()?.map(|values| values.band(low, high))?.build();
         }
-        if self.device() == Device::Cpu && !is_tracing() {
+        if self.device().has(Kernel::Band) {
             let rule = move |grad: &Self, _: &[Self; 0]| match low {
                 i64::MIN => grad.tril(high),
                 _ => grad.triu(low),
             };
-            return Record::new(self.array()?.band(low, high)?).input(self, [], rule).finish();
+            let record = Record::new(self.array()?.band(low, high)?);
+            return record.input(self, [], rule).finish_as(|| Derivative::Choice);
         }
         let positions = |size: usize| Self::arange(0, size, DType::I64, self.device());
         let distance = positions(columns)?.sub(positions(rows)?.unsqueeze(1)?)?;

@@ -41,12 +41,12 @@ impl Tensor {
     /// The tensor as `F32` if it is `F16` or `BF16`, so that the steps of a composite op neither
     /// overflow nor round.
     pub(crate) fn widen(&self) -> Result<Self> {
-        if self.is_half() { self.to_dtype(DType::F32) } else { Ok(self.clone()) }
+        if self.is_half() { self.to_dtype(self.dtype().widened()) } else { Ok(self.clone()) }
     }
 
-    /// Whether the elements are floats of 16 bits.
+    /// Whether the elements are floats too narrow to compute in.
     pub(crate) fn is_half(&self) -> bool {
-        matches!(self.dtype(), DType::F16 | DType::BF16)
+        self.dtype().is_float() && self.dtype() != self.dtype().widened()
     }
 
     /// The tensor on `device`.

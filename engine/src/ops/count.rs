@@ -1,12 +1,12 @@
 //! Ops whose result's size depends on the values, and counting.
 
-use rushlight_dense::{IndexMap, Places, ensure, shape};
+use rushlight_dense::{IndexMap, Kernel, Places, ensure, shape};
 use rushlight_sparse::Pattern;
 
 use super::Parts;
 use super::picks::Picks;
-use crate::tensor::{call, is_tracing, op};
-use crate::{DType, Device, Layout, Result, Tensor};
+use crate::tensor::{call, op};
+use crate::{DType, Layout, Result, Tensor};
 
 /// With more bins than this for each element, sorting beats counting.
 const MAX_BINS_EACH: u64 = 4;
@@ -28,7 +28,7 @@ impl Tensor {
     #[track_caller]
     pub fn nonzero(&self) -> Result<Self> {
         call("nonzero", || {
-            if !self.is_sparse() && self.device() == Device::Cpu {
+            if !self.is_sparse() && self.device().has(Kernel::Nonzero) {
                 return self.array()?.nonzero_coordinates().map(Self::constant);
             }
             let pattern = if self.is_sparse() {
@@ -88,7 +88,7 @@ impl Tensor {
     /// The least element and how often each integer from there on occurs, if that beats sorting.
     fn tally(&self) -> Result<Option<(i64, Self)>> {
         let len = self.dense()?.numel();
-        if !self.is_index_on_cpu() || len == 0 {
+        if !self.has_histogram() || len == 0 {
             return Ok(None);
         }
         let (low, high) = (self.amin_all()?.item::<i64>()?, self.amax_all()?.item::<i64>()?);
@@ -102,8 +102,8 @@ impl Tensor {
             .map(|counts| (low, Self::constant(counts))))
     }
 
-    fn is_index_on_cpu(&self) -> bool {
-        self.device() == Device::Cpu && matches!(self.dtype(), DType::I32 | DType::I64)
+    fn has_histogram(&self) -> bool {
+        self.device().has(Kernel::Histogram) && matches!(self.dtype(), DType::I32 | DType::I64)
     }
 
     /// The distinct elements, the order that sorts all, and whether each in that order is a new one.
@@ -129,7 +129,7 @@ impl Tensor {
     pub fn bincount(&self, minlength: usize) -> Result<Self> {
         call("bincount", || {
             if self.dim() == 1
-                && self.is_index_on_cpu()
+                && self.has_histogram()
                 && let Some(counts) = self.array()?.histogram(0, self.bins(minlength)?)?
             {
                 return Ok(Self::constant(counts));
@@ -152,11 +152,9 @@ impl Tensor {
             );
             self.device().expect_same(weights.device())?;
             let (index, bins) = (self.array()?, self.bins(minlength)?);
-            match self.device() {
-                Device::Cpu if !is_tracing() => {
-                    Picks::Along(Places::new(&index, 0, bins)?).sum(weights)
-                }
-                _ => weights.sum_by(&IndexMap::from_index(&index, bins)?, 0),
+            match Picks::can_be_along(self.device()) {
+                true => Picks::Along(Places::new(&index, 0, bins)?).sum(weights),
+                false => weights.sum_by(&IndexMap::from_index(&index, bins)?, 0),
             }
         })
     }

@@ -1,21 +1,24 @@
 //! Keeps sums of powers within the range of their dtype: the norm of 1e20 fits `F32`, and its
 //! square does not.
 
-use rushlight_dense::Fold;
+use rushlight_dense::{Compute, Fold};
 
 use super::Reducer;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// Powers within this many octaves of 1 can be added up in any number, and lose no digit.
 fn safe_octaves(dtype: DType) -> f64 {
-    if dtype == DType::F64 { 800. } else { 60. }
+    match dtype.compute() {
+        Compute::F64 => 800.,
+        Compute::F32 | Compute::I64 => 60.,
+    }
 }
 
 impl Tensor {
     /// Whether all elements, `F32` or `F64`, are known to lie in `low..=high`. A GPU is not asked,
     /// since that would wait for it.
     pub(crate) fn is_surely_within(&self, low: f64, high: f64) -> Result<bool> {
-        Ok(self.device() == Device::Cpu && self.array()?.is_within(low, high)?)
+        Ok(self.device().is_synchronous() && self.array()?.is_within(low, high)?)
     }
 }
 
@@ -28,7 +31,7 @@ pub(super) fn in_range(
     body: &dyn Fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let octaves = safe_octaves(x.dtype()) / power.abs();
-    let plain = (x.device() == Device::Cpu).then(|| body(x)).transpose()?;
+    let plain = x.device().is_synchronous().then(|| body(x)).transpose()?;
     let [low, high] = [-octaves, octaves].map(|bound| (bound * degree as f64).exp2());
     if let Some(plain) = &plain
         && plain.is_surely_within(low, high)?

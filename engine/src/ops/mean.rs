@@ -1,11 +1,11 @@
 //! Means, also where the sum does not fit the dtype.
 
 use rushlight_dense::pointwise::formulas;
-use rushlight_dense::shape;
+use rushlight_dense::{Compute, shape};
 
 use super::elementwise::compute_as;
 use crate::tensor::{Record, is_tracing, op};
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// A power of two above the number of terms in any sum.
 const MAX_TERMS: f64 = (1u64 << 48) as f64;
@@ -39,12 +39,12 @@ fn mean_of(
     let over_count = |sums: &Tensor| {
         compute_as(&formulas::DIV, &[sums, count], sums.dtype(), dtype).map(Tensor::constant)
     };
-    let careful = || match dtype == DType::F32 {
-        true => over_count(&sum(&terms.to_dtype(DType::F64)?)?),
-        false => over_count(&sum(&terms.div(MAX_TERMS)?)?)?.mul(MAX_TERMS),
+    let careful = || match dtype.compute() {
+        Compute::F32 | Compute::I64 => over_count(&sum(&terms.to_dtype(DType::F64)?)?),
+        Compute::F64 => over_count(&sum(&terms.div(MAX_TERMS)?)?)?.mul(MAX_TERMS),
     };
     // To ask a GPU whether care is needed would wait for it.
-    match (terms.device() == Device::Cpu).then(|| sum(terms)).transpose()? {
+    match terms.device().is_synchronous().then(|| sum(terms)).transpose()? {
         None => careful(),
         Some(sums) if sums.is_surely_within(f64::MIN, f64::MAX)? => over_count(&sums),
         Some(sums) => sums.abs()?.lt(f64::INFINITY)?.where_cond(over_count(&sums)?, careful()?),

@@ -1,11 +1,11 @@
 //! The median, and searches in sorted rows. Both are for dense tensors.
 
-use rushlight_dense::ensure;
+use rushlight_dense::{Kernel, ensure};
 
 use super::result_dtype;
 use crate::args::dim_of;
 use crate::tensor::{Output, Record, call, op};
-use crate::{DType, Device, Int, Result, Tensor};
+use crate::{DType, Int, Result, Tensor};
 
 impl Tensor {
     /// The middle element along `dim`, and its first position. Of two it is the lower, as in
@@ -47,7 +47,7 @@ impl Tensor {
         let (dim, x) = (dim_of(dim, self.dim())?, Self::constant(self.array()?));
         let (len, last) = (self.shape()[dim], self.dim() - 1);
         ensure!(len > 0, Shape, "an empty dimension has no median");
-        let positions = if self.device() == Device::Cpu {
+        let positions = if self.device().has(Kernel::Median) {
             Self::constant(x.array()?.transpose(dim, last).median_positions()?.transpose(dim, last))
         } else {
             let middle = x.sort(dim, false)?.0.narrow(dim, (len - 1) / 2, 1)?;

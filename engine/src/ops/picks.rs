@@ -1,6 +1,6 @@
 //! What the index of a `gather` or a `scatter` names, and moving values to and from there.
 
-use rushlight_dense::{Array, Dims, Fold, IndexMap, Places, ScatterOp, ensure, shape};
+use rushlight_dense::{Array, Dims, Fold, IndexMap, Kernel, Places, ScatterOp, ensure, shape};
 
 use crate::args::dim_of;
 use crate::tensor::{Record, is_tracing, op};
@@ -15,7 +15,7 @@ pub(crate) enum Picks {
         /// The shape of the indexed tensor with a row for each source of the map.
         rows: Dims,
     },
-    /// Elements on the CPU, which needs no list of them.
+    /// Elements, by a kernel that needs no list of them.
     Along(Places),
 }
 
@@ -37,8 +37,7 @@ impl Tensor {
             let map = IndexMap::from_index(&column, own[0])?;
             return Ok(Picks::Listed { map, rows: shape::copy(own) });
         }
-        // A trace follows a list.
-        if covers && self.device() == Device::Cpu && !is_tracing() {
+        if covers && Picks::can_be_along(self.device()) {
             return Places::new(&index, dim, own[dim]).map(Picks::Along);
         }
         let map = IndexMap::from_index_along(&index, own, dim)?;
@@ -47,6 +46,11 @@ impl Tensor {
 }
 
 impl Picks {
+    /// Whether [`Along`](Self::Along) will do on `device`. A trace follows a list.
+    pub(super) fn can_be_along(device: Device) -> bool {
+        device.has(Kernel::Places) && !is_tracing()
+    }
+
     /// The indexed tensor `x` in the shape that the other methods take and give.
     pub(crate) fn arranged(&self, x: &Tensor) -> Result<Tensor> {
         match self {
@@ -97,7 +101,9 @@ impl Picks {
     pub(crate) fn sum(&self, source: &Tensor) -> Result<Tensor> {
         match self {
             Self::Listed { map, .. } => source.sum_by(map, 0),
-            Self::Along(_) => self.add(&Tensor::zeros((), source.dtype(), Device::Cpu)?, source),
+            Self::Along(_) => {
+                self.add(&Tensor::zeros((), source.dtype(), source.device())?, source)
+            }
         }
     }
 
@@ -128,7 +134,7 @@ impl Picks {
             (true, false) => i64::MIN.into(),
             (false, false) => i64::MAX.into(),
         };
-        let base = Array::full(&[], none, dtype, Device::Cpu)?;
+        let base = Array::full(&[], none, dtype, source.device())?;
         places.scatter(&base, &source.array()?, ScatterOp::Fold(fold)).map(Tensor::constant)
     }
 
@@ -155,12 +161,12 @@ impl Picks {
         let of_x = move |grad: &Tensor, _: &[Tensor; 0]| {
             written.overwrite(
                 grad,
-                &Tensor::zeros((), grad.dtype(), Device::Cpu)?.expand_to(&targets)?,
+                &Tensor::zeros((), grad.dtype(), grad.device())?.expand_to(&targets)?,
             )
         };
         let of_source = move |grad: &Tensor, _: &[Tensor; 0]| {
             let landed = picks.gather(grad)?;
-            let order = Tensor::arange(0, landed.shape()[dim], DType::I64, Device::Cpu)?;
+            let order = Tensor::arange(0, landed.shape()[dim], DType::I64, grad.device())?;
             let order = order.as_column(landed.dim() - dim)?.expand_to(landed.shape())?;
             picks.gather(&picks.extreme(&order, Fold::Max)?)?.eq(order)?.where_cond(landed, 0)
         };

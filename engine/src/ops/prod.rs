@@ -1,12 +1,12 @@
 //! The product of elements, as a reduction.
 
 use rushlight_dense::Extent::Below;
-use rushlight_dense::{Dims, Fold, IndexMap, Indices, rule, shape};
+use rushlight_dense::{Compute, Dims, Fold, IndexMap, Indices, rule, shape};
 
 use super::Reducer;
 use super::reducer::sum_dtype;
 use crate::tensor::{Output, Record};
-use crate::{DType, Result, Tensor};
+use crate::{Result, Tensor};
 
 pub(super) fn product(x: &Tensor, over: &Reducer) -> Result<Tensor> {
     over.check_defined(1.)?;
@@ -36,8 +36,10 @@ fn product_along(x: &Tensor, dims: &[usize]) -> Result<Tensor> {
     Record::new(x.dense()?.fold_dims(&dims, Fold::Product)?)
         .input(x, [x, &Output], move |grad, [x, result]| {
             let size = result.detach().abs()?;
-            let least =
-                if x.dtype() == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+            let least = match x.dtype().compute() {
+                Compute::F64 => f64::MIN_POSITIVE,
+                Compute::F32 | Compute::I64 => f32::MIN_POSITIVE.into(),
+            };
             if size.ge(least)?.logical_and(&size.lt(f64::INFINITY)?)?.all_all()?.item()? {
                 return grad.mul(result.div(x)?);
             }

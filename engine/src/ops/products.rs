@@ -1,13 +1,13 @@
 //! The cross and Kronecker products.
 
 use rushlight_dense::Extent::Below;
-use rushlight_dense::{Dims, Indices, ensure, rule, shape};
+use rushlight_dense::{Dims, Indices, Kernel, ensure, rule, shape};
 use rushlight_sparse::Pattern;
 
 use super::{Parts, check_alike};
 use crate::args::dim_of;
 use crate::tensor::{Record, is_tracing, op};
-use crate::{Device, Int, Result, Tensor};
+use crate::{Int, Result, Tensor};
 
 impl Tensor {
     /// The cross product of the vectors along `dim`, which has size 3. The other sizes broadcast.
@@ -31,7 +31,10 @@ impl Tensor {
                 other.shape()
             );
             let is_plain = dim + 1 == self.dim() && !self.is_sparse() && !other.is_sparse();
-            if is_plain && self.dtype().is_float() && self.device() == Device::Cpu && !is_tracing()
+            if is_plain
+                && self.dtype().is_float()
+                && self.device().has(Kernel::Cross)
+                && !is_tracing()
             {
                 let shape = shape::broadcast(self.shape(), other.shape())?;
                 let [a, b] = [self, other].map(|x| x.array()?.expand(&shape));

@@ -1,12 +1,12 @@
 //! Repeating, reversing, rolling and padding.
 
 use rushlight_dense::Extent::Below;
-use rushlight_dense::{Dims, IndexMap, Indices, Offsets, bail, ensure, rule, shape};
+use rushlight_dense::{Dims, IndexMap, Indices, Kernel, Offsets, bail, ensure, rule, shape};
 use rushlight_sparse::circuit::Step;
 
 use crate::args::{dim_of, dims_of, shape_of};
 use crate::tensor::{Derivative, Record, is_tracing, op};
-use crate::{Device, Int, IntList, Operand, Result, Scalar, Tensor};
+use crate::{Int, IntList, Operand, Result, Scalar, Tensor};
 
 impl Tensor {
     /// The whole tensor, `times[i]` times along each dimension. More counts add leading dimensions.
@@ -86,7 +86,7 @@ impl Tensor {
         op("flip", "FlipBackward0", &[self], || {
             let dims = dims_of(dims, self.dim())?;
             if !self.is_sparse()
-                && self.device() == Device::Cpu
+                && self.device().has(Kernel::Flip)
                 && !dims.is_empty()
                 && !is_tracing()
             {

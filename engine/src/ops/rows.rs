@@ -6,7 +6,7 @@ use rushlight_sparse::circuit::Step;
 
 use super::picks::add_to_elements;
 use crate::tensor::{Derivative, Record, op};
-use crate::{Device, Result, Tensor};
+use crate::{Result, Tensor};
 
 impl Tensor {
     /// Moves the rows of this dense tensor.
@@ -25,7 +25,7 @@ impl Tensor {
             let derivative = || Derivative::moves([Step::select(self.shape(), dim, map)]);
             let (mut record, map) = (Record::new(self.dense()?.gather(map, dim)?), map.clone());
             // The gradient of a few rows, such as a batch of a table, need not touch the others.
-            if map.lists_few(dim) && self.device() == Device::Cpu {
+            if map.lists_few(dim, self.device()) {
                 let map = map.clone();
                 record =
                     record.adding_in_place(move |grad, total| map.add_sum_to(grad, dim, total));
@@ -48,7 +48,7 @@ impl Tensor {
     /// The elements of this dense tensor that `map` lists in row-major order, as a vector.
     pub(super) fn gather_elements(&self, map: &IndexMap) -> Result<Self> {
         let flat = |x: &Self| x.view_as(&[map.bound()])?.gather_by(map, 0);
-        if !map.lists_few(0) || self.device() != Device::Cpu {
+        if !map.lists_few(0, self.device()) {
             return flat(self);
         }
         let (added, spread, shape) = (map.clone(), map.clone(), shape::copy(self.shape()));

@@ -1,13 +1,13 @@
 //! Runs of positions along a dimension. Dense results are views.
 
-use rushlight_dense::{ensure, shape};
+use rushlight_dense::{Kernel, ensure, shape};
 use rushlight_sparse::circuit::Step;
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use super::Parts;
 use crate::args::{dim_of, position_of};
 use crate::tensor::{Derivative, Record, Sparse, call, op, record_joint};
-use crate::{Device, Int, Result, Tensor};
+use crate::{Int, Result, Tensor};
 
 /// The most parts of a split. Only the memory for their handles limits it.
 const MAX_PARTS: usize = 1 << 24;
@@ -61,8 +61,8 @@ impl Tensor {
         )
     }
 
-    /// [`Parts::along`] for an op that keeps some entries. On the CPU, its gradient joins those of
-    /// other such ops at the cost of its own entries.
+    /// [`Parts::along`] for an op that keeps some entries. Where it can be added in place, its
+    /// gradient joins those of other such ops at the cost of its own entries.
     pub(super) fn selected_along(
         &self,
         dim: usize,
@@ -70,7 +70,7 @@ impl Tensor {
         dense: impl FnOnce(&Self, usize) -> Result<Self>,
     ) -> Result<Self> {
         let parts = self.parts()?;
-        if parts.values_dim(dim).is_some() || self.device() != Device::Cpu {
+        if parts.values_dim(dim).is_some() || !self.device().has(Kernel::AddInPlace) {
             return parts.along(dim, select, dense);
         }
         let Plan { pattern, transfer } = select(&parts.pattern)?;
@@ -80,7 +80,7 @@ impl Tensor {
             Transfer::Slice(rows) => {
                 record.adding_in_place(move |grad, total| total.add_along(0, rows.start, grad))
             }
-            Transfer::Gather(map) if map.lists_few(0) => {
+            Transfer::Gather(map) if map.lists_few(0, self.device()) => {
                 record.adding_in_place(move |grad, total| map.add_sum_to(grad, 0, total))
             }
             _ => record,

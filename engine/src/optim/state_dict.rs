@@ -7,7 +7,7 @@ use super::groups::Groups;
 use super::names::{Names, Origin};
 use super::rule::Rule;
 use super::state::{Moment, State};
-use crate::{DType, Element, Result, Tensor};
+use crate::{Element, Result, Tensor};
 
 const RATE: &str = "lr";
 const INITIAL_RATE: &str = "initial_lr";
@@ -47,7 +47,7 @@ impl Reader {
     }
 
     fn number<T: Element + Default>(&mut self, name: &str) -> Result<T> {
-        let found = self.take(name, &[], T::DTYPE != DType::I64);
+        let found = self.take(name, &[], T::DTYPE.is_float());
         found.map_or(Ok(T::default()), |found| found.item())
     }
 

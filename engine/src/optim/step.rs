@@ -8,7 +8,7 @@ use rushlight_dense::optim::Pass;
 use super::rule::{Rule, Turn};
 use super::state::{Moment, State};
 use crate::tensor::{Leaf, Locked};
-use crate::{Device, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// A parameter, with its state and its group's settings.
 pub(super) struct Member<'a> {
@@ -35,9 +35,7 @@ pub(super) fn step(mut members: Vec<Member<'_>>, rule: &dyn Rule) -> Result<()> 
     for member in &members {
         let parameter = member.leaf.lock();
         if let Some(grad) = parameter.grad()? {
-            if grad.device() != Device::Cpu {
-                fault::report(grad.device())?;
-            }
+            fault::report(grad.device())?;
             let state = member.state.lock();
             movers.push(Mover { member, parameter, state, grad, new_moments: None });
         }

@@ -1,6 +1,6 @@
 //! Lays an array out in nested brackets. Only the elements that are shown are read.
 
-use rushlight_dense::{Array, Dims, shape};
+use rushlight_dense::{Array, Compute, Dims, shape};
 
 use super::PrintOptions;
 use super::numbers::Cells;
@@ -24,13 +24,13 @@ impl Grid {
     pub(super) fn of_array(array: &Array, options: &PrintOptions) -> Result<Self> {
         let edge = edge_of(array.shape(), options);
         let shown = array.edges(edge)?;
-        let cells = match array.dtype() {
-            DType::Bool => {
+        let cells = match array.dtype().compute() {
+            Compute::I64 if array.dtype() == DType::Bool => {
                 let name = |value: bool| if value { "True" } else { "False" };
                 Cells::of_integers(shown.to_vec()?.into_iter().map(name))
             }
-            dtype if dtype.is_float() => Cells::of_floats(&shown.to_vec()?, options),
-            _ => Cells::of_integers(shown.to_vec::<i64>()?.into_iter()),
+            Compute::F32 | Compute::F64 => Cells::of_floats(&shown.to_vec()?, options),
+            Compute::I64 => Cells::of_integers(shown.to_vec::<i64>()?.into_iter()),
         };
         Ok(Self { shape: array.shape().into(), edge, cells, linewidth: options.linewidth })
     }

@@ -8,7 +8,7 @@ use std::fmt;
 
 use grid::Grid;
 pub use options::{PrintOptions, get_printoptions, set_printoptions};
-use rushlight_dense::fault;
+use rushlight_dense::{Compute, fault};
 
 use crate::tensor::{Sparse, reading_once};
 use crate::{DType, Device, ErrorKind, Layout, Result, Tensor};
@@ -85,15 +85,13 @@ impl Tensor {
 }
 
 fn torch_name(dtype: DType) -> String {
-    match dtype {
-        DType::Bool => "bool".into(),
-        DType::U8 => "uint8".into(),
-        DType::BF16 => "bfloat16".into(),
-        _ => format!(
-            "{}{}",
-            if dtype.is_float() { "float" } else { "int" },
-            8 * dtype.size_in_bytes()
-        ),
+    let bits = 8 * dtype.size_in_bytes();
+    match (dtype, dtype.compute()) {
+        (DType::Bool, _) => "bool".into(),
+        (DType::U8, _) => "uint8".into(),
+        (DType::BF16, _) => "bfloat16".into(),
+        (_, Compute::F32 | Compute::F64) => format!("float{bits}"),
+        (_, Compute::I64) => format!("int{bits}"),
     }
 }
 

@@ -1,7 +1,9 @@
 //! What a tensor holds, apart from any graph.
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 
+use rushlight_dense::memory::Footprint;
 use rushlight_dense::{Array, Dims, Lazy, shape};
 use rushlight_sparse::{Pattern, Plan, Transfer};
 
@@ -40,6 +42,16 @@ impl Sparse {
     /// The values in the shape that users see.
     pub(crate) fn shown_values(&self) -> Result<Lazy> {
         self.values.reshape(&shape::join(&[&self.pattern.values_shape(), self.dense_shape()]))
+    }
+
+    /// What `build` derives from the pattern and the values. It is freed with those values.
+    pub(crate) fn remembered<T: Any + Clone + Footprint + Send>(
+        &self,
+        name: &'static str,
+        build: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let arguments = shape::join(&[&[self.pattern.id()], self.dense_shape()]);
+        self.values.array()?.remembered(name, &arguments, build)
     }
 
     /// The same tensor with sorted entries and no duplicates.

@@ -7,7 +7,7 @@ use rushlight_dense::fault::Epoch;
 use rushlight_dense::{Array, ensure};
 
 use super::{Body, Data, Edge, Tensor, call};
-use crate::{Device, Result};
+use crate::Result;
 
 /// A gradient that passes add to, and when the first of them did.
 #[derive(Default)]
@@ -29,9 +29,7 @@ impl GradCell {
     /// The gradient, unless a GPU has reported a bad index since it was computed.
     pub(super) fn trusted(&self) -> Result<Option<Tensor>> {
         let Some((gradient, epoch)) = self.0.lock().clone() else { return Ok(None) };
-        if gradient.device() != Device::Cpu {
-            epoch.check("a gradient", "call `zero_grad` and compute it again")?;
-        }
+        epoch.check(gradient.device(), "a gradient", "call `zero_grad` and compute it again")?;
         Ok(Some(gradient))
     }
 

@@ -6,7 +6,6 @@ mod data;
 mod grad;
 mod journal;
 mod leaf;
-mod memo;
 mod operand;
 mod outputs;
 mod pattern;
@@ -22,7 +21,6 @@ pub(crate) use grad::GradCell;
 pub(crate) use journal::Journal;
 use leaf::Version;
 pub(crate) use leaf::{Follower, Leaf, Locked};
-use memo::Memo;
 pub use operand::Operand;
 pub(crate) use operand::tensors;
 pub use outputs::Outputs;
@@ -78,7 +76,7 @@ struct Inner {
 }
 
 enum Body {
-    Value { data: Data, edge: Option<Edge>, retained_grad: OnceLock<Arc<GradCell>>, memo: Memo },
+    Value { data: Data, edge: Option<Edge>, retained_grad: OnceLock<Arc<GradCell>> },
     Leaf(Leaf),
 }
 
@@ -118,12 +116,7 @@ impl Tensor {
 
     /// A tensor whose gradient goes to `edge`.
     pub(crate) fn with_edge(data: Data, edge: Option<Edge>) -> Self {
-        Self::with_body(data, |data| Body::Value {
-            data,
-            edge,
-            retained_grad: OnceLock::new(),
-            memo: Memo::new(),
-        })
+        Self::with_body(data, |data| Body::Value { data, edge, retained_grad: OnceLock::new() })
     }
 
     /// A tensor outside any graph.
@@ -248,10 +241,7 @@ impl Tensor {
     #[inline]
     pub(crate) fn writable_array(&mut self) -> Option<&mut Array> {
         match &mut Arc::get_mut(&mut self.0)?.body {
-            Body::Value { data: Data::Dense(array), edge: None, memo, .. } => {
-                memo.reset();
-                array.writable()
-            }
+            Body::Value { data: Data::Dense(array), edge: None, .. } => array.writable(),
             _ => None,
         }
     }
@@ -259,10 +249,7 @@ impl Tensor {
     /// The contents of a sparse tensor outside any graph, if this is its only handle.
     pub(crate) fn own_sparse(&mut self) -> Option<&mut Sparse> {
         match &mut Arc::get_mut(&mut self.0)?.body {
-            Body::Value { data: Data::Sparse(sparse), edge: None, memo, .. } => {
-                memo.reset();
-                Some(sparse)
-            }
+            Body::Value { data: Data::Sparse(sparse), edge: None, .. } => Some(sparse),
             _ => None,
         }
     }

@@ -31,6 +31,11 @@ pub(super) struct Memo {
 }
 
 impl Pattern {
+    /// Tells this pattern from all others, so it can key a memo without being kept alive.
+    pub fn id(&self) -> usize {
+        self.0.id as usize
+    }
+
     /// Remembers something that holds no pattern but this one's coalesced form. No lock is held while `build` runs.
     pub fn view<T: Any + Clone + Footprint + Send>(
         &self,
@@ -54,7 +59,7 @@ impl Pattern {
     /// Who remembers what is made from several patterns, and under which key. It is the youngest,
     /// which is likely to go first and take that with it.
     pub(crate) fn memo_owner<'a>(patterns: &[&'a Self], arguments: &[usize]) -> (&'a Self, Dims) {
-        let ids = patterns.iter().map(|pattern| pattern.0.id as usize);
+        let ids = patterns.iter().map(|pattern| pattern.id());
         let youngest = patterns.iter().max_by_key(|pattern| pattern.0.id).expect("an operand");
         (youngest, ids.chain(arguments.iter().copied()).collect())
     }

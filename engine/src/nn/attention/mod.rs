@@ -227,7 +227,7 @@ fn check_no_padding(mask: &Tensor) -> Result<()> {
     if !mask.dtype().is_float() || mask.layout().block().is_none_or(|block| block == [1, 1]) {
         return Ok(());
     }
-    Tensor::remembered(mask, &[], || {
+    mask.expect_sparse()?.remembered("has no padding", || {
         ensure!(
             mask.detach().values()?.ne(0)?.all_all()?.item::<bool>()?,
             Layout,

@@ -12,20 +12,6 @@ use crate::random::next_stream;
 use crate::tensor::{Joint, is_grad_enabled, is_tracing, record_joint};
 use crate::{DType, Device, Result, Tensor};
 
-/// The widest rows whose sums a GPU's block holds. On the CPU, wider ones take more memory in tiles
-/// than in scores, unless the keys are as many.
-const WIDE: usize = 256;
-
-/// Whether the tiles are the better form for `inputs`.
-fn suit(inputs: [&Tensor; 3], scores: &Scores) -> bool {
-    let ([queries, keys], is_cpu) = (scores.matrix(), inputs[0].device() == Device::Cpu);
-    let widest = if is_cpu { WIDE.max(keys) } else { WIDE };
-    // A few queries would go through all their keys on one of a GPU's processors.
-    let is_lopsided = !is_cpu && queries < 16 && keys > 1024 && scores.sparse.is_none();
-    let fit = inputs.iter().all(|x| (1..=widest).contains(&x.shape()[x.dim() - 1]));
-    fit && !is_lopsided && !scores.shape.contains(&0)
-}
-
 /// Attention with the dense `offsets` added to the scores, unless the composite form suits better.
 pub(super) fn attend(
     inputs: [&Tensor; 3],
@@ -33,7 +19,10 @@ pub(super) fn attend(
     scores: &Scores,
     dropout_p: f64,
 ) -> Result<Option<Tensor>> {
-    if is_tracing() || !suit(inputs, scores) {
+    let widths = inputs.map(|x| x.shape()[x.dim() - 1]);
+    let suits =
+        Attention::suits(inputs[0].device(), scores.matrix(), widths, scores.sparse.is_some());
+    if is_tracing() || !suits || scores.shape.contains(&0) {
         return Ok(None);
     }
     let blocks = match scores.sparse.as_ref().map(in_tiles).transpose()? {
@@ -117,7 +106,7 @@ fn in_tiles(mask: &Tensor) -> Result<Option<Arc<BlockMask>>> {
     if mask.dtype() != DType::Bool {
         return Ok(None);
     }
-    Tensor::remembered(mask, &[], || {
+    mask.expect_sparse()?.remembered("tiles", || {
         let parts = mask.parts()?.with_dense_dim(0)?;
         let (batch, block) = (&mask.shape()[..mask.dim() - 2], parts.pattern.layout().block());
         let (block, steps) = (block.unwrap_or([1, 1]), shape::row_major_strides(batch));

@@ -7,7 +7,7 @@ use super::Reduction;
 use crate::ops::{compute, fused, on_any_layout, widened};
 use crate::options::{kept, options};
 use crate::tensor::{Record, op};
-use crate::{Device, Result, Tensor};
+use crate::{Result, Tensor};
 
 options! {
     /// The options of [`mse_loss_with`] and [`l1_loss_with`].
@@ -178,7 +178,7 @@ pub fn binary_cross_entropy_with(
         ensure!(options.pos_weight.is_none(), Argument, "pos_weight needs logits; use `weight`");
         options.compare(probabilities, target, |p, target| {
             ensure!(
-                p.device() != Device::Cpu || p.is_surely_within(0., 1.)?,
+                !p.device().is_synchronous() || p.is_surely_within(0., 1.)?,
                 Argument,
                 "probabilities must lie between 0 and 1; for logits, use `binary_cross_entropy_with_logits`"
             );

@@ -1,8 +1,8 @@
 //! Checks the labels of a loss, once for each tensor of them.
 
-use rushlight_dense::{IndexMap, Indices, Ints, bail, ensure, shape, threads};
+use rushlight_dense::{IndexMap, ensure, shape};
 
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// The labels of scores whose classes lie along `dim`.
 #[derive(Clone)]
@@ -48,22 +48,8 @@ impl Labels {
             labels.dtype()
         );
         scores.device().expect_same(labels.device())?;
-        let (all, count) = (labels.array()?, sizes[dim]);
-        let classes = IndexMap::remembered(&all, "classes", &[count, ignored as usize], || {
-            if all.device() != Device::Cpu {
-                return IndexMap::classes_of_gpu_labels(&all, count, ignored);
-            }
-            let all = all.contiguous()?;
-            let list = Ints::of(&all);
-            let is_stray = |at| list.signed(at) != ignored && list.at(at) >= count;
-            if let Some(at) = threads::position(all.numel(), is_stray) {
-                let (label, place) = (list.signed(at), shape::unravel(at, given));
-                bail!(Index, "label {label} (at {place:?}) is out of range for {count} classes");
-            }
-            let class = |at| if list.signed(at) == ignored { Indices::NONE } else { list.at(at) };
-            Ok(IndexMap::partial(Indices::from_fn(all.numel(), count, class)?, count))
-        })?;
-        let given = if labels.as_leaf().is_some() { labels.detach() } else { labels.clone() };
+        let classes = IndexMap::of_labels(&labels.array()?, sizes[dim], ignored)?;
+        let given = labels.detach();
         Ok(Self { given, ignored, dim, classes })
     }
 
@@ -74,21 +60,17 @@ impl Labels {
 
     /// The labels' elements among `scores`.
     pub(super) fn elements(&self, scores: &Tensor) -> Result<Elements> {
-        let around @ [batch, classes, inner] = shape::around(scores.shape(), self.dim);
-        let key = shape::join(&[&around, &[self.ignored as usize]]);
-        Tensor::remembered(&self.given, &key, || {
-            let counted = self.counts()?.sum_all()?;
-            if scores.device() != Device::Cpu {
-                let map =
-                    IndexMap::elements_of_gpu_labels(&self.given.array()?, around, self.ignored)?;
-                return Ok(Elements { map, counted });
-            }
-            let (list, count) = (self.classes.sources().ints(), batch * classes * inner);
-            let sources = Indices::from_fn(batch * inner, count, |at| match list.at(at) {
-                Indices::NONE => Indices::NONE,
-                class => (at / inner * classes + class) * inner + at % inner,
-            })?;
-            Ok(Elements { map: IndexMap::injective(sources, count), counted })
-        })
+        let (labels, around) = (self.given.array()?, shape::around(scores.shape(), self.dim));
+        labels.remembered(
+            "elements of labels",
+            &shape::join(&[&around, &[self.ignored as usize]]),
+            || {
+                let counted = Tensor::constant(self.counts()?.sum_all()?.array()?);
+                Ok(Elements {
+                    map: IndexMap::elements_of_labels(&labels, around, self.ignored)?,
+                    counted,
+                })
+            },
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! Normalisation over the nodes of each graph (Cai et al., 2021).
 
-use rushlight_dense::ensure;
+use rushlight_dense::{Compute, ensure};
 
 use super::{affine, fitted};
 use crate::nn::{Init, ParamStore, global_pool};
@@ -105,8 +105,10 @@ impl GraphNorm {
 
 /// `x` in a unit for each graph and channel in which no sum of squares overflows.
 fn in_safe_units(x: &Tensor, batch: &Tensor, graphs: usize) -> Result<Tensor> {
-    let is_double = x.dtype() == DType::F64;
-    let limit = 2f64.powi(if is_double { 400 } else { 40 });
+    let limit = 2f64.powi(match x.dtype().compute() {
+        Compute::F64 => 400,
+        Compute::F32 | Compute::I64 => 40,
+    });
     if x.is_surely_within(-limit, limit)? {
         return Ok(x.clone());
     }

@@ -7,7 +7,7 @@ use super::{Plan, last_sizes};
 use crate::nn::{Init, Module, ParamStore};
 use crate::options::{check_amount, options};
 use crate::tensor::{call, op};
-use crate::{DType, IntList, Result, Tensor};
+use crate::{IntList, Result, Tensor};
 
 options! {
     /// The options of [`rms_norm_with`] and [`RmsNorm::new_with`].
@@ -49,7 +49,7 @@ pub fn rms_norm_with(
 ) -> Result<Tensor> {
     let inputs: Vec<_> = [x].into_iter().chain(weight).collect();
     op("rms_norm", "RmsNormBackward0", &inputs, || {
-        let least = if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let least = x.dtype().widened().epsilon();
         let (last, eps) = (options.checked(normalized_shape)?, options.eps.unwrap_or(least));
         Ok(Plan::over_last(x, last, Centre::Zero, eps)?.run(x, [weight, None])?.0)
     })

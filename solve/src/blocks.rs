@@ -112,7 +112,7 @@ pub(crate) struct Lu<'a> {
 
 impl Lu<'_> {
     /// Solves in place with the lower half, or its transpose.
-    pub fn solve_lower(self, transposed: bool, mut x: MatMut<f64>) {
+    pub(crate) fn solve_lower(self, transposed: bool, mut x: MatMut<f64>) {
         let swaps = self.swaps.iter().enumerate();
         if transposed {
             Triangle::L.solve(self.block, true, x.rb_mut());
@@ -124,7 +124,7 @@ impl Lu<'_> {
     }
 
     /// Solves in place with the upper half, or its transpose.
-    pub fn solve_upper(self, transposed: bool, x: MatMut<f64>) {
+    pub(crate) fn solve_upper(self, transposed: bool, x: MatMut<f64>) {
         Triangle::U.solve(self.block, transposed, x);
     }
 

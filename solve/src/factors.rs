@@ -234,7 +234,7 @@ impl Factors {
     }
 
     /// [`solve`](Self::solve) without refinement: the exact solution for a matrix nearby.
-    pub fn solve_roughly(&self, transposed: bool, sides: &mut [f64]) -> Result<()> {
+    pub(crate) fn solve_roughly(&self, transposed: bool, sides: &mut [f64]) -> Result<()> {
         if sides.is_empty() {
             return Ok(());
         }

@@ -40,7 +40,7 @@ impl Structure {
     }
 
     /// The memory that it takes.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         size_of::<usize>() * (self.size() + 2 * self.sources.len())
     }
 
@@ -86,11 +86,6 @@ impl Matrix {
     pub fn new(structure: Structure, values: &[f64]) -> Result<Self> {
         let values = collected(structure.sources.iter().map(|&entry| values[entry]))?;
         Ok(Self { structure, values: Arc::new(values) })
-    }
-
-    /// Where the entries are.
-    pub fn structure(&self) -> &Structure {
-        &self.structure
     }
 
     pub(crate) fn size(&self) -> usize {

@@ -18,7 +18,7 @@ fn every_formula_agrees_on_all_combinations_of_edge_values() {
             &SIGMOID, &SILU, &SOFTPLUS, &GELU,
         ],
         &[
-            &SECOND, &ADD, &SUB, &MUL, &DIV, &POW, &REMAINDER, &MAXIMUM, &MINIMUM, &EQ, &NE, &LT,
+            &ADD, &SUB, &MUL, &DIV, &POW, &REMAINDER, &MAXIMUM, &MINIMUM, &EQ, &NE, &LT,
             &LE, &GT, &GE, &LEAKY_RELU, &ELU, &RELU_GRAD, &TANH_GRAD, &SIGMOID_GRAD, &SILU_GRAD,
         ],
         &[&WHERE, &CLAMP, &LEAKY_RELU_GRAD, &ELU_GRAD],

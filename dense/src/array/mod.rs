@@ -156,7 +156,7 @@ impl Array {
 
     /// The buffer of a CPU array from its first element on, to be read by its strides.
     #[inline]
-    pub fn memory<T: Pod>(&self) -> &[T] {
+    pub(crate) fn memory<T: Pod>(&self) -> &[T] {
         &self.buffer.host()[self.offset..]
     }
 

@@ -58,7 +58,7 @@ impl<B> View<B> {
     }
 
     /// The same elements in another shape, if the strides allow that without a copy.
-    pub fn try_view(&self, shape: &[usize]) -> Result<Option<Self>> {
+    pub(crate) fn try_view(&self, shape: &[usize]) -> Result<Option<Self>> {
         ensure!(
             shape::count(shape)? == self.numel(),
             Shape,

@@ -64,7 +64,7 @@ impl<'a> Launch<'a> {
     }
 
     /// A template argument that is the type of `dtype`.
-    pub fn dtype(self, dtype: DType) -> Self {
+    pub(crate) fn dtype(self, dtype: DType) -> Self {
         self.token(Token::Type(dtype))
     }
 
@@ -98,7 +98,7 @@ impl<'a> Launch<'a> {
     }
 
     /// A value whose `[i]` is the element at row-major position `i` of `array`, broadcast to `shape`.
-    pub fn broadcast(self, array: &'a Array, shape: &[usize]) -> Self {
+    pub(crate) fn broadcast(self, array: &'a Array, shape: &[usize]) -> Self {
         let runs = walk::runs(shape, &array.strides_in(shape));
         match runs[..] {
             [(_, 1)] => self.strided(array),
@@ -153,7 +153,7 @@ impl<'a> Launch<'a> {
 
     /// A `const u64*` to a copy of `words`, which travels with the launch. So one kernel can work on
     /// many arrays of `device`, given their addresses, with nothing to upload.
-    pub fn table(mut self, words: &[u64], device: Device) -> Self {
+    pub(crate) fn table(mut self, words: &[u64], device: Device) -> Self {
         assert!(words.len() <= TABLE_WORDS);
         // A few sizes, since each is compiled anew and all of it is copied.
         let len = [256, 1024].into_iter().find(|&len| len >= words.len()).unwrap_or(TABLE_WORDS);
@@ -163,7 +163,7 @@ impl<'a> Launch<'a> {
     }
 
     /// An argument written in C++, such as a lambda.
-    pub fn code(self, code: impl Into<Cow<'static, str>>) -> Self {
+    pub(crate) fn code(self, code: impl Into<Cow<'static, str>>) -> Self {
         self.token(Token::Code(code.into()))
     }
 

@@ -61,7 +61,7 @@ thread_local! {
 impl Mode {
     /// The mode of this thread: the default, or the one that `RUSHLIGHT_FUSE` names.
     #[inline]
-    pub fn current() -> Self {
+    pub(crate) fn current() -> Self {
         CHOSEN.get().unwrap_or_else(|| *DEFAULT)
     }
 

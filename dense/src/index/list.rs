@@ -159,7 +159,7 @@ impl Indices {
 
     /// The positions below `len` for which `keep` holds, in order.
     pub fn filter(len: usize, keep: impl Fn(usize) -> bool + Sync) -> Result<Self> {
-        let kept = Self::from_array(super::search::filter(len, keep)?);
+        let kept = Self::from_array(super::nonzero::filter(len, keep)?);
         Ok(kept.known_within(Extent::Below(len)).known_distinct().assume_sorted())
     }
 

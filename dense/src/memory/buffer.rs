@@ -252,8 +252,9 @@ impl Footprint for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if self.device != Device::Cpu {
-            _ = Gpu::of(self.device).map(Gpu::bind);
+        match self.device.backend() {
+            Backend::Cpu => {}
+            Backend::Cuda => _ = Gpu::of(self.device).map(Gpu::bind),
         }
         let Some(bytes) = self.cached_bytes else { return };
         match self.storage.get_mut().take() {

@@ -20,14 +20,14 @@ pub struct Tally {
 
 impl Tally {
     /// The bytes that `value` alone keeps alive.
-    pub fn of(value: &impl Footprint) -> usize {
+    pub(crate) fn of(value: &impl Footprint) -> usize {
         let mut tally = Self::default();
         value.tally(&mut tally);
         tally.bytes
     }
 
     /// The total so far.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
 
@@ -37,7 +37,7 @@ impl Tally {
     }
 
     /// Counts a handle, and with the last of them its `contents`.
-    pub fn shared<T>(&mut self, handle: &Arc<T>, contents: impl FnOnce(&T, &mut Self)) {
+    pub(crate) fn shared<T>(&mut self, handle: &Arc<T>, contents: impl FnOnce(&T, &mut Self)) {
         let handles = Arc::strong_count(handle);
         if handles > 1 {
             let seen = self.seen.entry(Arc::as_ptr(handle).addr()).or_default();

@@ -50,7 +50,7 @@ impl Array {
     }
 
     /// The array amid zeros: at `start` of a dimension `dim` that has grown to `size`.
-    pub fn padded(&self, dim: usize, start: usize, size: usize) -> Result<Self> {
+    pub(crate) fn padded(&self, dim: usize, start: usize, size: usize) -> Result<Self> {
         let shape = shape::resized(self.shape(), dim, size);
         let mut out = Self::zeros(&shape, self.dtype(), self.device())?;
         out.write_along(dim, start, self)?;

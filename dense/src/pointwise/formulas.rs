@@ -130,7 +130,6 @@ formulas! {
     is_test: false, with: math,
 
     [1] IDENTITY(x) = x, int: x => "x";
-    [1] SECOND(_x, y) = y, int: y => "y";
     [1] WHERE(condition, a, b) = choose(condition != 0., a, b), int: choose(condition != 0, a, b)
         => "condition != 0 ? a : b";
 

@@ -8,7 +8,7 @@ const KEY_STEPS: [u32; 2] = [0x9E37_79B9, 0xBB67_AE85];
 impl Stream {
     /// The 128 bits at `counter`. A loop over counters is vectorised.
     #[inline(always)]
-    pub fn block(self, counter: u64) -> [u32; 4] {
+    pub(crate) fn block(self, counter: u64) -> [u32; 4] {
         let halves = |x: u64| [x as u32, (x >> 32) as u32];
         let ([a, b], [c, d]) = (halves(counter), halves(self.number));
         let (mut state, mut key) = ([a, b, c, d], halves(self.seed));

@@ -84,7 +84,7 @@ impl Offsets {
     }
 
     /// `count` segments, whose lengths `rule` gives.
-    pub fn scan<F: Fn(usize) -> usize + Sync>(
+    pub(crate) fn scan<F: Fn(usize) -> usize + Sync>(
         count: usize,
         rule: Rule<'_, impl FnOnce() -> F>,
     ) -> Result<Self> {
@@ -241,7 +241,7 @@ impl Offsets {
     }
 
     /// The work split of kernels over these segments.
-    pub fn tasks(&self) -> &[Task] {
+    pub(crate) fn tasks(&self) -> &[Task] {
         self.0.tasks.get_or_init(|| tasks::split_ragged(self.bounds()))
     }
 

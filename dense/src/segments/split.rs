@@ -97,7 +97,7 @@ impl Split {
     ///
     /// # Safety
     /// As for [`reduce`](Self::reduce).
-    pub unsafe fn spread(self, launch: Launch<'_>) -> Result<()> {
+    pub(crate) unsafe fn spread(self, launch: Launch<'_>) -> Result<()> {
         // SAFETY: the caller's word.
         unsafe { self.run(launch, &[Pass::Pieces, Pass::Segments, Pass::Spread]) }
     }

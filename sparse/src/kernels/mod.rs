@@ -12,6 +12,7 @@ mod output;
 mod panels;
 mod product;
 mod reader;
+mod rows;
 mod scratch;
 mod sddmm;
 mod spgemm;

@@ -10,9 +10,9 @@ use rushlight_dense::{Array, Backend, Device, Number, Result, Task, with_number}
 use super::Matrix;
 use super::banded_dots::{BandedDots, fills_vectors};
 use super::dots::{Kernel, Operands};
-use super::matrix::{Rows, is_column_major};
 use super::output::Output;
 use super::panels::{Major, Panel, Panels};
+use super::rows::{Rows, is_column_major};
 
 /// Panels pay for their extra dots only while they stay in or near the L2 cache.
 const MAX_PANEL_BYTES: usize = 1 << 20;

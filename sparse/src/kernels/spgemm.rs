@@ -8,7 +8,7 @@ use rushlight_dense::memory::FirstError;
 use rushlight_dense::threads::Disjoint;
 use rushlight_dense::{Array, Backend, DType, Number, Result, Scalar, with_number};
 
-use super::matrix::Rows;
+use super::rows::Rows;
 use super::scratch::Scratch;
 use super::{Factor, Matrix, Product, cuda};
 

@@ -11,10 +11,10 @@ use rushlight_dense::{Array, Backend, DType, Number, Result, Stored, Task, with_
 
 use super::Matrix;
 use super::banded::Banded;
-use super::matrix::Rows;
 use super::output::Output;
 use super::panels::{Major, Panel, Panels};
 use super::reader::Reader;
+use super::rows::Rows;
 
 /// Vectors in a tile: enough independent sums to keep two FMA units busy, within 16 registers.
 const TILE: usize = 8;

@@ -9,7 +9,7 @@ use rushlight_dense::{
 };
 
 use super::Matrix;
-use super::matrix::Lookup;
+use super::rows::Lookup;
 use super::scratch::Scratch;
 
 /// Up to this many terms are sorted by counting the smaller ones, in a few vectors.

@@ -1,9 +1,9 @@
-//! Kernels that find positions: elements that aren't zero.
+//! Finds the positions at which a mask or a test holds.
 
 use super::Indices;
 use crate::memory::try_filled;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Answer, Array, Backend, DType, Device, Error, Result, fault};
+use crate::{Answer, Array, Backend, DType, Device, Error, Result, fault, rule};
 
 /// The words of bits in a task of [`filter`].
 const WORDS: usize = GRAIN / 64;
@@ -17,7 +17,10 @@ impl Array {
                 let mask = mask.as_slice::<u8>();
                 Indices::filter(mask.len(), |position| mask[position] != 0)
             }
-            Backend::Cuda => super::primitives::nonzero(&mask),
+            Backend::Cuda => {
+                let mask = as_list(&mask)?;
+                Indices::compact(mask.len(), rule!([mask], |position| mask.at(position) != 0))
+            }
         }
     }
 }
@@ -25,7 +28,7 @@ impl Array {
 /// Fails with what `explain` makes of the first position at which the bool vector `is_bad` holds,
 /// and of the element of `values` there: at once on the host, and on a GPU at its next read.
 pub fn check_none(is_bad: &Array, values: &Array, explain: fn(usize, f64) -> Error) -> Result<()> {
-    let (answer, values) = (Answer::first_set(is_bad)?, values.clone());
+    let (answer, values) = (first_set(is_bad)?, values.clone());
     let judge = move |position: usize| {
         if position == values.numel() {
             return Ok(());
@@ -35,6 +38,24 @@ pub fn check_none(is_bad: &Array, values: &Array, explain: fn(usize, f64) -> Err
         Err(explain(position, value.to_vec()?[0]))
     };
     fault::check_later(answer, judge)
+}
+
+/// The first position at which the bools of `mask` hold, or else their number.
+fn first_set(mask: &Array) -> Result<Answer> {
+    match mask.device().backend() {
+        Backend::Cpu => {
+            Ok(Answer::known(mask.nonzero_positions()?.iter().next().unwrap_or(mask.numel())))
+        }
+        Backend::Cuda => {
+            let mask = as_list(mask)?;
+            Answer::first(mask.len(), rule!([mask], |position| mask.at(position) != 0))
+        }
+    }
+}
+
+/// A mask on a GPU, whose rules read elements of any width.
+fn as_list(mask: &Array) -> Result<Indices> {
+    mask.contiguous()?.reshape(&[mask.numel()]).map(Indices::from_array)
 }
 
 /// The positions below `len` for which `keep` holds. A bit for each tells how many there are.

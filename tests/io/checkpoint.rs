@@ -1,9 +1,12 @@
 //! Stopping and resuming a run.
 
+use std::collections::BTreeMap;
+
 use rushlight::io::{self, Checkpoint};
-use rushlight::nn::ParamStore;
-use rushlight::optim::{Adagrad, Adam, Optimizer, Sgd};
+use rushlight::nn::{Init, ParamStore};
+use rushlight::optim::{Adagrad, Adam, AdamW, Optimizer, Sgd};
 use rushlight::{DType, Generator, Layout, LayoutOptions, Result, Tensor};
+use serde_json::Value;
 
 use super::{fixture, with_file};
 use crate::common::{LAYOUTS, assert_fails, device, flat, tensor};
@@ -123,6 +126,57 @@ fn other_optimizers_and_rare_forms_of_version_1_open() -> Result<()> {
             let loaded = checkpoint.get(&at.to_string())?.to_device(device())?;
             assert_eq!(loaded.to_string(), form.to_string());
         }
+    }
+    Ok(())
+}
+
+/// The dtype, shape and bytes of each array in a safetensors file, and its list of sparse tensors.
+/// It shares no code with the reader under test.
+fn contents(file: &[u8]) -> BTreeMap<String, Value> {
+    let (length, rest) = file.split_first_chunk().unwrap();
+    let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
+    let mut entries: BTreeMap<String, Value> = serde_json::from_slice(header).unwrap();
+    let metadata = entries.remove("__metadata__").unwrap();
+    for entry in entries.values_mut() {
+        let [start, end] = [0, 1].map(|at| entry["data_offsets"][at].as_u64().unwrap() as usize);
+        entry["data_offsets"] = data[start..end].into();
+    }
+    let layouts = serde_json::from_str(metadata["rushlight"].as_str().unwrap()).unwrap();
+    entries.insert("rushlight".into(), layouts);
+    entries
+}
+
+#[test]
+fn checkpoints_of_version_1_lose_no_bit_on_their_way_through_a_model() -> Result<()> {
+    type Build = fn(Vec<Tensor>) -> Box<dyn Optimizer>;
+    let builds: [(&str, Build); 4] = [
+        ("", |weights| Box::new(Adam::new(weights, 1.))),
+        ("", |weights| Box::new(AdamW::new(weights, 1.))),
+        ("_sgd", |weights| Box::new(Sgd::new(weights, 1.).momentum(0.5))),
+        ("_adagrad", |weights| Box::new(Adagrad::new(weights, 1.))),
+    ];
+    for (name, build) in builds {
+        let (mut store, mut extras) = (model(2.)?.0, vec!["epoch".to_string()]);
+        if !name.is_empty() {
+            store = ParamStore::new(DType::F32, device());
+            store.parameter("w", [2, 4], Init::Zeros)?;
+            extras = (0..rare_forms()?.len()).map(|at| at.to_string()).collect();
+        }
+        let path = fixture(&format!("checkpoint_v1{name}.safetensors"));
+        let (old, mut optimizer) = (Checkpoint::load(&path)?, build(store.parameters()));
+        old.restore(&store, &mut *optimizer)?;
+
+        let mut new = Checkpoint::new(&store, &*optimizer);
+        for extra in &extras {
+            new = new.with(extra, &old.get(extra)?);
+        }
+        let mut saved = with_file("run.safetensors", "", |path| {
+            new.save(path)?;
+            Ok(contents(&std::fs::read(path)?))
+        })?;
+        // Release 0.1.0 saved no names.
+        saved.remove("optimizer.param_groups.0.param_names").unwrap();
+        assert_eq!(saved, contents(&std::fs::read(path)?), "{name}");
     }
     Ok(())
 }

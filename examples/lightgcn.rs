@@ -11,7 +11,7 @@ use rushlight::io::{self, Checkpoint};
 use rushlight::nn::{self, GcnNormOptions, Init, ParamStore};
 use rushlight::optim::Adam;
 use rushlight::{DType, Device, Error, ErrorKind, Generator, Layout, Result, Tensor};
-use rushlight::{sample, sparse};
+use rushlight::{metrics, sample, sparse};
 use rushlight_examples::{DeviceChoice, on_all_ranks, progress_bar, report, train_on_batches};
 
 const LAYERS: usize = 3;
@@ -118,16 +118,14 @@ fn ranking_loss(graph: &Tensor, embeddings: &Tensor, examples: &Tensor) -> Resul
 fn recall(embeddings: &Tensor, train: &Tensor, test: &Tensor) -> Result<f64> {
     let (users, items) = (train.size(0)?, train.size(1)?);
     let item_columns = embeddings.narrow(0, users, items)?.t()?;
-    let mut total = 0.;
+    let mut top_k = vec![];
     for start in (0..users).step_by(USERS_AT_ONCE) {
         let part = |all: &Tensor| all.narrow(0, start, USERS_AT_ONCE.min(users - start));
         let scores = part(embeddings)?.matmul(&item_columns)?;
         let (_, best) = scores.sub(part(train)?.mul(f32::MAX)?)?.topk(RECOMMENDED.min(items), 1)?;
-        let wanted = part(test)?;
-        let shares = wanted.div(wanted.sum_keepdim(1)?)?.to_dense()?;
-        total += shares.gather(1, &best)?.sum_all()?.item::<f64>()?;
+        top_k.push(best);
     }
-    Ok(total / test.sum(1)?.gt(0)?.sum_all()?.item::<f64>()?)
+    metrics::recall_at_k(&Tensor::cat(&top_k, 0)?, &test.nonzero()?.t()?)
 }
 
 fn run(world: &World, args: Args) -> Result<f64> {

@@ -35,16 +35,16 @@ fn train(graph: &Graph, features: &Tensor, epochs: usize) -> Result<f64> {
     // As in the paper, only the training links ever carry messages.
     let encode = || conv2.forward(&conv1.forward(features, train.graph())?.relu()?, train.graph());
     let auc = |links: &LinkSet| {
-        let scores = no_grad(|| decode(&encode()?, &links.edge_label_index()?))?;
-        metrics::roc_auc(&scores, &links.edge_label()?)
+        let scores = no_grad(|| decode(&encode()?, links.edge_label_index()))?;
+        metrics::roc_auc(&scores, links.edge_label())
     };
 
     let mut optimizer = Adam::new(store.parameters(), 0.01);
-    let (labels, mut best) = (train.edge_label()?, (auc(&val)?, store.state_dict()));
+    let mut best = (auc(&val)?, store.state_dict());
     for epoch in 1..=epochs {
         let negative = sample::negative_edges(train.graph(), train.negative().size(1)?)?;
         let scores = decode(&encode()?, &Tensor::cat(&[train.positive(), &negative], 1)?)?;
-        let loss = nn::binary_cross_entropy_with_logits(&scores, &labels)?;
+        let loss = nn::binary_cross_entropy_with_logits(&scores, train.edge_label())?;
         optimizer.backward_step(&loss)?;
 
         let val_auc = auc(&val)?;

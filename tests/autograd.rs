@@ -77,7 +77,7 @@ fn a_freed_graph_is_an_error_that_changes_no_gradient() -> Result<()> {
     shared.sum_all()?.backward()?;
     assert_fails(
         shared.add(&other)?.sum_all()?.backward(),
-        &["PowBackward0", "retain_graph", file!()],
+        &["PowBackward0", "retain_graph", "create_graph", file!()],
     );
     assert_eq!(flat(&x.grad().unwrap()), [4., 8.]);
     assert!(other.grad().is_none());

@@ -1,6 +1,6 @@
 //! Ranking metrics.
 
-use rushlight::metrics::{hits_at_k, mrr, roc_auc};
+use rushlight::metrics::{hits_at_k, mrr, ndcg_at_k, recall_at_k, roc_auc};
 use rushlight::{DType, Result, Tensor};
 
 use crate::common::{assert_fails, device, flat, tensor};
@@ -38,6 +38,24 @@ fn negatives_are_shared_or_come_in_rows() -> Result<()> {
     }
     assert_eq!(hits_at_k(&positive, &tensor([[4f32], [0.], [-1.]]), 1)?, 2. / 3.);
     assert_eq!(mrr(&positive, &shared.i(..0)?)?, 1.);
+    Ok(())
+}
+
+#[test]
+fn recommendations_are_scored_for_each_user_who_has_links() -> Result<()> {
+    let top_k = tensor([[4i64, 1], [0, 1], [3, 2], [5, 6]]);
+    // User 0 has three links, of which one is repeated, and user 1 has none.
+    let links = tensor([[2i32, 0, 0, 3, 0, 0], [3, 1, 7, 0, 1, 9]]);
+    assert_eq!(recall_at_k(&top_k, &links)?, (1. / 3. + 1.) / 3.);
+    let second = 3f64.log2().recip();
+    assert!((ndcg_at_k(&top_k, &links)? - (second / (1. + second) + 1.) / 3.).abs() < 1e-15);
+
+    assert_fails(recall_at_k(&top_k, &links.flip(0)?), &["user 7", "4 rows"]);
+    assert_fails(recall_at_k(&top_k.to_dtype(DType::F32)?, &links), &["top_k", "f32"]);
+    assert_fails(recall_at_k(&top_k.clamp_max(1)?, &links), &["row 0", "item 1 twice"]);
+    assert_fails(ndcg_at_k(&top_k, &links.neg()?), &["ndcg_at_k", "negative id"]);
+    assert_fails(ndcg_at_k(&top_k, &links.t()?), &["[6, 2]"]);
+    assert_fails(ndcg_at_k(&top_k, &links.i((.., ..0))?), &["at least one"]);
     Ok(())
 }
 

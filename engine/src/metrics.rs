@@ -15,7 +15,7 @@ use rushlight_dense::memory::try_with_capacity;
 use rushlight_dense::{bail, ensure, shape, threads};
 
 use crate::tensor::call;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// The area under the ROC curve: the chance that a random example with the label 1 scores above one
 /// with the label 0. A tie counts half. `scores` and `labels` are vectors.
@@ -73,6 +73,98 @@ pub fn mrr(positive: &Tensor, negative: &Tensor) -> Result<f64> {
     call("metrics::mrr", || {
         mean_over_ranks(positive, negative, |rivals| 1. / (1. + rivals.ahead()))
     })
+}
+
+/// The share of a user's `links` that are among their recommendations, as a mean over the users
+/// who have links.
+///
+/// `top_k` is `[users, k]` ids of items, as from [`Tensor::topk`]. `links` is `[2, links]`: users,
+/// then items. A repeated link counts once.
+///
+/// ```
+/// # use rushlight::{Device, Tensor, metrics};
+/// let (_, top_k) = Tensor::new([[0.9f32, 0.1, 0.5], [0.2, 0.8, 0.4]], Device::Cpu)?.topk(2, 1)?;
+/// let links = Tensor::new([[0i64, 0, 1], [1, 2, 1]], Device::Cpu)?;
+/// assert_eq!(metrics::recall_at_k(&top_k, &links)?, 0.75);
+/// # Ok::<(), rushlight::Error>(())
+/// ```
+#[track_caller]
+pub fn recall_at_k(top_k: &Tensor, links: &Tensor) -> Result<f64> {
+    call("metrics::recall_at_k", || {
+        mean_over_users(top_k, links, |hits, wanted| {
+            hits.iter().filter(|&&hit| hit).count() as f64 / wanted as f64
+        })
+    })
+}
+
+/// The normalised discounted cumulative gain: like [`recall_at_k`], but a hit of rank `r` counts
+/// `1 / log2(r + 1)`, and the best possible list gives 1. Each row of `top_k` starts with its best.
+#[track_caller]
+pub fn ndcg_at_k(top_k: &Tensor, links: &Tensor) -> Result<f64> {
+    call("metrics::ndcg_at_k", || {
+        mean_over_users(top_k, links, |hits, wanted| {
+            let gain = |place: usize| (place as f64 + 2.).log2().recip();
+            let gained = (0..hits.len()).filter(|&at| hits[at]).fold(0., |sum, at| sum + gain(at));
+            gained / (0..wanted.min(hits.len())).map(gain).sum::<f64>()
+        })
+    })
+}
+
+/// `worth` sees whether each of a user's recommendations is a hit, and the number of their links.
+fn mean_over_users(
+    top_k: &Tensor,
+    links: &Tensor,
+    worth: fn(&[bool], usize) -> f64,
+) -> Result<f64> {
+    let (&[users, k @ (1..)], &[2, count @ (1..)]) = (top_k.shape(), links.shape()) else {
+        bail!(
+            Shape,
+            "needs ids of items [users, k] and links [2, links], at least one of each, got {:?} and {:?}",
+            top_k.shape(),
+            links.shape()
+        );
+    };
+    let (top_k, links) = (ids("top_k", top_k)?, ids("links", links)?);
+    let mut pairs = try_with_capacity(count)?;
+    pairs.extend((0..count).map(|link| (links[link] as usize, links[count + link])));
+    pairs.sort_unstable();
+    pairs.dedup();
+
+    let (mut total, mut counted) = (0., 0);
+    let (mut hits, mut in_order) = (try_with_capacity(k)?, try_with_capacity(k)?);
+    for wanted in pairs.chunk_by(|a, b| a.0 == b.0) {
+        let user = wanted[0].0;
+        ensure!(
+            user < users,
+            Index,
+            "a link starts at user {user}, but top_k has {users} rows; the users come first"
+        );
+        let shown = &top_k[user * k..][..k];
+        shown.clone_into(&mut in_order);
+        in_order.sort_unstable();
+        if let Some(twice) = in_order.windows(2).find(|pair| pair[0] == pair[1]) {
+            bail!(Argument, "row {user} of top_k has item {} twice", twice[0]);
+        }
+        hits.clear();
+        hits.extend(shown.iter().map(|&item| wanted.binary_search(&(user, item)).is_ok()));
+        total += worth(&hits, wanted.len());
+        counted += 1;
+    }
+    Ok(total / f64::from(counted))
+}
+
+fn ids(name: &str, tensor: &Tensor) -> Result<Vec<i64>> {
+    let dtype = tensor.dtype();
+    ensure!(
+        matches!(dtype, DType::I32 | DType::I64),
+        DType,
+        "{name} must be i32 or i64 ids, got {dtype}; those are the second result of `topk`"
+    );
+    let ids = tensor.to_dense()?.to_vec::<i64>()?;
+    if let Some(id) = ids.iter().find(|&&id| id < 0) {
+        bail!(Index, "{name} has the negative id {id}");
+    }
+    Ok(ids)
 }
 
 /// The negative scores that a positive one does not beat.

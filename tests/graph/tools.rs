@@ -93,10 +93,7 @@ fn a_split_gives_no_held_back_link_away() -> Result<()> {
         assert!(negatives.len() == all.len() && negatives.is_disjoint(&all));
         for set in &sets {
             assert_eq!(&edge_index.i((.., set.edges()))?, set.positive());
-            assert_eq!(
-                &set.edge_label_index()?.i((.., &set.edge_label()?.eq(0)?))?,
-                set.negative()
-            );
+            assert_eq!(&set.edge_label_index().i((.., &set.edge_label().eq(0)?))?, set.negative());
             assert_eq!(loops(&set.graph().edge_index()?)?, loops(&edge_index)?);
         }
     }

@@ -188,7 +188,8 @@ fn inverse_iteration_runs_up_to_the_eigenvalue() -> Result<()> {
     for (gap, allow) in [(1e-10, false), (1e-14, false), (0., true)] {
         for layout in [Layout::Csr, Layout::Strided] {
             let shifted = sparse::set_diag(&l, 2. - (value + gap))?.to_layout(layout)?;
-            let factors = Factorization::new(&shifted, SolveOptions::new().allow_singular(allow))?;
+            let factors =
+                Factorization::new_with(&shifted, SolveOptions::new().allow_singular(allow))?;
             let x = factors.solve(&factors.solve(&ones(size))?)?.normalize(2., 0)?;
             assert_near(&x.abs()?, &mode, 1e-9)?;
         }

@@ -225,7 +225,7 @@ fn hetero_conv_matches_pyg() {
                 HeteroGraph::new().with_features("user", &x[0])?.with_features("item", &x[1])?;
             let shop = shop.with_graph(LIKES, &likes)?.with_graph(SERVES, &likes.reverse()?)?;
             let shop = shop.with_graph(FOLLOWS, &Graph::new(&x[3], 3)?)?;
-            let output = layer.forward(shop.features(), &shop)?;
+            let output = layer.forward([("user", &x[0]), ("item", &x[1])], &shop)?;
             Tensor::cat(&[output["user"].flatten_all()?, output["item"].flatten_all()?], 0)
         });
     }
@@ -354,5 +354,6 @@ fn bad_input_is_named() -> Result<()> {
     assert_fails(layer.forward(users.features(), &users), &["(user, likes, item)", "no features"]);
     let both = users.with_features("item", &x)?;
     assert_fails(layer.forward(both.features(), &both), &["none of the relations"]);
+    assert_fails(layer.forward([("user", &x), ("user", &x)], &both), &["user", "twice"]);
     Ok(())
 }

@@ -54,6 +54,19 @@ fn frozen_parameters_and_kept_states_do_not_change() -> Result<()> {
 }
 
 #[test]
+fn a_failed_load_is_brief_and_names_the_scope_that_would_fit() -> Result<()> {
+    let (flat, nested) = (new_store(), new_store());
+    for name in 'a'..='l' {
+        flat.parameter(&name.to_string(), 1, Init::Zeros)?;
+        nested.scope("model").parameter(&name.to_string(), 1, Init::Zeros)?;
+    }
+    let brief = "\"j\"] and 2 more";
+    assert_fails(flat.load_state_dict(&nested.state_dict()), &[brief, "\"model\"", "load_scope"]);
+    assert_fails(nested.load_state_dict(&flat.state_dict()), &[brief, "scope(\"model\")"]);
+    Ok(())
+}
+
+#[test]
 fn a_failed_load_lists_every_fault_and_changes_nothing() -> Result<()> {
     rushlight::manual_seed(0);
     let store = new_store();

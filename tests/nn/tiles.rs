@@ -117,6 +117,18 @@ fn sparse_masks_differ_by_head_and_combine_with_padding() -> Result<()> {
 }
 
 #[test]
+fn the_rows_of_a_key_mask_are_the_batch_even_with_as_many_queries() -> Result<()> {
+    rushlight::manual_seed(0);
+    let x = heads([3, 3], [3, 5, 4, 4]);
+    let padding = mask([3, 5], |batch, key| key < [5, 2, 1][batch])?;
+    let allowed = padding.reshape([3, 1, 1, 5])?;
+    let options = |mask: &Tensor| AttentionOptions::new().key_mask(mask);
+    agree(&x, |x| attend(x, options(&padding)), |x| definition(x, &allowed, None))?;
+    assert_fails(attend(&x, options(&padding.unsqueeze(0)?)), &["key_mask", "all queries"]);
+    Ok(())
+}
+
+#[test]
 fn groups_of_queries_share_their_keys() -> Result<()> {
     rushlight::manual_seed(4);
     let x = [random([2, 6, 20, 4]), random([2, 2, 32, 4]), random([1, 2, 32, 5])];

@@ -225,9 +225,14 @@ fn small_graphs_come_once_each_with_their_positions() -> Result<()> {
     let small =
         |nodes| Ok((Tensor::ones([nodes, 1], DType::I64, device())?, random_graph([nodes; 2], 2)?));
     let mut graphs = (1..=10).map(small).collect::<Result<Vec<_>>>()?;
+    let owners: Vec<_> =
+        (0..10).map(|at| graphs[at].0.i((.., 0))?.mul(at)).collect::<Result<_>>()?;
     let mut order = vec![];
     for batch in sample::graph_batches(&graphs, 4)?.shuffle(true) {
-        let (batch, chosen) = batch?;
+        let batch = batch?;
+        let chosen = batch.input_ids();
+        assert_eq!(batch.collate(&owners)?, chosen.i(batch.batch())?);
+        assert_fails(batch.collate(&owners[1..]), &["10 graphs", "got 9"]);
         assert_eq!(flat(&batch.pool(batch.features(), Reduce::Sum)?), flat(&chosen.add(1)?));
         assert_eq!(batch.graph().num_edges(), 2 * batch.num_graphs());
         order.extend(chosen.to_vec::<i64>()?);
@@ -236,8 +241,8 @@ fn small_graphs_come_once_each_with_their_positions() -> Result<()> {
 
     graphs[5].0 = graphs[0].0.clone();
     let mut loader = sample::graph_batches(&graphs, 4)?;
-    assert_fails(loader.nth(1).unwrap(), &["graph_batches", "graph 1", "[4, 5, 6, 7]"]);
-    assert_eq!(loader.next().unwrap()?.0.num_graphs(), 2);
+    assert_fails(loader.nth(1).unwrap(), &["graph_batches", "graph 5", "[4, 5, 6, 7]"]);
+    assert_eq!(loader.next().unwrap()?.num_graphs(), 2);
     Ok(())
 }
 

@@ -154,6 +154,7 @@ calls! { SPARSE = |x|
 
 calls! { GRAPH_TOOLS = |x|
     shown(metrics::roc_auc(&x.a, &x.b)); shown(metrics::mrr(&x.a, &x.b)); shown(metrics::hits_at_k(&x.a, &x.b, x.size));
+    shown(metrics::recall_at_k(&x.a, &x.b)); shown(metrics::ndcg_at_k(&x.a, &x.b));
     shown(graph::knn(&x.a, x.size, x.flag.then_some(&x.b))); shown(graph::radius(&x.a, x.number, x.flag.then_some(&x.b)));
     graph::to_dense_batch(&x.a, &x.b);
     graph::to_dense_batch_with(&x.a, &x.b, DenseBatchOptions::new().max_num_nodes(x.size).fill_value(x.number));

@@ -91,7 +91,8 @@ impl Value for Tensor {
             Refusal::Freed => error!(
                 Autograd,
                 "an earlier backward freed the graph at {}{place}; to go through it a second time, \
-                 give that backward `BackwardOptions::new().retain_graph(true)`",
+                 give that backward `BackwardOptions::new().retain_graph(true)`, or \
+                 `create_graph(true)` if its gradients are part of this loss",
                 node.name()
             ),
             Refusal::Retired => error!(

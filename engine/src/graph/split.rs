@@ -31,6 +31,8 @@ pub struct LinkSet {
     edges: Tensor,
     positive: Tensor,
     negative: Tensor,
+    edge_label_index: Tensor,
+    edge_label: Tensor,
 }
 
 impl LinkSet {
@@ -55,15 +57,13 @@ impl LinkSet {
     }
 
     /// The positive pairs and then the negative ones.
-    #[track_caller]
-    pub fn edge_label_index(&self) -> Result<Tensor> {
-        Tensor::cat(&[&self.positive, &self.negative], 1)
+    pub fn edge_label_index(&self) -> &Tensor {
+        &self.edge_label_index
     }
 
     /// An `F32` 1 for each positive pair, and then a 0 for each negative one.
-    #[track_caller]
-    pub fn edge_label(&self) -> Result<Tensor> {
-        link_labels(self.positive.size(1)?, self.negative.size(1)?, self.graph.device)
+    pub fn edge_label(&self) -> &Tensor {
+        &self.edge_label
     }
 }
 
@@ -81,7 +81,7 @@ impl Graph {
     /// let path = graph::radius(&points, 1.5, None)?; // 10 links, each as two edges
     /// let [train, _val, test] = path.split_links(0.1, 0.2)?;
     /// assert_eq!((train.graph().num_edges(), test.graph().num_edges()), (14, 16));
-    /// assert_eq!(test.edge_label()?.to_vec::<f32>()?, [1., 1., 0., 0.]);
+    /// assert_eq!(test.edge_label().to_vec::<f32>()?, [1., 1., 0., 0.]);
     /// # Ok::<(), rushlight::Error>(())
     /// ```
     #[track_caller]
@@ -144,10 +144,15 @@ impl Graph {
                 let kept = Indices::filter(self.num_edges(), is_seen)?;
                 let edges =
                     Tensor::of_ids(&representatives.slice(predicted[nth].clone()), self.device)?;
+                let (positive, negative) = (predicted[nth].len(), wanted[nth]);
+                let pairs =
+                    Tensor::cat(&[&edge_index.index_select(1, &edges)?, &negatives[nth]], 1)?;
                 Ok(LinkSet {
                     graph: self.pick(&IndexMap::injective(kept, self.num_edges()))?,
-                    positive: edge_index.index_select(1, &edges)?,
-                    negative: negatives[nth].contiguous()?,
+                    positive: pairs.narrow(1, 0, positive)?,
+                    negative: pairs.narrow(1, positive, negative)?,
+                    edge_label_index: pairs,
+                    edge_label: link_labels(positive, negative, self.device)?,
                     edges,
                 })
             };

@@ -26,7 +26,7 @@ mod checkpoint;
 mod edge_list;
 mod file;
 mod graph;
-mod labelled_graph;
+mod labeled_graph;
 mod matrix_market;
 mod numpy;
 mod pytorch;
@@ -39,7 +39,7 @@ use std::path::Path;
 
 pub use checkpoint::Checkpoint;
 pub use edge_list::{EdgeList, EdgeListOptions, NodeIds, load_edge_list, load_edge_list_with};
-pub use labelled_graph::{LabelledGraph, load_graph};
+pub use labeled_graph::{LabeledGraph, load_graph};
 use rushlight_dense::memory::{try_reserve, try_with_capacity};
 use rushlight_dense::{bail, ensure};
 

@@ -17,7 +17,7 @@ use crate::tensor::{call, is_grad_enabled, op};
 use crate::{Result, Tensor};
 
 options! {
-    /// The options of [`solve_with`] and [`Factorization::new`].
+    /// The options of [`solve_with`] and [`Factorization::new_with`].
     #[derive(Copy)]
     SolveOptions {
         /// Whether to use Cholesky's method, which does less work than LU but needs a symmetric
@@ -45,7 +45,7 @@ pub fn solve_with(a: &Tensor, b: &Tensor, options: SolveOptions) -> Result<Tenso
     op("linalg::solve", NODE, &[a, b], || {
         check_square(a)?;
         let sides = Sides::new(a, b)?;
-        Factorization::new(a, options)?.solve_sides(&sides, false)
+        Factorization::new_with(a, options)?.solve_sides(&sides, false)
     })
 }
 
@@ -61,13 +61,15 @@ pub fn solve_with(a: &Tensor, b: &Tensor, options: SolveOptions) -> Result<Tenso
 /// ```
 #[track_caller]
 pub fn lu_factor(a: &Tensor) -> Result<Factorization> {
-    call("linalg::lu_factor", || Factorization::new(a, SolveOptions::new()))
+    call("linalg::lu_factor", || Factorization::new(a))
 }
 
 /// The Cholesky factorisation of the symmetric positive definite `a`, with both triangles stored.
 #[track_caller]
 pub fn cholesky_factor(a: &Tensor) -> Result<Factorization> {
-    call("linalg::cholesky_factor", || Factorization::new(a, SolveOptions::new().cholesky(true)))
+    call("linalg::cholesky_factor", || {
+        Factorization::new_with(a, SolveOptions::new().cholesky(true))
+    })
 }
 
 /// The factors of a matrix, with the values that it had then. Clones share them.
@@ -82,9 +84,15 @@ pub struct Factorization {
 }
 
 impl Factorization {
-    /// [`lu_factor`] or [`cholesky_factor`], with options.
+    /// The LU factors of `a`, as from [`lu_factor`].
     #[track_caller]
-    pub fn new(a: &Tensor, options: SolveOptions) -> Result<Self> {
+    pub fn new(a: &Tensor) -> Result<Self> {
+        Self::new_with(a, SolveOptions::new())
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(a: &Tensor, options: SolveOptions) -> Result<Self> {
         call("Factorization::new", || Self::of(a, options, None))
     }
 

@@ -43,7 +43,7 @@ impl Transform {
         sign: f64,
         options: SolveOptions,
     ) -> Result<Option<Self>> {
-        match Factorization::new(&shifted(a, shift)?.mul(sign)?, options) {
+        match Factorization::new_with(&shifted(a, shift)?.mul(sign)?, options) {
             Ok(factors) => Ok(Some(Self::Inverse { factors, sign, shift })),
             Err(error) if error.kind() == ErrorKind::Numerical => Ok(None),
             Err(error) => Err(error),

@@ -58,7 +58,7 @@ impl ParamStore {
     /// Sets every parameter and buffer from `state`. Each keeps its dtype and device, and takes the
     /// layout that is given.
     ///
-    /// Missing, unexpected and mis-shaped names are all listed in one error, and nothing changes.
+    /// Missing, unexpected and mis-shaped names are listed in one error, and nothing changes.
     #[track_caller]
     pub fn load_state_dict(&self, state: &BTreeMap<String, Tensor>) -> Result<()> {
         self.load_state_dict_with(state, LoadOptions::new()).map(drop)
@@ -110,7 +110,7 @@ impl Load {
     }
 }
 
-/// The names that only one side has, or an error that lists every fault.
+/// The names that only one side has, or an error that lists the faults.
 fn compare(
     own: &[(String, Tensor)],
     state: &BTreeMap<String, Tensor>,
@@ -134,11 +134,37 @@ fn compare(
     if strict && report != LoadReport::default() {
         let lists = [("missing", &report.missing), ("unexpected", &report.unexpected)];
         let lists = lists.iter().filter(|(_, names)| !names.is_empty());
-        faults.extend(lists.map(|(fault, names)| format!("{fault} {names:?}")));
-        faults.push("`LoadOptions::new().strict(false)` skips such names".into());
+        faults.extend(lists.map(|(fault, names)| format!("{fault} {}", first_of(names))));
+        faults.push(way_out(&report));
     }
     match faults.is_empty() {
         true => Ok(report),
         false => Err(Error::new(kind, format!("nothing was loaded: {}", faults.join("; ")))),
+    }
+}
+
+/// A model's names would fill the screen.
+fn first_of(names: &[String]) -> String {
+    const SHOWN: usize = 10;
+    match names.split_at_checked(SHOWN) {
+        Some((first, rest @ [_, ..])) => format!("{first:?} and {} more", rest.len()),
+        _ => format!("{names:?}"),
+    }
+}
+
+/// If only a prefix tells the missing names from the given ones, skipping them would load nothing.
+fn way_out(LoadReport { missing, unexpected }: &LoadReport) -> String {
+    fn prefix<'a>(longer: &'a [String], shorter: &[String]) -> Option<&'a str> {
+        let (first, known) = (shorter.first()?, longer.iter().collect::<HashSet<_>>());
+        let mut scopes =
+            longer.iter().filter_map(|name| name.strip_suffix(first)?.strip_suffix('.'));
+        scopes.find(|scope| shorter.iter().all(|name| known.contains(&format!("{scope}.{name}"))))
+    }
+    match (prefix(unexpected, missing), prefix(missing, unexpected)) {
+        (Some(scope), _) => {
+            format!("the names are under {scope:?}, which `io::load_scope` takes off")
+        }
+        (_, Some(scope)) => format!("the names are those of the store's `scope({scope:?})`"),
+        _ => "`LoadOptions::new().strict(false)` skips such names".into(),
     }
 }

@@ -19,8 +19,8 @@ options! {
         /// has all queries and keys, and time and memory follow its stored pairs. In blocks, a
         /// floating-point one can't store zeros, which would look like padding.
         attn_mask(&Tensor => kept): Option<Tensor> = None;
-        /// A dense mask that is read like `attn_mask` and applies besides it, such as one of
-        /// `[batch, 1, 1, keys]` that is false at padding.
+        /// A dense mask that all queries share, read like `attn_mask`: it is false at padding. It is
+        /// `[batch, keys]` for the first batch dimension, or broadcasts like `[batch, 1, 1, keys]`.
         key_mask(&Tensor => kept): Option<Tensor> = None;
         /// The probability of dropping an attention weight. Default: 0.
         dropout_p: f64 = 0.;
@@ -146,8 +146,7 @@ pub(super) fn attend(
     let scale = options.scale.unwrap_or(width.sqrt().recip());
     ensure!(scale.is_finite(), Argument, "scale must be finite, got {scale}");
     check_share("dropout", *p)?;
-    let is_dense = key_mask.as_ref().is_none_or(|mask| !mask.is_sparse());
-    ensure!(is_dense, Layout, "key_mask must be dense; give a sparse mask as `attn_mask`");
+    let key_mask = key_mask.as_ref().map(|mask| for_all_queries(mask, pairs.len())).transpose()?;
 
     let grouped = |x: &Tensor| match split_heads(x.shape(), groups) {
         sizes if sizes[..] == *x.shape() => Ok(x.clone()),
@@ -155,7 +154,7 @@ pub(super) fn attend(
     };
     let (shape, mut offsets) = (split_heads(&pairs, groups), None::<Tensor>);
     let mut scores = Scores { shape, scale, is_causal: *is_causal, allowed: vec![], sparse: None };
-    for mask in dense_masks.iter().chain(attn_mask).chain(key_mask) {
+    for mask in dense_masks.iter().chain(attn_mask).chain(&key_mask) {
         check_mask(mask, &pairs, inputs[0])?;
         match grouped(mask)? {
             mask if mask.is_sparse() => scores.sparse = Some(mask),
@@ -199,6 +198,21 @@ fn split_heads(sizes: &[usize], groups: Option<[usize; 2]>) -> Dims {
             shape::join(&[batch, &heads, &[rows, columns]])
         }
         _ => sizes.into(),
+    }
+}
+
+/// The option `key_mask` in a shape that broadcasts to scores of `rank` dimensions.
+fn for_all_queries(mask: &Tensor, rank: usize) -> Result<Tensor> {
+    ensure!(!mask.is_sparse(), Layout, "key_mask must be dense; give a sparse mask as `attn_mask`");
+    match *mask.shape() {
+        [] | [_] | [.., 1, _] => Ok(mask.clone()),
+        [batch, keys] if rank > 2 => {
+            mask.reshape(shape::join(&[&[batch], &vec![1; rank - 2], &[keys]]))
+        }
+        ref given => bail!(
+            Shape,
+            "key_mask must be the same for all queries, got shape {given:?}; use `attn_mask`"
+        ),
     }
 }
 

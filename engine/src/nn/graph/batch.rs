@@ -6,7 +6,7 @@ use super::adjacency::{Adjacency, EdgeForm, Given};
 use crate::graph::Graph;
 use crate::ops::Reduce;
 use crate::tensor::call;
-use crate::{DType, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// Graphs side by side, as one graph without edges between them. [`collate`] makes one.
 ///
@@ -16,7 +16,10 @@ pub struct GraphBatch<Edges = Tensor> {
     features: Tensor,
     edges: Edges,
     batch: Tensor,
-    num_graphs: usize,
+    input_ids: Tensor,
+    /// The same positions on the host, and the length of the list that they point into.
+    positions: Vec<usize>,
+    list_len: usize,
 }
 
 impl GraphBatch<Graph> {
@@ -46,13 +49,35 @@ impl<Edges> GraphBatch<Edges> {
 
     /// The number of graphs, also those without nodes.
     pub fn num_graphs(&self) -> usize {
-        self.num_graphs
+        self.positions.len()
+    }
+
+    /// The position of each graph in the list that the batch was made from, to look up its label.
+    pub fn input_ids(&self) -> &Tensor {
+        &self.input_ids
+    }
+
+    /// Joins more data of these graphs, such as the positions of their nodes. `list` has a tensor for
+    /// each graph of the list that the batch was made from, and the result has the rows of this
+    /// batch's, graph after graph.
+    #[track_caller]
+    pub fn collate(&self, list: &[impl AsRef<Tensor>]) -> Result<Tensor> {
+        call("GraphBatch::collate", || {
+            let (given, graphs) = (list.len(), self.list_len);
+            ensure!(
+                given == graphs,
+                Argument,
+                "needs a tensor for each of the {graphs} graphs that the batch was made from, got {given}"
+            );
+            let own: Vec<_> = self.positions.iter().map(|&at| list[at].as_ref()).collect();
+            Tensor::cat(&own, 0)
+        })
     }
 
     /// [`global_pool`] over these graphs.
     #[track_caller]
     pub fn pool(&self, x: &Tensor, how: Reduce) -> Result<Tensor> {
-        global_pool(x, &self.batch, self.num_graphs, how)
+        global_pool(x, &self.batch, self.num_graphs(), how)
     }
 }
 
@@ -72,11 +97,20 @@ impl<Edges> GraphBatch<Edges> {
 /// ```
 #[track_caller]
 pub fn collate<A: Adjacency>(graphs: &[(impl AsRef<Tensor>, A)]) -> Result<GraphBatch<A::Form>> {
+    collate_at(graphs, (0..graphs.len()).collect())
+}
+
+/// [`collate`] of the graphs at `positions`.
+#[track_caller]
+pub(crate) fn collate_at<A: Adjacency>(
+    graphs: &[(impl AsRef<Tensor>, A)],
+    positions: Vec<usize>,
+) -> Result<GraphBatch<A::Form>> {
     call("collate", || {
-        ensure!(!graphs.is_empty(), Argument, "needs at least one graph");
+        ensure!(!positions.is_empty(), Argument, "needs at least one graph");
         let (features, edges): (Vec<_>, Vec<_>) =
-            graphs.iter().map(|(x, edges)| (x.as_ref(), edges.form())).unzip();
-        for (nth, (x, edges)) in features.iter().zip(&edges).enumerate() {
+            positions.iter().map(|&at| (graphs[at].0.as_ref(), graphs[at].1.form())).unzip();
+        for (nth, (x, edges)) in positions.iter().zip(features.iter().zip(&edges)) {
             let (given, nodes) = (x.shape(), x.shape().first().copied());
             match edges.given() {
                 Given::Graph(graph) => ensure!(
@@ -96,12 +130,14 @@ pub fn collate<A: Adjacency>(graphs: &[(impl AsRef<Tensor>, A)]) -> Result<Graph
             }
         }
         let owners = Offsets::from_lengths(features.iter().map(|x| x.shape()[0]))?;
-        let batch = owners.segment_of_each_entry()?.export(DType::I64, features[0].device())?;
+        let device = features[0].device();
         Ok(GraphBatch {
             features: Tensor::cat(&features, 0)?,
             edges: EdgeForm::side_by_side(&edges)?,
-            batch: Tensor::constant(batch),
-            num_graphs: graphs.len(),
+            batch: Tensor::of_ids(&owners.segment_of_each_entry()?, device)?,
+            input_ids: Tensor::of_ids(&Indices::from_slice(&positions, graphs.len())?, device)?,
+            positions,
+            list_len: graphs.len(),
         })
     })
 }

@@ -139,9 +139,26 @@ impl HeteroConv {
     }
 
     /// From the features `x` of each kind of node to new ones for each kind that is the target of
-    /// a layer. `graph` must have each layer's relation, if only without edges.
+    /// a layer. `x` is a map, or pairs such as `[("user", &users), ("item", &items)]`. `graph` must
+    /// have each layer's relation, if only without edges.
     #[track_caller]
     pub fn forward(
+        &self,
+        x: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<Tensor>)>,
+        graph: &HeteroGraph,
+    ) -> Result<BTreeMap<String, Tensor>> {
+        let mut features = BTreeMap::new();
+        for (kind, x) in x {
+            let kind = kind.as_ref();
+            if features.insert(kind.to_owned(), x.as_ref().clone()).is_some() {
+                return Err(error!(Argument, "{kind:?} has features twice").in_op("HeteroConv"));
+            }
+        }
+        self.convolve(&features, graph)
+    }
+
+    #[track_caller]
+    fn convolve(
         &self,
         x: &BTreeMap<String, Tensor>,
         graph: &HeteroGraph,

@@ -21,6 +21,7 @@ mod transformer;
 
 pub use self::adjacency::Adjacency;
 pub use self::appnp::{Appnp, AppnpOptions};
+pub(crate) use self::batch::collate_at;
 pub use self::batch::{GraphBatch, collate, global_pool};
 pub use self::cheb::{ChebConv, ChebConvOptions, Laplacian};
 pub use self::edge::{EdgeConv, EdgeConvOptions};

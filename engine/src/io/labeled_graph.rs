@@ -11,7 +11,7 @@ use crate::{DType, Device, Result, Tensor};
 
 /// A graph for node classification, from [`load_graph`].
 #[derive(Clone, Debug)]
-pub struct LabelledGraph {
+pub struct LabeledGraph {
     graph: Graph,
     adjacency: Tensor,
     features: Tensor,
@@ -21,7 +21,7 @@ pub struct LabelledGraph {
     test: Option<Tensor>,
 }
 
-impl LabelledGraph {
+impl LabeledGraph {
     /// An edge from row to column for each entry, in the order of the file and with its repeats.
     /// The entries' values are its attributes, unless they are all 1.
     pub fn graph(&self) -> &Graph {
@@ -66,7 +66,7 @@ impl LabelledGraph {
 /// - the same four with `attr_`, or a dense `attr_matrix`: the features;
 /// - `labels`, and optionally `idx_train`, `idx_val` and `idx_test`.
 #[track_caller]
-pub fn load_graph(path: impl AsRef<Path>, device: Device) -> Result<LabelledGraph> {
+pub fn load_graph(path: impl AsRef<Path>, device: Device) -> Result<LabeledGraph> {
     let path = path.as_ref();
     with_file("io::load_graph", path, || {
         let is_own = file::ends_in(path, ".safetensors");
@@ -93,7 +93,7 @@ pub fn load_graph(path: impl AsRef<Path>, device: Device) -> Result<LabelledGrap
             true => node_indices(archive, name, nodes)?.to_device(device).map(Some),
             false => Ok(None),
         };
-        Ok(LabelledGraph {
+        Ok(LabeledGraph {
             graph,
             adjacency: adjacency.to_device(device)?,
             features: features.to_device(device)?,

@@ -213,7 +213,7 @@ impl<V: Value> Node<V> {
     }
 
     /// Shows `look` the rule of a node that is not a leaf.
-    pub fn with_rule<R>(&self, look: impl FnOnce(&V::Rule) -> R) -> Result<R, Refusal> {
+    fn with_rule<R>(&self, look: impl FnOnce(&V::Rule) -> R) -> Result<R, Refusal> {
         let rule = self.rule.try_read().filter(|_| self.refusal().is_none());
         rule.as_deref().and_then(Option::as_ref).map(look).ok_or(Refusal::Freed)
     }

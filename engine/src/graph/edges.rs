@@ -89,7 +89,7 @@ impl Edges {
 
     /// The COO pattern `[targets, sources]`, with an entry for each edge.
     pub(super) fn pattern(&self) -> Result<&Pattern> {
-        kept(&self.pattern, || {
+        get_or_try_init(&self.pattern, || {
             let lists = vec![self.targets.sources().clone(), self.sources.sources().clone()];
             let shape = [self.targets.bound(), self.sources.bound()];
             Ok(Pattern::from_coordinates(lists, self.sources.targets(), &shape))
@@ -103,7 +103,10 @@ fn check_count(nodes: usize) -> Result<()> {
 }
 
 /// What `slot` holds. `build` runs outside its lock, since it may run parallel kernels.
-pub(super) fn kept<T>(slot: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub(super) fn get_or_try_init<T>(
+    slot: &OnceLock<T>,
+    build: impl FnOnce() -> Result<T>,
+) -> Result<&T> {
     match slot.get() {
         Some(value) => Ok(value),
         None => build().map(|value| slot.get_or_init(|| value)),
@@ -121,11 +124,11 @@ pub(super) struct Looped {
     pub(super) others: OnceLock<IndexMap>,
     /// The old loops.
     pub(super) loops: OnceLock<IndexMap>,
-    /// See [`Edges::heirs`].
-    pub(super) heirs: OnceLock<IndexMap>,
+    /// See [`Edges::attribute_rows`].
+    pub(super) attribute_rows: OnceLock<IndexMap>,
 }
 
-rushlight_dense::footprint!(Looped: edges, others, loops, heirs);
+rushlight_dense::footprint!(Looped: edges, others, loops, attribute_rows);
 
 /// Some or all edges in another order, and the old place of each.
 #[derive(Clone)]

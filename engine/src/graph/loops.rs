@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rushlight_dense::Extent::Below;
 use rushlight_dense::{Groups, IndexMap, Indices, ensure, rule, shape};
 
-use super::edges::{Looped, kept};
+use super::edges::{Looped, get_or_try_init};
 use super::{Edges, Graph};
 use crate::ops::Reduce;
 use crate::tensor::call;
@@ -64,7 +64,7 @@ impl Edges {
     }
 
     fn looped(&self) -> Result<&Looped> {
-        kept(&self.looped, || {
+        get_or_try_init(&self.looped, || {
             let others = self.others(None)?;
             let (edges, count) = (self.followed_by_loops(others.sources())?, others.targets());
             edges.looped.get_or_init(|| Looped { count, ..Looped::default() });
@@ -75,12 +75,12 @@ impl Edges {
 
     /// The [`others`](Self::others) that lead the `looped` edges.
     fn others_in<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
-        kept(&looped.others, || self.others(Some(looped.count)))
+        get_or_try_init(&looped.others, || self.others(Some(looped.count)))
     }
 
     /// The loops that the `looped` edges replace.
     fn loops<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
-        kept(&looped.loops, || {
+        get_or_try_init(&looped.loops, || {
             let (sources, targets) = (self.sources.sources(), self.targets.sources());
             let len = sources.len();
             let is_loop = rule!([sources, targets], |edge| sources.at(edge) == targets.at(edge));
@@ -91,8 +91,8 @@ impl Edges {
 
     /// For each `looped` edge, its row among the old edges followed by a new loop for each node.
     /// A node keeps its last old loop.
-    fn heirs<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
-        kept(&looped.heirs, || {
+    fn attribute_rows<'a>(&self, looped: &'a Looped) -> Result<&'a IndexMap> {
+        get_or_try_init(&looped.attribute_rows, || {
             let (others, loops, nodes) = (
                 self.others_in(looped)?.sources(),
                 self.loops(looped)?.sources(),
@@ -152,7 +152,7 @@ impl Graph {
             self.check_one_kind()?;
             self.with_one_loop_each(|attr, looped| {
                 let filled = self.loop_attr(attr, self.targets(), fill.into())?;
-                Tensor::cat(&[attr, &filled], 0)?.gather_by(self.edges.heirs(looped)?, 0)
+                Tensor::cat(&[attr, &filled], 0)?.gather_by(self.edges.attribute_rows(looped)?, 0)
             })
         })
     }

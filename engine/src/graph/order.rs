@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rushlight_dense::{Groups, IndexMap, footprint};
 use rushlight_sparse::{Pattern, Projection};
 
-use super::edges::{Reordered, kept};
+use super::edges::{Reordered, get_or_try_init};
 use super::{Edges, Graph};
 use crate::{Device, Result, Tensor};
 
@@ -25,7 +25,7 @@ footprint!(Graph: edges);
 impl Edges {
     /// The edges sorted by target, unless they are in that order.
     fn sorted(&self) -> Result<&Option<Reordered>> {
-        kept(&self.sorted, || {
+        get_or_try_init(&self.sorted, || {
             let Groups { offsets, members } = self.targets.groups()?;
             let Some(order) = members else { return Ok(None) };
             let sources = IndexMap::new(self.sources.sources().pick(order)?, self.sources.bound());

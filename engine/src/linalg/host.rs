@@ -14,9 +14,9 @@ use crate::{DType, Device, Result, Tensor};
 
 /// Something of the solver's that a pattern remembers, and its bytes.
 #[derive(Clone)]
-pub(super) struct Weighed<T>(pub T, pub usize);
+pub(super) struct WithBytes<T>(pub T, pub usize);
 
-impl<T> Footprint for Weighed<T> {
+impl<T> Footprint for WithBytes<T> {
     fn tally(&self, tally: &mut Tally) {
         tally.add(self.1);
     }
@@ -53,11 +53,11 @@ pub(super) fn positions(pattern: &Pattern) -> Result<([usize; 2], [Vec<usize>; 2
 
 /// The analysis of square matrices, which their pattern remembers.
 pub(super) fn analysis(pattern: &Pattern) -> Result<Analysis> {
-    let Weighed(analysis, _) = pattern.view("analysis", &[], || {
+    let WithBytes(analysis, _) = pattern.view("analysis", &[], || {
         let (shape, [rows, columns]) = positions(pattern)?;
         let analysis = Analysis::new(attempt(|| Structure::new(shape, &rows, &columns))?);
         let bytes = analysis.bytes();
-        Ok(Weighed(analysis, bytes))
+        Ok(WithBytes(analysis, bytes))
     })?;
     Ok(analysis)
 }

@@ -11,7 +11,7 @@ use rushlight_solve::{Failure, Qr, QrAnalysis};
 use super::adjoint::{Sides, annotated, checked, flipped, outer_on};
 use super::checks::{check_matrices, diagonal};
 use super::failure::{attempt, explain};
-use super::host::{self, Weighed};
+use super::host::{self, WithBytes};
 use super::{TriangularOptions, qr, solve_triangular, solve_triangular_with};
 use crate::options::options;
 use crate::tensor::{op, record_joint};
@@ -87,11 +87,11 @@ impl Factors {
             if damping == 0. && pattern.entries() < columns {
                 return Err(explain(Failure::RankDeficient));
             }
-            let Weighed(analysis, _) = pattern.view("QR analysis", &[], || {
+            let WithBytes(analysis, _) = pattern.view("QR analysis", &[], || {
                 let (shape, [rows, columns]) = host::positions(&pattern)?;
                 let analysis = attempt(|| QrAnalysis::new(shape, &rows, &columns))?;
                 let bytes = analysis.bytes();
-                Ok(Weighed(analysis, bytes))
+                Ok(WithBytes(analysis, bytes))
             })?;
             let factors = attempt(|| analysis.factorize(values.as_slice(), damping, noise))?;
             return Ok(Self::Sparse(Arc::new(factors)));

@@ -3,7 +3,7 @@
 use rushlight_dense::optim::{Direction, Step};
 
 use super::declare::optimizer;
-use super::rule::{Rule, Turn};
+use super::rule::{Rule, StepContext};
 use crate::Result;
 use crate::options::check_amount;
 
@@ -44,9 +44,9 @@ impl Rule for Settings {
         &["sum"]
     }
 
-    fn step(&self, turn: Turn) -> Step {
-        let rate = turn.rate / (1. + (turn.number - 1.) * self.lr_decay);
+    fn step(&self, context: StepContext) -> Step {
+        let rate = context.rate / (1. + (context.number - 1.) * self.lr_decay);
         let direction = Direction::Adagrad { eps: self.eps };
-        Step { direction, rate, decay: turn.weight_decay, shrink: 1. }
+        Step { direction, rate, decay: context.weight_decay, shrink: 1. }
     }
 }

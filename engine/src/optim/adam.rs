@@ -4,7 +4,7 @@ use rushlight_dense::ensure;
 use rushlight_dense::optim::{Direction, Step};
 
 use super::declare::optimizer;
-use super::rule::{Rule, Turn};
+use super::rule::{Rule, StepContext};
 use crate::Result;
 use crate::options::check_amount;
 
@@ -75,8 +75,8 @@ impl Rule for Settings {
         &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][..2 + usize::from(self.amsgrad)]
     }
 
-    fn step(&self, turn: Turn) -> Step {
-        let Turn { rate, weight_decay, number, row_sparse } = turn;
+    fn step(&self, context: StepContext) -> Step {
+        let StepContext { rate, weight_decay, number, row_sparse } = context;
         // Both corrections for the moments' start at zero fold into the rate and eps.
         let [first, second] = self.betas.map(|beta| 1. - beta.powf(number));
         // `SparseAdam` adds eps before it corrects the divisor, and `Adam` after.

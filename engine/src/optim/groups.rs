@@ -82,8 +82,8 @@ impl Groups {
         for parameter in &group.parameters {
             let state = Arc::default();
             if let Ok(leaf) = parameter.leaf() {
-                let follower: Weak<Mutex<State>> = Arc::downgrade(&state);
-                leaf.add_follower(follower);
+                let observer: Weak<Mutex<State>> = Arc::downgrade(&state);
+                leaf.add_observer(observer);
             }
             self.states.push(state);
         }

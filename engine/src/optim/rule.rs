@@ -6,7 +6,7 @@ use crate::Result;
 
 /// The circumstances of one parameter's step.
 #[derive(Clone, Copy)]
-pub(super) struct Turn {
+pub(super) struct StepContext {
     pub(super) rate: f64,
     pub(super) weight_decay: f64,
     /// The number of this step, from 1.
@@ -22,5 +22,5 @@ pub(super) trait Rule {
     /// PyTorch's names for the arrays that the kernel keeps.
     fn moments(&self) -> &'static [&'static str];
 
-    fn step(&self, turn: Turn) -> Step;
+    fn step(&self, context: StepContext) -> Step;
 }

@@ -4,7 +4,7 @@ use rushlight_dense::ensure;
 use rushlight_dense::optim::{Direction, Step};
 
 use super::declare::optimizer;
-use super::rule::{Rule, Turn};
+use super::rule::{Rule, StepContext};
 use crate::Result;
 use crate::options::{check_amount, check_share};
 
@@ -62,13 +62,13 @@ impl Rule for Settings {
         if self.momentum == 0. { &[] } else { &["momentum_buffer"] }
     }
 
-    fn step(&self, turn: Turn) -> Step {
+    fn step(&self, context: StepContext) -> Step {
         let Self { momentum, dampening, nesterov } = *self;
-        let intake = if turn.number == 1. { 1. } else { 1. - dampening };
+        let intake = if context.number == 1. { 1. } else { 1. - dampening };
         let direction = match self.moments() {
             [] => Direction::Gradient,
             _ => Direction::Momentum { momentum, intake, nesterov },
         };
-        Step { direction, rate: turn.rate, decay: turn.weight_decay, shrink: 1. }
+        Step { direction, rate: context.rate, decay: context.weight_decay, shrink: 1. }
     }
 }

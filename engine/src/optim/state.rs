@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rushlight_dense::Array;
 use rushlight_sparse::Pattern;
 
-use crate::tensor::{Follower, Sparse};
+use crate::tensor::{PatternObserver, Sparse};
 use crate::{Result, Tensor};
 
 #[derive(Default)]
@@ -78,8 +78,8 @@ impl State {
     }
 }
 
-impl Follower for Mutex<State> {
-    fn follow(&self, pattern: Option<&Pattern>) -> Result<()> {
+impl PatternObserver for Mutex<State> {
+    fn pattern_changed(&self, pattern: Option<&Pattern>) -> Result<()> {
         let mut state = self.lock();
         if !state.is_on(pattern) {
             let moved = state.moments.iter().map(|moment| moment.moved_to(pattern));

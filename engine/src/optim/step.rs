@@ -5,7 +5,7 @@ use rushlight_dense::ensure;
 use rushlight_dense::fault;
 use rushlight_dense::optim::Pass;
 
-use super::rule::{Rule, Turn};
+use super::rule::{Rule, StepContext};
 use super::state::{Moment, State};
 use crate::tensor::{Leaf, Locked};
 use crate::{Result, Tensor};
@@ -19,7 +19,7 @@ pub(super) struct Member<'a> {
 }
 
 /// A parameter that takes part in the step. No one else can read or change it meanwhile.
-struct Mover<'a> {
+struct PendingStep<'a> {
     member: &'a Member<'a>,
     parameter: Locked<'a>,
     state: MutexGuard<'a, State>,
@@ -31,18 +31,18 @@ struct Mover<'a> {
 /// Steps each of `members` that has a gradient. All that can fail comes before the first change.
 pub(super) fn step(mut members: Vec<Member<'_>>, rule: &dyn Rule) -> Result<()> {
     members.sort_by_key(|member| member.leaf.id());
-    let mut movers = Vec::with_capacity(members.len());
+    let mut pending = Vec::with_capacity(members.len());
     for member in &members {
         let parameter = member.leaf.lock();
         if let Some(grad) = parameter.grad()? {
             fault::report(grad.device())?;
             let state = member.state.lock();
-            movers.push(Mover { member, parameter, state, grad, new_moments: None });
+            pending.push(PendingStep { member, parameter, state, grad, new_moments: None });
         }
     }
-    let passes = movers.iter_mut().map(|mover| mover.prepare(rule)).collect::<Result<Vec<_>>>()?;
+    let passes = pending.iter_mut().map(|step| step.prepare(rule)).collect::<Result<Vec<_>>>()?;
     Pass::take_all(passes)?;
-    for Mover { mut state, new_moments, .. } in movers {
+    for PendingStep { mut state, new_moments, .. } in pending {
         state.steps = state.steps.saturating_add(1);
         if let Some(moments) = new_moments {
             state.moments = moments;
@@ -51,7 +51,7 @@ pub(super) fn step(mut members: Vec<Member<'_>>, rule: &dyn Rule) -> Result<()> 
     Ok(())
 }
 
-impl Mover<'_> {
+impl PendingStep<'_> {
     fn prepare(&mut self, rule: &dyn Rule) -> Result<Pass<'_>> {
         let (values, pattern) = self.parameter.stored()?;
         let grad = Moment::of(&self.grad)?;
@@ -68,7 +68,7 @@ impl Mover<'_> {
 
         let Member { rate, weight_decay, .. } = *self.member;
         let (number, row_sparse) = (self.state.steps as f64 + 1., rows.is_some());
-        let step = rule.step(Turn { rate, weight_decay, number, row_sparse });
+        let step = rule.step(StepContext { rate, weight_decay, number, row_sparse });
         self.new_moments = self.state.refitted(rule.moments().len(), values, pattern)?;
         let moments = self.new_moments.as_mut().unwrap_or(&mut self.state.moments);
         let moments = moments.iter_mut().map(|moment| &mut moment.values).collect();

@@ -19,7 +19,7 @@ pub(crate) struct Leaf {
     pub(crate) grad: Arc<GradCell>,
     /// A buffer never gets a gradient.
     is_buffer: bool,
-    followers: Mutex<Vec<Weak<dyn Follower>>>,
+    observers: Mutex<Vec<Weak<dyn PatternObserver>>>,
     /// Held from reading the data until it is set to a function of it.
     updating: Mutex<()>,
 }
@@ -35,9 +35,9 @@ pub(super) struct Version {
 }
 
 /// Keeps something for each stored element of a leaf.
-pub(crate) trait Follower: Send + Sync {
+pub(crate) trait PatternObserver: Send + Sync {
     /// Moves to the leaf's new coalesced `pattern`, or to all elements if it has none.
-    fn follow(&self, pattern: Option<&Pattern>) -> Result<()>;
+    fn pattern_changed(&self, pattern: Option<&Pattern>) -> Result<()>;
 }
 
 impl Leaf {
@@ -93,11 +93,11 @@ impl Leaf {
         }
     }
 
-    /// Tells `follower` of each new pattern, for as long as it lives.
-    pub(crate) fn add_follower(&self, follower: Weak<dyn Follower>) {
-        let mut followers = self.followers.lock();
-        followers.retain(|follower| follower.strong_count() > 0);
-        followers.push(follower);
+    /// Tells `observer` of each new pattern, for as long as it lives.
+    pub(crate) fn add_observer(&self, observer: Weak<dyn PatternObserver>) {
+        let mut observers = self.observers.lock();
+        observers.retain(|observer| observer.strong_count() > 0);
+        observers.push(observer);
     }
 
     /// Makes all who read or change the leaf wait. That includes ops on this thread.
@@ -135,7 +135,7 @@ impl Locked<'_> {
     }
 
     fn set(&mut self, data: Data) -> Result<()> {
-        let Leaf { id, followers, grad, .. } = self.leaf;
+        let Leaf { id, observers, grad, .. } = self.leaf;
         if let Some(journal) = Journal::current() {
             let old = journal.shown(*id).unwrap_or_else(|| self.current.clone());
             if journal.note(*id, &old, || Version { data: data.clone(), ..Version::clone(&old) }) {
@@ -145,8 +145,8 @@ impl Locked<'_> {
         let (mut edge, slot) = (self.current.edge.clone(), Slot::of(&data));
         if !edge.slot().has_entries_of(&slot)? {
             let pattern = slot.coalesced_pattern()?;
-            for follower in followers.lock().iter().filter_map(Weak::upgrade) {
-                follower.follow(pattern.as_ref())?;
+            for observer in observers.lock().iter().filter_map(Weak::upgrade) {
+                observer.pattern_changed(pattern.as_ref())?;
             }
             let successor = leaf_edge(&data, edge.node.note().parameter.clone());
             edge.node.retire(&successor.node);
@@ -169,7 +169,7 @@ impl Tensor {
                 grad: GradCell::watching(&edge),
                 current: RwLock::new(Arc::new(Version { data, edge, frozen })),
                 is_buffer,
-                followers: Mutex::default(),
+                observers: Mutex::default(),
                 updating: Mutex::default(),
             })
         }))

@@ -20,7 +20,7 @@ pub(crate) use data::{Data, Sparse};
 pub(crate) use grad::GradCell;
 pub(crate) use journal::Journal;
 use leaf::Version;
-pub(crate) use leaf::{Follower, Leaf, Locked};
+pub(crate) use leaf::{Leaf, Locked, PatternObserver};
 pub use operand::Operand;
 pub(crate) use operand::tensors;
 pub use outputs::Outputs;

@@ -181,8 +181,9 @@ unsafe fn copy_tile<T: Pod>(
         }
         (-1, _) => {
             for (at, out) in all {
-                let source = &memory[at.from + 1 - len..][..len];
-                (0..len).for_each(|column| out[column] = source[len - 1 - column]);
+                // In two steps, since the hardware would not fetch ahead of a backward read.
+                out.copy_from_slice(&memory[at.from + 1 - len..][..len]);
+                out.reverse();
             }
         }
         _ => {

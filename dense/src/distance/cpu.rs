@@ -1,10 +1,9 @@
 //! Keeps the sums of a few rows and one panel of columns in registers.
 
-use std::array::from_fn;
 use std::ops::Range;
 
 use super::{Metric, Sums};
-use crate::simd::{Level, Math, opaque, with_math};
+use crate::simd::{Level, Math, array_of, opaque, with_math};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Real, Result, with_real};
 
@@ -145,7 +144,7 @@ impl<'a, T: Real> Kernel<'a, T> {
         for start in (begin..end).step_by(DEPTH) {
             let depth = DEPTH.min(end - start);
             for top in tile.rows.clone().step_by(ROWS) {
-                let rows: [usize; ROWS] = from_fn(|nth| (top + nth).min(tile.rows.end - 1));
+                let rows: [usize; ROWS] = array_of(|nth| (top + nth).min(tile.rows.end - 1));
                 let left = rows.map(|row| &self.left[row * len + start..][..depth]);
                 for column in tile.columns.clone().step_by(PANEL) {
                     let (mut own, count) = ([[T::ZERO; PANEL]; ROWS], PANEL.min(width - column));
@@ -258,17 +257,17 @@ fn fold<T: Real, const ROWS: usize>(
 fn careful_distances<T: Real>(a: &[T], panel: &[[T; PANEL]]) -> [T; PANEL] {
     let (mut peaks, mut sums) = ([T::ZERO; PANEL], [T::ZERO; PANEL]);
     for (&a, b) in a.iter().zip(panel) {
-        peaks = from_fn(|lane| peaks[lane].larger((a - b[lane]).abs()));
+        peaks = array_of(|lane| peaks[lane].larger((a - b[lane]).abs()));
     }
     let has_unit = |peak: T| peak > T::ZERO && peak < T::HIGHEST;
     if !peaks.into_iter().any(has_unit) {
         return peaks;
     }
     for (&a, b) in a.iter().zip(panel) {
-        let shares: [T; PANEL] = from_fn(|lane| (a - b[lane]) / peaks[lane]);
-        sums = from_fn(|lane| sums[lane] + shares[lane] * shares[lane]);
+        let shares: [T; PANEL] = array_of(|lane| (a - b[lane]) / peaks[lane]);
+        sums = array_of(|lane| sums[lane] + shares[lane] * shares[lane]);
     }
-    from_fn(
+    array_of(
         |lane| if has_unit(peaks[lane]) { sums[lane].sqrt() * peaks[lane] } else { peaks[lane] },
     )
 }

@@ -102,7 +102,7 @@ impl Lazy {
 
     /// For each source of `map`, the sum of its targets' slices along `dim`.
     pub fn sum_by(&self, map: &IndexMap, dim: usize) -> Result<Self> {
-        if dim > 0 || map.is_injective() {
+        if dim > 0 || map.is_injective() || map.is_mostly_unlisted(self.device()) {
             return Ok(map.sum(&self.array()?, dim)?.into());
         }
         Self::from(self.fold_by(map, Fold::Sum)?).to_dtype(self.dtype())

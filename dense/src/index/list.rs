@@ -54,6 +54,7 @@ impl<'a> Ints<'a> {
     }
 
     /// How many elements of a sorted list are below `value`.
+    #[inline]
     pub(crate) fn rank_of(self, value: usize) -> usize {
         match self {
             Self::Narrow(list) => list.partition_point(|&element| (element as usize) < value),
@@ -80,7 +81,8 @@ impl<'a> Ints<'a> {
     /// The position of `value` in the rising part `begin..end`, or [`Indices::NONE`].
     #[inline]
     pub fn find(self, begin: usize, end: usize, value: usize) -> usize {
-        bisect(begin..end, |position| self.at(position).cmp(&value))
+        let position = self.search(begin, end, value);
+        if position < end && self.at(position) == value { position } else { Indices::NONE }
     }
 
     /// The elements at `position` and after it, as a range.

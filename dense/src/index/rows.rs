@@ -59,7 +59,7 @@ fn gather_rows<T: Pod + Send + Sync>(
         while !out.is_empty() {
             let (part, rest) = out.split_at_mut(out.len().min((len - first) * width));
             let x = &x[matrix * rows * width..][..rows * width];
-            with_known_width!(width, gather_run(x, width, list, first, part));
+            with_known_width!(width, gather_run(x, width, list, first, part), 2 3 4 8 16);
             (out, matrix, first) = (rest, matrix + 1, 0);
         }
     });

@@ -173,10 +173,20 @@ impl IndexMap {
             let mut out = Array::zeros(&shape, x.dtype(), x.device())?;
             rows::scatter(&x, self.sources(), &mut out)?;
             out
+        } else if self.is_mostly_unlisted(x.device()) {
+            let shape = shape::resized(x.shape(), 0, self.bound());
+            let mut out = Array::zeros(&shape, x.dtype(), x.device())?;
+            self.add_sum_to(&x, 0, &mut out)?;
+            out
         } else {
             self.fold(&x, Fold::Sum)?.to_dtype(x.dtype())?
         };
         Ok(sums.transpose(0, dim))
+    }
+
+    /// Whether clearing a sum's result on `device` beats folding each of its empty groups.
+    pub(crate) fn is_mostly_unlisted(&self, device: Device) -> bool {
+        self.lists_few(0, device) && self.targets() < self.bound() / 16
     }
 
     /// Whether [`add_sum_to`](Self::add_sum_to) along `dim` beats a sum over all sources on `device`.

@@ -4,14 +4,13 @@
 //! It runs on whole windows of a row. The last one overlaps its neighbour, so no width leaves a
 //! remainder for scalar code.
 
-use std::array::from_fn;
 use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::terms::{Merge, Terms};
 use super::tiling::{STRIP, Tile, Tiling, WINDOW};
 use crate::memory::try_filled;
-use crate::simd::{Math, opaque, with_math};
+use crate::simd::{Math, array_of, opaque, with_math};
 use crate::threads::Disjoint;
 use crate::{Real, Result};
 
@@ -146,7 +145,7 @@ impl<'a, T: Real, const N: usize, const R: usize, const C: usize> Pass<'a, T, N,
                                     merge_into(&mut found, self.window(math, row, column, terms), how);
                                     row = opaque(row + 1);
                                 }
-                                merge_into(&mut found, from_fn(|nth| load(totals[nth].add(column))), how);
+                                merge_into(&mut found, array_of(|nth| load(totals[nth].add(column))), how);
                                 found
                             });
                         }
@@ -172,7 +171,7 @@ impl<'a, T: Real, const N: usize, const R: usize, const C: usize> Pass<'a, T, N,
         let all = Disjoint::new(if copies > 1 { &mut partial[..] } else { &mut *totals });
         tiling.for_each(self.is_shared, &|tile| {
             let first = tile.place[1 - kept] * K;
-            kernel(tile, from_fn(|nth| all.as_mut_ptr().wrapping_add((first + nth) * len)));
+            kernel(tile, array_of(|nth| all.as_mut_ptr().wrapping_add((first + nth) * len)));
         });
         let mut rest = &mut partial[..];
         while rest.len() > K * len {
@@ -234,15 +233,15 @@ impl<'a, T: Real, const N: usize, const R: usize, const C: usize> Pass<'a, T, N,
         // SAFETY: the caller's word.
         let (elements, of_row, of_columns): ([[T; W]; N], [T; R], [[T; W]; C]) = unsafe {
             (
-                from_fn(|nth| load(self.planes[nth].at(row, column))),
-                from_fn(|nth| *self.of_rows[nth].get_unchecked(row)),
-                from_fn(|nth| load(self.of_columns[nth].as_ptr().add(column))),
+                array_of(|nth| load(self.planes[nth].at(row, column))),
+                array_of(|nth| *self.of_rows[nth].get_unchecked(row)),
+                array_of(|nth| load(self.of_columns[nth].as_ptr().add(column))),
             )
         };
         let mut all = [[T::ZERO; W]; K];
         for lane in 0..W {
-            let of_column = from_fn(|nth| of_columns[nth][lane]);
-            let found = terms(math, from_fn(|nth| elements[nth][lane]), of_row, of_column);
+            let of_column = array_of(|nth| of_columns[nth][lane]);
+            let found = terms(math, array_of(|nth| elements[nth][lane]), of_row, of_column);
             for nth in 0..K {
                 all[nth][lane] = found[nth];
             }

@@ -1,9 +1,8 @@
 //! Products with matrices that are smaller than a vector, such as rotations of points.
 
-use std::array::from_fn;
-
 use super::Batch;
 use crate::Number;
+use crate::simd::array_of;
 use crate::threads::{self, GRAIN};
 
 /// The most rows and columns of the right operand.
@@ -44,7 +43,7 @@ fn rows<T: Number, const K: usize, const N: usize>(
     out: &mut [T],
 ) {
     let (m, mut out) = (a.at(0).shape[0], out.as_chunks_mut::<N>().0);
-    let bias: [T; N] = from_fn(|column| bias.map_or(T::ZERO, |bias| bias[column]));
+    let bias: [T; N] = array_of(|column| bias.map_or(T::ZERO, |bias| bias[column]));
     let (mut matrix, mut first) = (first / m, first % m);
     while !out.is_empty() {
         let (a, b) = (a.at(matrix), b.at(matrix));
@@ -54,11 +53,11 @@ fn rows<T: Number, const K: usize, const N: usize>(
                 *x.memory.get_unchecked(row * x.strides[0] + column * x.strides[1])
             }
         });
-        let b: [[T; N]; K] = from_fn(|at| from_fn(|column| b(at, column)));
+        let b: [[T; N]; K] = array_of(|at| array_of(|column| b(at, column)));
         let count = out.len().min(m - first);
         for (row, out) in (first..).zip(out.split_off_mut(..count).unwrap_or_default()) {
             *out = (0..K).fold(bias, |sums, at| {
-                from_fn(|column| sums[column].plus(a(row, at).times(b[at][column])))
+                array_of(|column| sums[column].plus(a(row, at).times(b[at][column])))
             });
         }
         (matrix, first) = (matrix + 1, 0);

@@ -1,5 +1,7 @@
 //! Blocks of main memory, as candle's CPU storage.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use bytemuck::allocation::try_zeroed_vec;
 use candle_core::CpuStorage;
 
@@ -9,6 +11,10 @@ use crate::{DType, Result};
 
 /// The size of a huge page on x86-64, and the usual one on Arm.
 const HUGE_PAGE: usize = 2 << 20;
+
+/// Large blocks start at different multiples of this within a huge page. Else the same element of
+/// each would compete for one set of every cache.
+const STAGGER: usize = 4096 + 256;
 
 /// Zeroed storage of `len` elements. Large ones are untouched pages, which cost nothing until used.
 pub(super) fn allocate(dtype: DType, len: usize) -> Result<CpuStorage> {
@@ -24,10 +30,14 @@ pub(super) fn allocate(dtype: DType, len: usize) -> Result<CpuStorage> {
     storage.map_err(|()| out_of_memory(len, dtype.size_in_bytes()))
 }
 
-/// Zeroed storage, and where in it these many `bytes` start a cache line or a huge page.
+/// Zeroed storage, and where in it these many `bytes` start a cache line.
 pub(super) fn allocate_aligned(dtype: DType, bytes: usize) -> Result<(CpuStorage, usize)> {
-    let alignment = if bytes >= HUGE_PAGE { HUGE_PAGE } else { CACHE_LINE };
-    let mut storage = allocate(dtype, (bytes + alignment) / dtype.size_in_bytes())?;
+    static LARGE_BLOCKS: AtomicUsize = AtomicUsize::new(0);
+    let (alignment, stagger) = match bytes >= HUGE_PAGE {
+        true => (HUGE_PAGE, LARGE_BLOCKS.fetch_add(1, Relaxed) % 16 * STAGGER),
+        false => (CACHE_LINE, 0),
+    };
+    let mut storage = allocate(dtype, (bytes + alignment + stagger) / dtype.size_in_bytes())?;
     let memory = bytes_mut(&mut storage);
     let padding = memory.as_ptr().align_offset(alignment);
     if alignment == HUGE_PAGE {
@@ -35,7 +45,7 @@ pub(super) fn allocate_aligned(dtype: DType, bytes: usize) -> Result<(CpuStorage
         drop_pages(memory);
         ask_for_huge_pages(&mut memory[padding..][..bytes / HUGE_PAGE * HUGE_PAGE]);
     }
-    Ok((storage, padding))
+    Ok((storage, padding + stagger))
 }
 
 /// Frees a storage that is unlikely to be needed again. The allocator would keep it resident.

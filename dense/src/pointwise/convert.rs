@@ -1,23 +1,46 @@
 //! Converts blocks between any dtype and the types that kernels compute in.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::{Formula, Kernel};
 use crate::array::walk;
-use crate::simd::vectorized;
+use crate::dtype::with_bits;
+use crate::simd::{halves, vectorized};
 use crate::{DType, Number};
 
 pub(crate) trait Convert: Number {
     /// The kernel of a formula that is defined on this type.
     fn kernel(formula: &Formula) -> Kernel<Self>;
 
+    /// Fills `out` from as many elements of `dtype`.
+    fn widen(elements: &[u8], dtype: DType, out: &mut [Self]);
+
     /// Fills `out` from the strided elements of `memory`, from row-major position `start` on.
-    fn load(memory: &[u8], dtype: DType, runs: &[(usize, usize)], start: usize, out: &mut [Self]);
+    fn load(memory: &[u8], dtype: DType, runs: &[(usize, usize)], start: usize, out: &mut [Self]) {
+        const PIECE: usize = 256;
+        let size = dtype.size_in_bytes();
+        if dtype == Self::DTYPE {
+            return with_bits!(dtype, Bits => walk::read::<Bits>(cast_slice(memory), runs, start, cast_slice_mut(out)));
+        }
+        if let [(_, 1)] = runs {
+            return Self::widen(&memory[start * size..][..out.len() * size], dtype, out);
+        }
+        let mut packed = [0u64; PIECE];
+        for (start, out) in (start..).step_by(PIECE).zip(out.chunks_mut(PIECE)) {
+            let packed = &mut cast_slice_mut::<_, u8>(&mut packed)[..out.len() * size];
+            with_bits!(dtype, Bits => walk::read::<Bits>(cast_slice(memory), runs, start, cast_slice_mut(packed)));
+            Self::widen(packed, dtype, out);
+        }
+    }
 
     /// Writes `values` to `out` as `dtype`. Integers wrap, as in PyTorch.
     fn store(values: &[Self], out: &mut [u8], dtype: DType);
+}
+
+#[inline(always)]
+fn read<S: Pod, T>(elements: &[u8], out: &mut [T], convert: impl Fn(S) -> T) {
+    out.iter_mut().zip(cast_slice(elements)).for_each(|(out, &element)| *out = convert(element));
 }
 
 #[inline(always)]
@@ -48,39 +71,27 @@ macro_rules! convert {
                 kernel(formula)
             }
 
-            fn load(
-                memory: &[u8],
-                dtype: DType,
-                runs: &[(usize, usize)],
-                start: usize,
-                out: &mut [Self],
-            ) {
-                if let (DType::F16, DType::F32, [(_, 1)]) = (dtype, <Self as crate::Element>::DTYPE, runs) {
-                    let halves = &cast_slice::<u8, f16>(memory)[start..][..out.len()];
-                    return halves.convert_to_f32_slice(cast_slice_mut(out));
-                }
-                macro_rules! read {
-                    ($convert:expr) => {
-                        walk::read(cast_slice(memory), runs, start, out, $convert)
-                    };
+            fn widen(elements: &[u8], dtype: DType, out: &mut [Self]) {
+                if let (DType::F16, DType::F32) = (dtype, <Self as crate::Element>::DTYPE) {
+                    return halves::widen(cast_slice(elements), cast_slice_mut(out));
                 }
                 vectorized(
                     #[inline(always)]
-                    || match dtype {
-                        DType::Bool | DType::U8 => read!(|x: u8| x as Self),
-                        DType::I32 => read!(|x: i32| x as Self),
-                        DType::I64 => read!(|x: i64| x as Self),
-                        DType::F16 => read!(|x: f16| x.to_f32() as Self),
-                        DType::BF16 => read!(|x: bf16| widen(x) as Self),
-                        DType::F32 => read!(|x: f32| x as Self),
-                        DType::F64 => read!(|x: f64| x as Self),
+                    move || match dtype {
+                        DType::Bool | DType::U8 => read(elements, out, |x: u8| x as Self),
+                        DType::I32 => read(elements, out, |x: i32| x as Self),
+                        DType::I64 => read(elements, out, |x: i64| x as Self),
+                        DType::F16 => read(elements, out, |x: f16| x.to_f32() as Self),
+                        DType::BF16 => read(elements, out, |x: bf16| widen(x) as Self),
+                        DType::F32 => read(elements, out, |x: f32| x as Self),
+                        DType::F64 => read(elements, out, |x: f64| x as Self),
                     },
                 )
             }
 
             fn store(values: &[Self], out: &mut [u8], dtype: DType) {
                 if let (DType::F16, DType::F32) = (dtype, <Self as crate::Element>::DTYPE) {
-                    return cast_slice_mut::<u8, f16>(out).convert_from_f32_slice(cast_slice(values));
+                    return halves::shorten(cast_slice(values), cast_slice_mut(out));
                 }
                 vectorized(
                     #[inline(always)]

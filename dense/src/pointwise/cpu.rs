@@ -17,10 +17,15 @@ const BLOCK: usize = 512;
 /// Arrays up to this size get smaller blocks, since clearing large ones would cost most of the op.
 const TINY: usize = 16;
 
+/// From this length on, rows are read where they lie, and so no block crosses the end of one.
+const LONG_ROW: usize = 256;
+
 enum Source<'a, T> {
     /// Already in the form that the kernel reads.
     Direct(&'a [T]),
     Constant(T),
+    /// Long rows in that form, with gaps or repeats between them.
+    Rows(&'a [T], Runs),
     Strided(&'a Array, Runs),
     /// The old contents of the output.
     Output,
@@ -42,7 +47,11 @@ pub(super) fn run<T: Convert>(
         (_, Some(elements)) => Source::Direct(elements),
         (Operand::Scalar(scalar), _) => Source::Constant(T::from_scalar(scalar)),
         (Operand::Array(x), _) => {
-            Source::Strided(x, walk::runs(out.shape(), &x.strides_in(out.shape())))
+            let runs = walk::runs(out.shape(), &x.strides_in(out.shape()));
+            match runs[..] {
+                [.., (LONG_ROW.., 1)] if x.dtype() == T::DTYPE => Source::Rows(x.memory(), runs),
+                _ => Source::Strided(x, runs),
+            }
         }
     }));
 
@@ -71,7 +80,7 @@ fn run_range<T: Convert>(
     kernel: Kernel<T>,
     sources: &[Source<'_, T>],
     range: Range<usize>,
-    out: &mut [u8],
+    mut out: &mut [u8],
     dtype: DType,
     scratch: &mut [T],
 ) {
@@ -82,25 +91,34 @@ fn run_range<T: Convert>(
             scratch.fill(*value);
         }
     }
-    let outs = out.chunks_mut(block * dtype.size_in_bytes());
-    for (start, out) in range.clone().step_by(block).zip(outs) {
-        let len = block.min(range.end - start);
+    let needs_scratch =
+        |source: &Source<'_, T>| !matches!(source, Source::Direct(_) | Source::Rows(..));
+    let most =
+        if dtype != T::DTYPE || sources.iter().any(needs_scratch) { block } else { range.len() };
+    let mut start = range.start;
+    while start < range.end {
+        let len = sources.iter().fold(most.min(range.end - start), |len, source| match source {
+            Source::Rows(_, runs) => len.min(walk::rest_of_row(runs, start)),
+            _ => len,
+        });
+        let out = out.split_off_mut(..len * dtype.size_in_bytes()).expect("it holds the range");
         let mut inputs: [&[T]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
         let blocks = sources.iter().zip(scratch.chunks_exact_mut(block));
         for (input, (source, scratch)) in inputs.iter_mut().zip(blocks) {
-            let scratch = &mut scratch[..len];
-            match source {
-                Source::Direct(_) | Source::Constant(_) => {}
+            *input = match source {
+                Source::Direct(all) => &all[start..][..len],
+                Source::Rows(memory, runs) => &memory[walk::offset(runs, start)..][..len],
+                Source::Constant(_) => &scratch[..len],
                 Source::Strided(array, runs) => {
                     let memory = with_bits!(array.dtype(), Bits => bytemuck::cast_slice(array.memory::<Bits>()));
-                    T::load(memory, array.dtype(), runs, start, scratch);
+                    T::load(memory, array.dtype(), runs, start, &mut scratch[..len]);
+                    &scratch[..len]
                 }
-                Source::Output if dtype == T::DTYPE => {
-                    scratch.copy_from_slice(bytemuck::cast_slice(out))
+                Source::Output => {
+                    T::widen(out, dtype, &mut scratch[..len]);
+                    &scratch[..len]
                 }
-                Source::Output => T::load(out, dtype, &[(len, 1)], 0, scratch),
-            }
-            *input = if let Source::Direct(all) = source { &all[start..][..len] } else { scratch };
+            };
         }
         if dtype == T::DTYPE {
             kernel(&inputs[..sources.len()], bytemuck::cast_slice_mut(out));
@@ -108,5 +126,6 @@ fn run_range<T: Convert>(
             kernel(&inputs[..sources.len()], &mut result[..len]);
             T::store(&result[..len], out, dtype);
         }
+        start += len;
     }
 }

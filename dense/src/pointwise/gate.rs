@@ -74,6 +74,10 @@ fn rectify<T: Real>(x: &[T], out: &mut [T], words: &mut [[u32; WORDS]]) {
 #[inline(always)]
 fn close<T: Real>(source: Option<&[T]>, out: &mut [T], words: &[[u32; WORDS]]) {
     for (nth, (out, &open)) in out.chunks_mut(GROUP).zip(words).enumerate() {
+        // A step of its own, since the hardware would not fetch ahead of masked loads.
+        if let Some(source) = source {
+            out.copy_from_slice(&source[nth * GROUP..][..out.len()]);
+        }
         let mut bit = 1u32;
         let mut step = |x: &mut [T]| {
             for (x, open) in x.iter_mut().zip(open) {
@@ -81,15 +85,13 @@ fn close<T: Real>(source: Option<&[T]>, out: &mut [T], words: &[[u32; WORDS]]) {
             }
             bit <<= 1;
         };
-        let given = source.map(|all| all[nth * GROUP..][..out.len()].as_chunks::<WORDS>());
         let (lines, rest) = out.as_chunks_mut::<WORDS>();
-        for (at, line) in lines.iter_mut().enumerate() {
+        for line in lines {
             // Through a copy, which the compiler turns into whole vectors and not masked stores.
-            let mut copy = *given.map_or(&*line, |(lines, _)| &lines[at]);
+            let mut copy = *line;
             step(&mut copy);
             *line = copy;
         }
-        given.into_iter().for_each(|(_, given)| rest.copy_from_slice(given));
         step(rest);
     }
 }

@@ -206,6 +206,8 @@ fn run_in_blocks(
     formula.check(compute)?;
     match out.device().backend() {
         Backend::Cpu => {
+            // Truth values are exact in any type, and this one is the fastest.
+            let compute = if compute == DType::Bool { DType::F32 } else { compute };
             with_number!(compute, T => cpu::run(out, reads_out, T::kernel(formula), operands))
         }
         Backend::Cuda => cuda::run(out, reads_out, formula.cuda, operands, compute.widened())?,

@@ -1,7 +1,7 @@
 //! The sum, product, maximum or minimum of each segment, and where an extreme lies.
 
 use super::{Segments, Task, cuda, row_width};
-use crate::simd::{opaque, prefetch, vectorized, with_known_width};
+use crate::simd::{CACHE_LINE, array_of, opaque, prefetch, vectorized, with_known_width};
 use crate::threads::Disjoint;
 use crate::{Array, Backend, DType, Fold, Indices, Number, Result, shape, with_number};
 
@@ -12,8 +12,8 @@ const LANES: usize = 32;
 /// most the length of a piece.
 const SHORT: usize = 64;
 
-/// Rows to fetch ahead when they are read out of order.
-const AHEAD: usize = 8;
+/// Rows to fetch ahead when they are read out of order: those within a cache line, and longer ones.
+const AHEAD: [usize; 2] = [48, 8];
 
 impl Segments {
     /// A row for each segment of `x`, in the widened dtype.
@@ -63,15 +63,16 @@ impl Segments {
             if width == 1 {
                 return self.fold_runs(task, &rows.all[task.entries.clone()], out, start, combine);
             }
-            vectorized(
-                #[inline(always)]
-                || {
-                    with_known_width!(
-                        width,
-                        rows.fold(width, self.spans(task), out, start, combine)
-                    )
-                },
-            );
+            let spans = self.spans(task);
+            match width {
+                2 => rows.fold(2, spans, out, start, combine),
+                3 => rows.fold(3, spans, out, start, combine),
+                4 => rows.fold(4, spans, out, start, combine),
+                _ => vectorized(
+                    #[inline(always)]
+                    || with_known_width!(width, rows.fold(width, spans, out, start, combine), 8 16),
+                ),
+            }
         };
         self.reduce_into(out, kernel, combine)
     }
@@ -174,9 +175,10 @@ impl<T: Number> Rows<'_, T> {
         combine: impl Fn(T, T) -> T + Copy,
     ) {
         let (all, members) = (self.all, self.members.map(Indices::narrow));
+        let ahead = AHEAD[usize::from(width * size_of::<T>() > CACHE_LINE)];
         for (span, out) in spans.zip(out.chunks_exact_mut(width)) {
             let row = |entry: usize| {
-                if let Some(&next) = members.and_then(|list| list.get(entry + AHEAD)) {
+                if let Some(&next) = members.and_then(|list| list.get(entry + ahead)) {
                     prefetch(all.as_ptr().wrapping_add(next as usize * width));
                 }
                 &all[members.map_or(entry, |list| list[entry] as usize) * width..][..width]
@@ -220,7 +222,7 @@ fn fold_short_runs<T: Copy>(
     for (run, out) in values.chunks_exact(len).zip(out) {
         let ((chunks, rest), mut lanes, mut next) = (run.as_chunks::<4>(), [start; 4], 0);
         while let Some(chunk) = chunks.get(next) {
-            lanes = std::array::from_fn(|lane| combine(lanes[lane], chunk[lane]));
+            lanes = array_of(|lane| combine(lanes[lane], chunk[lane]));
             next = opaque(next + 1);
         }
         let total = combine(combine(lanes[0], lanes[2]), combine(lanes[1], lanes[3]));

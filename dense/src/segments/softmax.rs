@@ -140,7 +140,8 @@ fn fold_halves<T: Real>(
     if x.len() <= LONG * width {
         with_known_width!(
             width,
-            fold_rows(x.chunks_exact(width), &mut totals[..width], start, combine)
+            fold_rows(x.chunks_exact(width), &mut totals[..width], start, combine),
+            4 8 16
         );
         return Ok(());
     }

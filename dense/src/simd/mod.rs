@@ -1,9 +1,11 @@
 //! Picks the instruction set at run time, so that a plain build is fast on every CPU.
 
+pub(crate) mod halves;
 mod lanes;
 mod math;
 
 use std::cell::Cell;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -175,9 +177,6 @@ fn dispatch_scalar<K: WithSimd>(kernel: K) -> K::Output {
 /// Evaluates `$body` with `$width` as a constant if it is a common width of short rows, whose loops
 /// are then unrolled.
 macro_rules! with_known_width {
-    ($width:ident, $body:expr) => {
-        $crate::simd::with_known_width!($width, $body, 4 8 16)
-    };
     ($width:ident, $body:expr, $($known:literal)*) => {
         match $width {
             $($known => {
@@ -189,6 +188,20 @@ macro_rules! with_known_width {
     };
 }
 pub(crate) use with_known_width;
+
+/// [`std::array::from_fn`] for kernels. Having nothing to drop, it is far less code to compile for
+/// each of their variants.
+#[inline(always)]
+pub fn array_of<T: Copy, const N: usize>(element: impl Fn(usize) -> T) -> [T; N] {
+    let mut array = MaybeUninit::<[T; N]>::uninit();
+    // SAFETY: each element is written.
+    unsafe {
+        for nth in 0..N {
+            array.as_mut_ptr().cast::<T>().add(nth).write(element(nth));
+        }
+        array.assume_init()
+    }
+}
 
 /// The bytes that move between memory and cache at a time.
 pub const CACHE_LINE: usize = 64;

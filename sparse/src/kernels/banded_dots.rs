@@ -76,15 +76,13 @@ impl<T: Number> Kernel<'_, T> {
             let dots = rest.split_off_mut(..HEIGHT * columns.len()).expect("a dot for each entry");
             let own = a[row * width..][..HEIGHT * width].as_ptr();
             for first in (0..columns.len()).step_by(N) {
-                let entries: [usize; N] =
-                    std::array::from_fn(|n| (first + n).min(columns.len() - 1));
+                let entries: [usize; N] = simd::array_of(|n| (first + n).min(columns.len() - 1));
                 let (mut sums, mut place) = ([[T::ZERO.splat(simd); N]; HEIGHT], 0);
                 // SAFETY: columns are below the rows of `b` (see `Rows`), rows are whole vectors,
                 // and `dots` has a place for each of the band's columns in each of its rows.
                 unsafe {
-                    let others: [*const T; N] = std::array::from_fn(|n| {
-                        b.as_ptr().add(columns[entries[n]] as usize * width)
-                    });
+                    let others: [*const T; N] =
+                        simd::array_of(|n| b.as_ptr().add(columns[entries[n]] as usize * width));
                     while place < width {
                         let mut right = [T::ZERO.splat(simd); N];
                         for n in 0..N {

@@ -106,7 +106,7 @@ impl<T: Number> Kernel<'_, T> {
         let (first, step) = (head * head_width + column, if HEADS { head_width } else { lanes });
         let covered = first..first + (N - 1) * step + lanes;
         let reader = Reader::new((b, width), covered, columns, &task.entries);
-        let places = std::array::from_fn(|v| first + v * step);
+        let places = simd::array_of(|v| first + v * step);
         let mut writer = self.sums.as_mut().filter(|_| SUMS).map(|sums| sums.tile(places));
 
         let mut entry = task.entries.start;
@@ -125,7 +125,7 @@ impl<T: Number> Kernel<'_, T> {
                     row.add(v * step).cast::<T::Vector<S>>().read_unaligned()
                 };
                 let own = a[row * width..][..width].as_ptr().add(first);
-                let left: [T::Vector<S>; N] = std::array::from_fn(|v| load(own, v));
+                let left: [T::Vector<S>; N] = simd::array_of(|v| load(own, v));
                 let mut sums = [zero; N];
                 while entry < end {
                     if prefetches {

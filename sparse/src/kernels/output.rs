@@ -44,7 +44,7 @@ impl<'a, T> Output<'a, T> {
         let unit = if span == pitch { size_of::<V>() } else { CACHE_LINE };
         let is_dense = span == N * size_of::<V>();
         let streams = self.is_large && is_dense && (start | span | pitch).is_multiple_of(unit);
-        Writer { next: first.cast(), pitch, offsets: places.map(|place| place * size), streams }
+        Writer { next: first.cast(), pitch, offsets: simd::array_of(|v| places[v] * size), streams }
     }
 }
 

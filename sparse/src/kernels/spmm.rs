@@ -260,7 +260,7 @@ impl<T: Number> Kernel<'_, T> {
                     entry = if LONG || N > 2 { entry + 1 } else { simd::opaque(entry + 1) };
                 }
                 if LONG {
-                    sums = std::array::from_fn(|v| T::add_lanes(simd, sums[v], others[v]));
+                    sums = simd::array_of(|v| T::add_lanes(simd, sums[v], others[v]));
                 }
                 writer.push(sums);
             }

@@ -1,7 +1,7 @@
 //! Finds positions among a pattern's entries.
 
 use rushlight_dense::Extent::{Below, BelowOrNone};
-use rushlight_dense::{Device, Indices, Result, rule, shape};
+use rushlight_dense::{Device, Indices, MAX_ENTRIES, Offsets, Result, rule, shape};
 
 use super::{Pattern, Storage};
 
@@ -12,6 +12,15 @@ impl Pattern {
         let entries = self.entries();
         let (offsets, plain) = match self.storage() {
             Storage::Compressed { offsets, plain, .. } => (offsets, plain),
+            // For so many positions, it pays to find where each row starts.
+            Storage::Coordinates { lists, .. }
+                if lists.len() == 2
+                    && entries.max(self.shape()[0]) / 16 < len
+                    && self.shape()[0] < MAX_ENTRIES =>
+            {
+                let rows = self.positions_in(&[0])?;
+                return find_in_lines(&rows.groups()?.offsets, &lists[1], [&wanted[0], &wanted[1]]);
+            }
             Storage::Coordinates { lists, .. } => {
                 let entry =
                     rule!([lists, entries, wanted], |query| lists.find(entries, &wanted, query));
@@ -19,11 +28,7 @@ impl Pattern {
             }
         };
         let [(lines, _), (indices, _)] = self.layout().cells_of(wanted, len, self.shape())?;
-        let cell = rule!([offsets, plain, lines, indices], |query| {
-            let line = lines.at(query);
-            plain.find(offsets.at(line), offsets.at(line + 1), indices.at(query))
-        });
-        let cells = Indices::map(len, BelowOrNone(plain.len()), cell)?;
+        let cells = find_in_lines(offsets, plain, [&lines, &indices])?;
         let Some((places, area)) = self.layout().places_in_cells(wanted)? else { return Ok(cells) };
         let entry = rule!([cells, area, places], |query| {
             let cell = cells.at(query);
@@ -31,6 +36,19 @@ impl Pattern {
         });
         Indices::map(len, BelowOrNone(entries), entry)
     }
+}
+
+/// Where each of the `indices` lies among the `plain` ones of its line, if it does.
+fn find_in_lines(
+    offsets: &Offsets,
+    plain: &Indices,
+    [lines, indices]: [&Indices; 2],
+) -> Result<Indices> {
+    let place = rule!([offsets, plain, lines, indices], |query| {
+        let line = lines.at(query);
+        plain.find(offsets.at(line), offsets.at(line + 1), indices.at(query))
+    });
+    Indices::map(lines.len(), BelowOrNone(plain.len()), place)
 }
 
 /// Each entry's row-major position among `sizes`, from its coordinates there. Without any, the

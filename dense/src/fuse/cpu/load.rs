@@ -75,6 +75,12 @@ impl<'a> Load<'a> {
             ahead: (AHEAD / bytes.max(CACHE_LINE)).max(1),
         };
         match (self.row_stride, &self.runs[..]) {
+            (Some(stride), &[row @ (2..=4, _)]) if list.is_none() && columns.len() == row.0 => {
+                with_bits!(self.dtype, T => {
+                    let memory = &cast_slice::<_, T>(self.memory)[block.rows.start * stride..];
+                    walk::read_rows(memory, stride, row, cast_slice_mut(out));
+                });
+            }
             (Some(stride), [(_, 1)]) => {
                 let bytes = columns.len() * size;
                 let rows =
@@ -87,15 +93,15 @@ impl<'a> Load<'a> {
             }
             (None, _) if list.is_none() => with_bits!(self.dtype, T => {
                 let start = block.rows.start * self.width + columns.start;
-                walk::read(cast_slice(self.memory), &self.runs, start, cast_slice_mut(out), |x: T| x);
+                walk::read(cast_slice(self.memory), &self.runs, start, cast_slice_mut::<_, T>(out));
             }),
             (stride, runs) => with_bits!(self.dtype, T => {
                 let (memory, out) = (cast_slice::<_, T>(self.memory), cast_slice_mut::<_, T>(out));
                 for (nth, out) in out.chunks_exact_mut(columns.len()).enumerate() {
                     match (rows(0, 0).row(nth), stride) {
                         (None, _) => out.fill(0),
-                        (Some(row), Some(stride)) => walk::read(&memory[row * stride..], runs, columns.start, out, |x| x),
-                        (Some(row), None) => walk::read(memory, runs, row * self.width + columns.start, out, |x| x),
+                        (Some(row), Some(stride)) => walk::read(&memory[row * stride..], runs, columns.start, out),
+                        (Some(row), None) => walk::read(memory, runs, row * self.width + columns.start, out),
                     }
                 }
             }),
@@ -178,6 +184,7 @@ fn spread_rows<T: Pod>(rows: Rows<'_>, count: usize, len: usize, out: &mut [T]) 
             16.. => spread_in_pieces::<T, 16>(rows, count, len, out),
             8.. => spread_in_pieces::<T, 8>(rows, count, len, out),
             4.. => spread_in_pieces::<T, 4>(rows, count, len, out),
+            2.. => spread_in_pieces::<T, 2>(rows, count, len, out),
             _ => spread_in_pieces::<T, 1>(rows, count, len, out),
         },
     );

@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
 
 use super::load::{Block, Load};
-use crate::dtype::with_bits;
 use crate::fuse::program::{Program, Step};
 use crate::pointwise::{Convert, Formula, MAX_OPERANDS, formulas};
 use crate::simd::{CACHE_LINE, prefetch};
@@ -376,6 +375,5 @@ fn convert(values: &[u8], from: DType, out: &mut [u8], to: DType) {
     if from == from.widened() {
         return with_number!(from, T => T::store(cast_slice(values), out, to));
     }
-    let len = with_bits!(from, Bits => values.len() / size_of::<Bits>());
-    with_number!(to, T => T::load(values, from, &[(len, 1)], 0, cast_slice_mut(out)));
+    with_number!(to, T => T::widen(values, from, cast_slice_mut(out)));
 }

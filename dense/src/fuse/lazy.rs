@@ -129,7 +129,7 @@ impl Lazy {
         self.pending().is_some_and(|view| view.source().costs.saves_memory())
     }
 
-    /// Says that it is saved for a backward pass, so a costly one is best stored when first computed.
+    /// Says that a backward pass will read it again, so a costly one is best stored when first computed.
     #[inline]
     pub fn expect_another_read(&self) {
         if let Some(view) = self.pending() {

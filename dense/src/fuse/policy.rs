@@ -33,6 +33,12 @@ const STORE: u32 = 16;
 /// far are taken as a sign of as many more, so the latter is half of what storing it costs.
 const PATIENCE: [u32; 2] = [2 * STORE, STORE / 2];
 
+/// The time that the interpreter adds to each op.
+const STEP: u32 = 1;
+
+/// A node that saves no memory, and takes this long with those below it, is stored when it is read again.
+const COSTLY: u32 = 5 * STORE / 2;
+
 /// The parts into which a unit of cost is cut, so that shares of it can be counted.
 const CENTS: u32 = 100;
 
@@ -170,11 +176,15 @@ pub(super) fn prepare_pass(root: &Arc<Node>, rows: Option<usize>, stores_root: b
     // The walk holds each node once.
     let mut holders = vec![1; visits.len()];
     visits.iter().flat_map(|visit| &visit.below).for_each(|&place| holders[place] += 1);
-    let mut balances = vec![0i64; visits.len()];
+    let (mut balances, mut times) = (vec![0i64; visits.len()], vec![0; visits.len()]);
     for (place, visit) in visits.iter().enumerate() {
         let (node, Some(op)) = (&visit.node, visit.op.as_deref()) else { continue };
         let costs = &node.costs;
-        let loss = if costs.is_seen.swap(true, Relaxed) { cost(op) * share } else { 0 };
+        let is_repeat = costs.is_seen.swap(true, Relaxed);
+        let loss = if is_repeat { cost(op) * share } else { 0 };
+        let below: u32 = visit.below.iter().map(|&at| std::mem::take(&mut times[at])).sum();
+        let time = below + cost(op) + STEP;
+        let is_costly = is_repeat && !costs.saves_memory() && time >= COSTLY;
         let lost = costs.lost.fetch_add(loss, Relaxed).saturating_add(loss);
         let credit = CENTS * PATIENCE[usize::from(!costs.saves_memory())];
         let from_below: i64 = visit.below.iter().map(|&at| std::mem::take(&mut balances[at])).sum();
@@ -183,10 +193,10 @@ pub(super) fn prepare_pass(root: &Arc<Node>, rows: Option<usize>, stores_root: b
         let is_misfit = matches!(op, Op::Gather { list, .. } if Some(list.len()) != rows);
         if stores_root && place + 1 == visits.len() {
             break;
-        } else if is_misfit || is_held && balance < 0 {
+        } else if is_misfit || is_held && (balance < 0 || is_costly) {
             node.store_alone()?;
-        } else if !is_held {
-            balances[place] = balance;
+        } else {
+            (balances[place], times[place]) = (if is_held { 0 } else { balance }, time);
         }
     }
     Ok(())

@@ -324,24 +324,17 @@ impl Worker<'_, '_> {
     fn run(&mut self, block: &Block, target: Option<*mut u8>) -> *const u8 {
         let Machine { instructions, result, lists, order, slot_lines, .. } = self.machine;
         let (lines, len) = (self.scratch.lines.as_mut_ptr(), block.len());
+        let values = &mut self.values[..instructions.len()];
         for (number, Instruction { action, arguments, dtype, slot }) in
             instructions.iter().enumerate()
         {
-            let (slot, size) =
-                (lines.wrapping_add(slot * slot_lines).cast::<u8>(), dtype.size_in_bytes());
+            let slot = lines.wrapping_add(slot * slot_lines).cast::<u8>();
             let place = target.filter(|_| number == *result).unwrap_or(slot);
             // SAFETY: a slot or the target has room for a block, and no argument lies in it.
-            let out = || unsafe { slice::from_raw_parts_mut(place, len * size) };
-            let values = &self.values;
-            let argument = |nth: usize| {
-                let size = instructions[arguments[nth]].dtype.size_in_bytes();
-                // SAFETY: an earlier instruction has left a block's values there.
-                unsafe { slice::from_raw_parts(values[arguments[nth]], len * size) }
-            };
-            let mut found = place.cast_const();
-            match action {
-                Action::Number(_) => found = slot,
-                Action::Repeat(_) => found = slot.wrapping_add(block.columns.start * size),
+            let out = || unsafe { slice::from_raw_parts_mut(place, len * dtype.size_in_bytes()) };
+            values[number] = match action {
+                Action::Number(_) => slot,
+                Action::Repeat(_) => slot.wrapping_add(block.columns.start * dtype.size_in_bytes()),
                 Action::Load(load, list) => {
                     let rows = match (*list, order) {
                         (None, order) => order.map(|order| &order[block.rows.start..]),
@@ -351,22 +344,37 @@ impl Worker<'_, '_> {
                         }
                     };
                     match load.in_place(block, rows) {
-                        Some(elements) => found = elements.as_ptr(),
-                        None => load.copy(block, rows, out()),
+                        Some(elements) => elements.as_ptr(),
+                        None => {
+                            load.copy(block, rows, out());
+                            place
+                        }
                     }
                 }
                 Action::Convert => {
-                    convert(argument(0), instructions[arguments[0]].dtype, out(), *dtype)
+                    let from = instructions[arguments[0]].dtype;
+                    // SAFETY: an earlier instruction has left a block's values there.
+                    let source = unsafe {
+                        slice::from_raw_parts(values[arguments[0]], len * from.size_in_bytes())
+                    };
+                    convert(source, from, out(), *dtype);
+                    place
                 }
                 Action::Apply(formula) => with_number!(dtype, T => {
                     let mut inputs: [&[T]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
-                    (0..arguments.len()).for_each(|nth| inputs[nth] = cast_slice(argument(nth)));
-                    T::kernel(formula)(&inputs[..arguments.len()], cast_slice_mut(out()));
+                    // SAFETY: as above; and the arguments and the result are aligned blocks of `T`.
+                    unsafe {
+                        for (input, &argument) in inputs.iter_mut().zip(arguments) {
+                            *input = slice::from_raw_parts(values[argument].cast(), len);
+                        }
+                        let out = slice::from_raw_parts_mut(place.cast(), len);
+                        T::kernel(formula)(&inputs[..arguments.len()], out);
+                    }
+                    place
                 }),
-            }
-            self.values[number] = found;
+            };
         }
-        self.values[*result]
+        values[*result]
     }
 }
 

@@ -179,6 +179,11 @@ impl Rule<Tensor> for PerInput {
             }
             // The last formula gets the only handle, so that it may write in place.
             let last = needed.iter().rposition(|&is_needed| is_needed);
+            if let Some(shared) =
+                gradient.as_ref().filter(|_| needed[..last.unwrap_or(0)].contains(&true))
+            {
+                shared.data().stored().inspect(|values| values.expect_another_read());
+            }
             for (nth, input) in self.inputs.iter().enumerate().skip(results.len()) {
                 let Some(formula) = input.as_ref().filter(|_| needed[nth]) else {
                     results.push(None);

@@ -286,7 +286,8 @@ impl Offsets {
                 }
             });
         })
-        .map(Indices::assume_sorted)
+        // SAFETY: each element is the number of a segment.
+        .map(|list| unsafe { list.assume_within(Extent::Below(self.count())) }.assume_sorted())
     }
 }
 

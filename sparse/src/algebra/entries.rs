@@ -133,7 +133,7 @@ impl Entries {
         if (batches, cell_len) == (1, 1)
             && self.sources.is_none()
             && !is_in_order
-            && is_sorted(&[keys[1].0], self.len, false)
+            && (keys[1].0.is_known_sorted() || is_sorted(&[keys[1].0], self.len, false))
             && !is_sorted(&[keys[0].0], self.len, false)
             && let Some((offsets, places)) = Offsets::placing(keys[0].0, all_lines)?
         {

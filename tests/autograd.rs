@@ -1,9 +1,9 @@
 //! The backward pass: its options, its errors, and that it leaks nothing.
 
 use rushlight::autograd::{self, BackwardOptions};
-use rushlight::{DType, Device, Layout, Result, Tensor, memory, sparse};
+use rushlight::{DType, Layout, Result, Tensor, memory, sparse};
 
-use crate::common::{LAYOUTS, assert_fails, flat, in_own_process, tensor};
+use crate::common::{LAYOUTS, assert_fails, device, flat, in_own_process, tensor};
 
 fn leaf(values: [f64; 2]) -> Tensor {
     tensor(values).requires_grad_(true).unwrap()
@@ -37,7 +37,7 @@ fn a_few_selected_rows_add_to_an_earlier_gradient() -> Result<()> {
     (expected[0], expected[1], expected[38], expected[39]) = (5., 6., 8., 10.);
     for dtype in [DType::F64, DType::BF16] {
         for create_graph in [false, true] {
-            let x = Tensor::ones([20, 2], dtype, Device::Cpu)?.requires_grad_(true)?;
+            let x = Tensor::ones([20, 2], dtype, device())?.requires_grad_(true)?;
             let rows = x.index_select(0, &index)?;
             let seeds = [tensor([[1f64, 2.], [3., 4.], [5., 6.]]).to_dtype(dtype)?, x.detach()];
             let options = BackwardOptions::new().gradient(&seeds[0]).gradient(&seeds[1]);
@@ -52,7 +52,7 @@ fn a_few_selected_rows_add_to_an_earlier_gradient() -> Result<()> {
 
 #[test]
 fn selected_rows_leave_a_seed_that_came_first_alone() -> Result<()> {
-    let x = Tensor::ones([9], DType::F64, Device::Cpu)?.requires_grad_(true)?;
+    let x = Tensor::ones([9], DType::F64, device())?.requires_grad_(true)?;
     let (first, seed) = (x.index_select(0, &tensor([0i64]))?, x.detach().mul(2)?);
     let options = BackwardOptions::new().gradient(&tensor([1f64])).gradient(&seed);
     let grad = &autograd::grad_with(&[first, x.clone()], &[&x], options)?[0];
@@ -208,7 +208,7 @@ fn graphs_patterns_and_buffers_do_not_leak() -> Result<()> {
         let live = || (memory::live_nodes(), memory::live_patterns(), memory::stats().live_bytes);
         let before = live();
         for layout in LAYOUTS {
-            let dense = Tensor::rand([100, 100], DType::F64, crate::common::device())?;
+            let dense = Tensor::rand([100, 100], DType::F64, device())?;
             let a = dense.tril(0)?.to_layout(layout)?.requires_grad_(true)?;
             // A saved output, a pattern and its transpose, and gradients with graphs of their own.
             let hidden = sparse::softmax(&a.t()?.t()?.matmul(&a.t()?)?.add(&a)?, 1)?.tanh()?;
@@ -229,7 +229,7 @@ fn graphs_patterns_and_buffers_do_not_leak() -> Result<()> {
 #[test]
 fn a_kept_pattern_does_not_keep_all_that_descends_from_it() -> Result<()> {
     in_own_process(|| {
-        let first = sparse::eye(500, Layout::Csr, DType::F32, crate::common::device())?;
+        let first = sparse::eye(500, Layout::Csr, DType::F32, device())?;
         let mut latest = first.clone();
         for len in (1..500).rev() {
             latest = latest.narrow(0, 0, len)?;

@@ -28,6 +28,20 @@ fn joined(parts: &[&Tensor]) -> Result<Tensor> {
 }
 
 #[test]
+fn messages_cross_a_union_of_graphs() {
+    let (x, weights) = (whole(&[2 * NODES, 3], DType::F64), whole(&[1700], DType::F64));
+    for how in [Reduce::Sum, Reduce::Mean, Reduce::Max, Reduce::Min] {
+        assert_near([&edge_index(), &weights, &x], |[edges, weights, x]| {
+            let graph = Graph::new(&edges, NODES)?.with_edge_attr(&weights)?;
+            // The second call finds the loops of a graph that the first has made.
+            let looped = graph.add_remaining_self_loops()?.add_remaining_self_loops_with(2.)?;
+            let both = Graph::disjoint_union(&[&graph, &looped])?;
+            joined(&[&both.propagate(&x, how)?, &both.edge_index()?])
+        });
+    }
+}
+
+#[test]
 fn both_devices_draw_the_same_neighbours() {
     let seeds = Tensor::new([3i64, 0, 79, 3, 41], Device::Cpu).unwrap();
     for fanouts in [[4, 3], [ALL, 2], [200, 0]] {

@@ -34,6 +34,7 @@ fn nan_and_infinity_reduce_and_sort_as_on_the_cpu() {
     let (nan, inf) = (f32::NAN, f32::INFINITY);
     let rows = [[1., nan, 3., nan], [-inf; 4], [-inf, 0., -0., -inf], [inf, 1., inf, -2.]];
     let x = Tensor::new(rows, Device::Cpu).unwrap();
+    assert_same([&x], |[x]| x.isinf());
     assert_same([&x], |[x]| x.amax(1));
     assert_same([&x], |[x]| x.argmin(1));
     assert_near([&x], |[x]| x.softmax(1));

@@ -11,9 +11,10 @@ use rushlight::optim::{
     self, Adagrad, Adam, AdamW, ClipOptions, Optimizer, ParamGroup, Schedule, Sgd,
 };
 use rushlight::sparse::Reduce;
-use rushlight::{DType, Device, IntList, Layout, LayoutOptions, Result, Tensor, sample};
+use rushlight::{DType, IntList, Layout, LayoutOptions, Result, Tensor, sample};
 
-const CPU: Device = Device::Cpu;
+use crate::common::device;
+
 const HUGE: usize = 1 << 45;
 const SIZES: [usize; 5] = [0, 1, HUGE, usize::MAX >> 1, usize::MAX];
 const NUMBERS: [f64; 6] = [f64::NAN, 0., -1., 1e300, f64::INFINITY, f64::NEG_INFINITY];
@@ -40,10 +41,10 @@ const SPOILERS: &[fn(&Tensor) -> Result<Tensor>] = &[
     |x| x.to_dense(),
     |x| x.to_layout(Layout::Coo),
     |x| x.to_layout(Layout::Bsc([2, 1])),
-    |x| Tensor::zeros([0, HUGE], x.dtype(), CPU),
-    |x| Tensor::zeros([HUGE, 0], x.dtype(), CPU),
+    |x| Tensor::zeros([0, HUGE], x.dtype(), device()),
+    |x| Tensor::zeros([HUGE, 0], x.dtype(), device()),
     |x| x.to_dense()?.narrow(0, 0, 1)?.expand([&[HUGE], &x.shape()[1..]].concat()),
-    |x| rushlight::sparse::zeros(vec![HUGE; x.dim()], Layout::Coo, x.dtype(), CPU),
+    |x| rushlight::sparse::zeros(vec![HUGE; x.dim()], Layout::Coo, x.dtype(), device()),
 ];
 
 /// Hands out a call's arguments, and spoils those that the plan names by their turn.
@@ -87,16 +88,17 @@ impl Arguments {
     }
 
     fn floats(&self, shape: impl IntList) -> Tensor {
-        self.tensor(Tensor::rand(shape, DType::F32, CPU))
+        self.tensor(Tensor::rand(shape, DType::F32, device()))
     }
 
     fn ids(&self, shape: impl IntList) -> Tensor {
-        self.tensor(Tensor::randint(0, 2, shape, CPU))
+        self.tensor(Tensor::randint(0, 2, shape, device()))
     }
 
     fn graph(&self) -> Tensor {
         self.tensor(
-            Tensor::ones([4, 4], DType::F32, CPU).and_then(|x| x.tril(-1)?.to_layout(Layout::Csr)),
+            Tensor::ones([4, 4], DType::F32, device())
+                .and_then(|x| x.tril(-1)?.to_layout(Layout::Csr)),
         )
     }
 
@@ -129,7 +131,7 @@ impl Arguments {
             .apply(&mut optimizer, self.size(3))?;
         let rates = optimizer.learning_rates();
         assert!(rates[0].is_finite());
-        Tensor::new(rates, CPU)
+        Tensor::new(rates, device())
     }
 
     fn with_gradient(&self) -> Result<[Tensor; 1]> {
@@ -162,7 +164,7 @@ calls! { |a|
     EmbeddingBag::new_with(&a.store, a.size(4), a.size(2), EmbeddingBagOptions::new().mode(a.reduce()))?
         .forward(&a.ids([2, 2]));
     nn::embedding_bag_with(
-        &a.ids(3), &a.floats([4, 2]), Some(&a.tensor(Tensor::new([0i64, 2], CPU))), Some(&a.floats(3)),
+        &a.ids(3), &a.floats([4, 2]), Some(&a.tensor(Tensor::new([0i64, 2], device()))), Some(&a.floats(3)),
         EmbeddingBagOptions::new().mode(a.reduce()).padding_idx(a.size(3)).include_last_offset(a.flag()),
     );
 
@@ -274,7 +276,7 @@ calls! { |a|
     a.scheduled(|optimizer| Schedule::step(optimizer, a.size(2), a.number(0.5)));
     a.scheduled(|optimizer| Schedule::cosine(optimizer, a.size(2), a.number(0.)));
     optim::clip_grad_norm_with(a.with_gradient()?, a.number(1.), ClipOptions::new().norm_type(a.number(2.)));
-    optim::clip_grad_value(a.with_gradient()?, a.number(1.)).and_then(|()| Tensor::new(0f32, CPU));
+    optim::clip_grad_value(a.with_gradient()?, a.number(1.)).and_then(|()| Tensor::new(0f32, device()));
 
     Ok(sample::neighbors(&a.graph(), &a.ids(2), &[a.size(2), a.size(2)])?.blocks()[0].clone());
     sample::subgraph(&a.graph(), &a.ids(2));
@@ -284,7 +286,7 @@ calls! { |a|
 
 /// Makes the call and its backward pass. Returns the arguments, and `None` after a panic.
 fn attempt(call: Call, plan: Vec<(usize, usize)>) -> (Arguments, Option<Result<()>>) {
-    let store = ParamStore::new(DType::F32, CPU);
+    let store = ParamStore::new(DType::F32, device());
     let arguments = Arguments { store, plan, ways: RefCell::default(), gave_nan: Cell::default() };
     let run = || {
         let result = call(&arguments)?;
@@ -295,6 +297,9 @@ fn attempt(call: Call, plan: Vec<(usize, usize)>) -> (Arguments, Option<Result<(
         Ok(())
     };
     let outcome = catch_unwind(AssertUnwindSafe(run)).ok();
+    // A GPU reports a bad index at the next read, which must not be that of the next call.
+    let reported = device().synchronize();
+    let outcome = outcome.map(|outcome| outcome.and(reported));
     (arguments, outcome)
 }
 
@@ -313,7 +318,8 @@ fn nothing_panics_and_no_setting_may_be_nan() -> Result<()> {
         // Arguments that are spoiled alike pass the checks that compare them.
         let alike = (0..SPOILERS.len())
             .map(|way| steps.iter().copied().filter(|step| step.1 == way).collect());
-        let draws = Tensor::randint(0, steps.len() as i64, [MIXTURES, 2], CPU)?.to_vec::<i64>()?;
+        let draws =
+            Tensor::randint(0, steps.len() as i64, [MIXTURES, 2], device())?.to_vec::<i64>()?;
         let mixed = draws.chunks(2).map(|pair| pair.iter().map(|&at| steps[at as usize]).collect());
         for plan in alone.chain(alike).chain(mixed) {
             let (arguments, outcome) = attempt(*call, plan);

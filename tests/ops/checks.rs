@@ -11,13 +11,6 @@ use crate::common::{LAYOUTS, device, in_own_process};
 const DTYPES: [DType; 7] =
     [DType::Bool, DType::U8, DType::I32, DType::I64, DType::F16, DType::BF16, DType::F32];
 
-/// Whether to check the `nth` form or dtype in `layout`. With `RUSHLIGHT_TEST_BRIEF`, which suits a
-/// simulator, each is checked in only one layout, and that changes from op to op.
-fn is_due(op: &Op, nth: usize, layout: Layout) -> bool {
-    let turn = op.name.bytes().map(usize::from).sum::<usize>() + nth;
-    std::env::var_os("RUSHLIGHT_TEST_BRIEF").is_none() || LAYOUTS[turn % LAYOUTS.len()] == layout
-}
-
 pub fn check(op: &Op) -> Result<()> {
     for form in Form::ALL {
         check_dense(op, form).inspect_err(|_| eprintln!("{} on a dense {form:?}", op.name))?;
@@ -33,11 +26,11 @@ pub fn check(op: &Op) -> Result<()> {
             continue;
         }
         assert_eq!((op.run)(&matrix)?.layout(), expected_layout(op.gives, layout), "on {layout}");
-        for (_, form) in (0..).zip(Form::ALL).filter(|&(nth, _)| is_due(op, nth, layout)) {
+        for form in Form::ALL {
             check_sparse(op, form, layout)
                 .inspect_err(|_| eprintln!("{} on a {layout} {form:?}", op.name))?;
         }
-        for (_, dtype) in (0..).zip(DTYPES).filter(|&(nth, _)| is_due(op, nth, layout)) {
+        for dtype in DTYPES {
             check_dtype(op, &matrix, dtype)
                 .inspect_err(|_| eprintln!("{} on {layout} of {dtype}", op.name))?;
         }

@@ -284,14 +284,20 @@ fn a_mean_is_finite_where_its_sum_is_not() -> Result<()> {
         [(F32, 2f64.powi(127), 2f64.powi(-140)), (F64, 2f64.powi(1023), 2f64.powi(-900))]
     {
         let x = tensor([[huge; 4], [tiny; 4]]).to_dtype(dtype)?.requires_grad_(true)?;
-        let (columns, owners) = (x.flatten_all()?, tensor([0i64, 0, 0, 0, 1, 1, 1, 1]));
+        let (column, owners) = (|| x.reshape([8, 1]), tensor([0i64, 0, 0, 0, 1, 1, 1, 1]));
         let zeros = Tensor::zeros([2, 1], dtype, device())?;
         let index = Tensor::zeros([2, 4], I64, device())?;
+        let links = x.detach().ones_like()?.narrow(0, 0, 1)?.to_layout(Layout::Csr)?;
+        let each_column = sparse::block_diag(&[&links, &links])?;
+        let bags = Tensor::arange(0, 8, I64, device())?.reshape([2, 4])?;
         let means = [
+            sparse::mm(&each_column, &column()?, Reduce::Mean)?,
+            sparse::mm(&links, &x.t()?.repeat([1, 2])?, Reduce::Mean)?.narrow(1, 0, 2)?,
+            nn::embedding_bag(&bags, &column()?, None)?,
             x.mean(1)?,
             x.to_layout(Layout::Csr)?.mean(1)?,
             sparse::reduce(&x.to_layout(Layout::Csr)?, 1, Reduce::Mean)?,
-            nn::global_pool(&columns.unsqueeze(1)?, &owners, 2, Reduce::Mean)?,
+            nn::global_pool(&column()?, &owners, 2, Reduce::Mean)?,
             zeros.scatter_reduce_with(1, &index, &x, Reduce::Mean, false)?,
         ];
         for mean in means {
@@ -299,6 +305,13 @@ fn a_mean_is_finite_where_its_sum_is_not() -> Result<()> {
             assert_eq!(flat(&autograd::grad(&[mean.sum_all()?], &[&x])?[0]), [0.25; 8]);
         }
         assert_eq!(flat(&nn::l1_loss(&x, &x.zeros_like()?)?), [huge / 2.]);
+        let (traced, tangent) = autograd::jvp(|x| x[0].mean(1), &[&x], &[x.ones_like()?])?;
+        assert_eq!((flat(&traced), flat(&tangent)), (vec![huge, tiny], vec![1.; 2]));
+        assert_eq!(flat(&autograd::sparse_jacobian(|x| x.mean(1), &x)?.values()?), [0.25; 8]);
+        let logits = tensor([[0., huge]; 4]).to_dtype(dtype)?;
+        assert_eq!(flat(&nn::cross_entropy(&logits, &tensor([0i64; 4]))?), [huge]);
+        let both_ways = tensor([[0., huge], [huge, 0.]]).to_dtype(dtype)?.to_layout(Layout::Csr)?;
+        assert_eq!(flat(&sparse::to_undirected(&both_ways, Reduce::Mean)?), flat(&both_ways));
     }
     assert!(flat(&tensor([f32::INFINITY, 1.]).mean(0)?) == [f64::INFINITY]);
     Ok(())
@@ -311,6 +324,20 @@ fn graph_norm_takes_numbers_whose_squares_overflow() -> Result<()> {
         let norm = nn::GraphNorm::new(&nn::ParamStore::new(dtype, device()), 2)?;
         let y = flat(&norm.forward(&x, Some(&tensor([0i64, 0, 1, 1])))?);
         approx::assert_abs_diff_eq!(y[..], [-1., 0., 1., 0., 1., 0., -1., 0.][..], epsilon = 1e-6);
+    }
+    Ok(())
+}
+
+#[test]
+fn graph_norm_has_gradients_where_its_squares_overflow() -> Result<()> {
+    for (dtype, huge) in [(F32, 2f64.powi(90)), (F64, 2f64.powi(900))] {
+        let norm = nn::GraphNorm::new(&nn::ParamStore::new(dtype, device()), 1)?;
+        let x = tensor([[100.], [200.], [600.]]).to_dtype(dtype)?.requires_grad_(true)?;
+        let gradient = |unit: f64| {
+            let y = norm.forward(&x.mul(unit)?, None)?.i((0, 0))?;
+            autograd::grad(&[y], &[&x]).map(|all| flat(&all[0]))
+        };
+        approx::assert_relative_eq!(gradient(huge)?[..], gradient(1.)?[..], max_relative = 1e-5);
     }
     Ok(())
 }

@@ -234,3 +234,23 @@ fn binary_cross_entropy_of_probabilities_is_that_of_their_logits() -> Result<()>
     assert_fails(nn::binary_cross_entropy(&stray, &stray), &["between 0 and 1", "with_logits"]);
     Ok(())
 }
+
+#[test]
+fn a_norm_of_a_single_line_has_recorded_gradients() -> Result<()> {
+    rushlight::manual_seed(0);
+    let inputs = [normal(&[5])?, normal(&[5])?, normal(&[5])?];
+    let running = [normal(&[5])?.to_dtype(F64)?, normal(&[5])?.abs()?.to_dtype(F64)?];
+    let norms: [Op<'_>; 3] = [
+        &|x| nn::layer_norm(&x[0], 5, Some(&x[1]), Some(&x[2])),
+        &|x| nn::rms_norm(&x[0], 5, Some(&x[1]))?.add(&x[2]),
+        &|x| {
+            let (row, running) = (x[0].unsqueeze(0)?, Some(running.each_ref()));
+            nn::batch_norm(&row, running, Some(&x[1]), Some(&x[2]), false)
+        },
+    ];
+    for norm in norms {
+        let [recorded, plain] = [true, false].map(|records| outcome(norm, &inputs, F64, records));
+        approx::assert_abs_diff_eq!(recorded?.concat()[..], plain?.concat()[..], epsilon = 1e-12);
+    }
+    Ok(())
+}

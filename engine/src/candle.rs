@@ -49,6 +49,7 @@ impl Tensor {
     /// A copy of this dense tensor's values for candle, outside any graph. Bool becomes `u8`.
     #[track_caller]
     pub fn to_candle(&self) -> Result<candle_core::Tensor> {
+        self.note_read();
         call("to_candle", || self.array()?.to_candle())
     }
 
@@ -60,6 +61,7 @@ impl Tensor {
     /// its buffer and everything computed from them has been dropped.
     #[track_caller]
     pub unsafe fn to_candle_shared(&self) -> Result<candle_core::Tensor> {
+        self.note_read();
         // SAFETY: the caller's word.
         call("to_candle_shared", || unsafe { self.array()?.to_candle_shared() })
     }
@@ -93,8 +95,11 @@ type Forward = dyn Fn(VarBuilder<'_>, &candle_core::Tensor) -> candle_core::Resu
 
 /// A candle-nn module as one node of the graph, whose variables are parameters in a store.
 ///
-/// It has first-order gradients only. Where candle gives none, as through its fused softmax and
-/// layer norm, `backward` fails; freeze a variable that is not meant to get one.
+/// It has first-order gradients only, and they are candle's. Where candle gives none, as through its
+/// fused softmax and layer norm, `backward` fails; freeze a variable that is not meant to get one.
+/// If such an op is on only one of the paths from a variable, candle leaves that path out and shows
+/// no sign of it. Use `candle_nn::ops::softmax` and the `_slow` norms, and check a new module with
+/// [`check::gradcheck`](crate::check::gradcheck).
 ///
 /// ```
 /// # use rushlight::{DType, Device, Tensor, candle::CandleModule, nn::{Module, ParamStore}};

@@ -89,3 +89,8 @@ fn failures_say_why() -> Result<()> {
     assert_eq!(least_squares(|_| Ok(guess.clone()), &random(&[0], 0)?)?.shape(), [0]);
     Ok(())
 }
+
+#[test]
+fn short_steps_beside_a_pole_are_no_minimum() -> Result<()> {
+    assert_minimum(&|u| u.sub(1)?.log()?.add(3), &[1. + 1e-12], &[1. + (-3f64).exp()], 1e-10)
+}

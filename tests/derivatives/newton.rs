@@ -151,3 +151,12 @@ fn failures_say_why() -> Result<()> {
     assert_eq!(flat(&newton_with(|u| u.exp(), &one, options().residual(0.2))?), [-2.]);
     Ok(())
 }
+
+#[test]
+fn short_steps_beside_a_pole_are_no_root() -> Result<()> {
+    let guess = tensor([1. + 1e-12]);
+    let root = newton(|u| u.sub(1)?.log()?.add(3), &guess)?;
+    assert_close_with(&root, &tensor([1. + (-3f64).exp()]), Tolerance::new(1e-12, 0.))?;
+    assert_fails(newton(|u| u.sub(1)?.reciprocal(), &guess), &["did not converge"]);
+    Ok(())
+}

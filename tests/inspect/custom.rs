@@ -97,7 +97,34 @@ fn a_backward_outside_tensor_ops_has_no_second_derivative() -> Result<()> {
     );
     let x = tensor(3.).requires_grad_(true)?;
     assert_eq!(flat(&autograd::grad(&[square.apply(&[&x])?], &[&x])?[0]), [6.]);
-    let curvature = autograd::hvp(|x| square.apply(x), &[&x], &[tensor(1.)]);
-    assert_fails(curvature, &["Square", "outside tensor ops"]);
+    for at in [x, tensor(0.)] {
+        let curvature = autograd::hvp(|x| square.apply(x), &[at], &[tensor(1.)]);
+        assert_fails(curvature, &["Square", "outside tensor ops"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn numbers_that_a_backward_reads_are_no_constants_unless_detached() -> Result<()> {
+    let square = |read: fn(&Tensor) -> Result<f64>| {
+        let backward = move |on: &Context<'_>| Ok([on.grad(0)?.mul(2. * read(on.input(0)?)?)?]);
+        CustomOp::new("Square", |x| x[0].square(), backward)
+    };
+    let (x, v) = ([tensor([3f64])], [tensor([1f64])]);
+    let reads: [fn(&Tensor) -> Result<f64>; 3] = [
+        Tensor::item,
+        |x| Ok(x.neg()?.to_vec::<f64>()?[0].abs()),
+        |x| Ok(x.to_candle()?.to_vec1::<f64>()?[0]),
+    ];
+    for op in reads.map(square) {
+        assert_fails(autograd::hvp(|x| op.apply(x), &x, &v), &["Square", "outside tensor ops"]);
+        let hessian = autograd::sparse_hessian(|x| op.apply(&[x])?.sum_all(), &x[0]);
+        assert_fails(hessian, &["Square", "outside tensor ops"]);
+        // First derivatives need none by what was read.
+        assert_eq!(flat(&autograd::jvp(|x| op.apply(x), &x, &v)?.1), [6.]);
+        assert_eq!(flat(&autograd::sparse_jacobian(|x| op.apply(&[x]), &x[0])?), [6.]);
+    }
+    let constant = square(|x| x.detach().item());
+    assert_eq!(flat(&autograd::hvp(|x| constant.apply(x)?.square(), &x, &v)?.1[0]), [72.]);
     Ok(())
 }

@@ -157,3 +157,11 @@ fn faults_are_named() -> Result<()> {
     assert_fails(linalg::inv(&a.mul(1e-42)?.to_dtype(DType::F32)?), &["overflows f32"]);
     Ok(())
 }
+
+#[test]
+fn a_determinant_that_vanishes_in_its_dtype_keeps_its_gradient() -> Result<()> {
+    let tiny = 2f32.powi(-100);
+    let a = tensor([[tiny, 0.], [0., tiny]]).requires_grad_(true)?;
+    assert_eq!(flat(&autograd::grad(&[linalg::det(&a)?], &[&a])?[0]), flat(&a));
+    Ok(())
+}

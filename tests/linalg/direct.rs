@@ -309,3 +309,23 @@ fn residuals_are_within_ten_times_those_of_scipy() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn least_squares_are_the_same_in_any_unit() -> Result<()> {
+    for (shape, layout) in
+        [([5, 3], Layout::Strided), ([3, 5], Layout::Strided), ([3, 5], Layout::Csr)]
+    {
+        let a = numbers(&shape, 1)?.to_layout(layout)?.requires_grad_(true)?;
+        let b = numbers(&shape[..1], 2)?;
+        let outcome = |unit: f64| {
+            let x = linalg::lstsq(&a.mul(unit)?, &b.mul(unit)?)?;
+            autograd::grad(&[x.sum_all()?], &[&a]).map(|mut all| [x, all.remove(0)])
+        };
+        for unit in [1e-200, 1e200] {
+            for (got, expected) in outcome(unit)?.iter().zip(&outcome(1.)?) {
+                assert_near(got, expected, 1e-10)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -120,3 +120,30 @@ fn the_faster_ways_of_cross_and_kron_agree_with_the_general_ones() -> Result<()>
     let options = GradcheckOptions::new().fast(true);
     gradcheck_with(|x| x[0].kron(&x[1]), &[a, b], options).map(drop)
 }
+
+#[test]
+fn an_integer_exponent_does_not_wrap_in_the_gradient() -> Result<()> {
+    let x = tensor([3f32, 3.]).requires_grad_(true)?;
+    let total = x.pow(tensor([0u8, 2]))?.sum_all()?;
+    assert_eq!(flat(&autograd::grad(&[total], &[&x])?[0]), [0., 6.]);
+    Ok(())
+}
+
+#[test]
+fn norms_below_one_take_zeros_and_nan() -> Result<()> {
+    assert_eq!(flat(&tensor([NAN, 0., -2.]).norm_all(0.)?), [2.]);
+    let x = tensor([[0f64, 2.], [2., 2.]]).requires_grad_(true)?;
+    let norms = x.norm(-1., 1)?;
+    assert_eq!(flat(&norms), [0., 1.]);
+    assert_eq!(flat(&autograd::grad(&[norms.sum_all()?], &[&x])?[0]), [0., 0., 0.25, 0.25]);
+    Ok(())
+}
+
+#[test]
+fn a_remainder_follows_its_divisor_by_the_exact_quotient() -> Result<()> {
+    // 1 / 0.1 is rounded up to 10.
+    let divisors = tensor([0.1, -INF]).requires_grad_(true)?;
+    let total = tensor([1f64, 1.]).remainder(&divisors)?.sum_all()?;
+    assert_eq!(flat(&autograd::grad(&[total], &[&divisors])?[0]), [-9., 1.]);
+    Ok(())
+}

@@ -41,13 +41,26 @@ KERNEL cross_entropy(W* losses, W* label_weights, W* peaks, W* sums, const auto*
     peaks[part.line] = peak, sums[part.line] = sum;
 }
 
+// The sums of the losses and the weights, and that of the losses in a unit in which it can't overflow.
+template <class W> struct Totals {
+    W loss, weight, shrunk;
+
+    DEVICE static Totals merge(Totals a, Totals b) {
+        return {a.loss + b.loss, a.weight + b.weight, a.shrunk + b.shrunk};
+    }
+};
+
 template <class W>
-KERNEL total_loss(W* sum, W* weight, W* mean, const W* losses, const W* weights, Lines lines) {
+KERNEL total_loss(W* sum, W* weight, W* mean, const W* losses, const W* weights, f64 unit,
+                  Lines lines) {
     Part part = lines.part();
-    Sums<W> all{};
-    auto term = [&](i64 at, i64) { return Sums<W>{losses[at], weights[at]}; };
+    Totals<W> all{};
+    W shrink = W(1 / unit);
+    auto term = [&](i64 at, i64) { return Totals<W>{losses[at], weights[at], losses[at] * shrink}; };
     if (lines.fold(part, all, term) && part.leads()) {
-        *sum = all.first, *weight = all.second, *mean = all.first / all.second;
+        bool fits = all.loss > lowest<W>() && -all.loss > lowest<W>();
+        *sum = all.loss, *weight = all.weight;
+        *mean = fits ? all.loss / all.weight : all.shrunk / all.weight * W(unit);
     }
 }
 

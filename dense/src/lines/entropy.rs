@@ -14,6 +14,9 @@ use crate::{Array, Backend, Extent, Fold, Indices, Real, Result, Segments, with_
 
 const SOURCE: &str = source!("entropy.cu");
 
+/// A power of two above the number of lines. In this unit, no sum of finite losses overflows.
+const MAX_TERMS: f64 = (1u64 << 48) as f64;
+
 /// The loss of lines that are not empty, with a place for each class.
 #[derive(Clone)]
 pub struct CrossEntropy {
@@ -38,22 +41,28 @@ pub struct Losses {
 }
 
 impl Losses {
-    /// The sum of the losses, that of the labels' weights, and their ratio, as scalars.
+    /// The sum of the losses, that of the labels' weights, and their ratio, as scalars. The ratio
+    /// is right even if the first sum overflows.
     pub fn totals(&self) -> Result<[Array; 3]> {
         let (len, dtype, device) = (self.each.numel(), self.each.dtype(), self.each.device());
         let [sum, weight, mean] = match device.backend() {
             Backend::Cpu => {
-                let total = |x| Segments::Even { count: 1, len }.fold(x, Fold::Sum);
+                let total = |x: &Array| Segments::Even { count: 1, len }.fold(x, Fold::Sum);
                 let (sum, weight) = (total(&self.each)?, total(&self.weights)?);
-                let mean =
-                    pointwise::map(&formulas::DIV, &[(&sum).into(), (&weight).into()], dtype)?;
+                let over = |x: &Array, by| pointwise::map(&formulas::DIV, &[x.into(), by], dtype);
+                let mean = if sum.is_within(f64::MIN, f64::MAX)? {
+                    over(&sum, (&weight).into())?
+                } else {
+                    let shrunk = total(&over(&self.each, MAX_TERMS.into())?)?;
+                    over(&over(&shrunk, (&weight).into())?, MAX_TERMS.recip().into())?
+                };
                 [sum, weight, mean]
             }
             Backend::Cuda => {
                 let mut totals = vectors::<3>(1, dtype, device)?;
                 let launch =
                     totals.iter_mut().fold(Launch::new(SOURCE, "total_loss"), Launch::output);
-                let launch = launch.input(&self.each).input(&self.weights);
+                let launch = launch.input(&self.each).input(&self.weights).real(MAX_TERMS);
                 // SAFETY: the inputs have the elements of the one line.
                 unsafe { cuda::run(launch, &[Lines::along(&[len], 0..1)], device) }?;
                 totals

@@ -7,7 +7,8 @@ use rushlight_dense::{bail, ensure};
 
 use crate::modes::user_code;
 use crate::tensor::{
-    Derivative, Edge, Joint, Outputs, Slot, anomaly, call, is_grad_enabled, record_joint, tensors,
+    Derivative, Edge, Joint, Outputs, Reads, Slot, anomaly, call, is_grad_enabled, record_joint,
+    record_on_edges, tensors,
 };
 use crate::{Result, Tensor};
 
@@ -16,7 +17,8 @@ type Rule = dyn Fn(&Context<'_>) -> Result<Vec<Option<Tensor>>> + Send + Sync;
 
 /// An op with a forward and a backward of your own, over any number of dense or sparse tensors.
 ///
-/// A backward that is written with tensor ops can be differentiated again.
+/// A backward that is written with tensor ops can be differentiated again. If it reads a tensor's
+/// numbers, a derivative by that tensor is an error; `detach` it first to make them constants.
 ///
 /// ```
 /// # use rushlight::{Device, Tensor, autograd::CustomOp, check};
@@ -94,8 +96,7 @@ impl<O: Outputs> CustomOp<O> {
         Self { saves_outputs, ..self }
     }
 
-    /// Makes `create_graph` an error. Use it for a backward that computes in part outside tensor ops.
-    /// One that does so altogether is refused by itself.
+    /// Makes `create_graph` an error. Use it for a backward that works on detached tensors.
     pub fn once_differentiable(self) -> Self {
         Self { is_once_differentiable: true, ..self }
     }
@@ -131,7 +132,7 @@ impl<O: Outputs> CustomOp<O> {
 
     fn derivative(&self, jvp: Arc<Rule>, inputs: &[&Tensor], outputs: Vec<Tensor>) -> Derivative {
         let inputs: Vec<_> = inputs.iter().map(|input| input.snapshot()).collect();
-        let is_once_differentiable = self.is_once_differentiable;
+        let Self { name, is_once_differentiable, .. } = *self;
         Derivative::Custom(Box::new(move |node, tangents| {
             check_recordable(is_once_differentiable)?;
             let given = |(tangent, input): (&Option<Tensor>, &Tensor)| {
@@ -147,12 +148,12 @@ impl<O: Outputs> CustomOp<O> {
             let wanted: Vec<_> = outputs.iter().map(Tensor::requires_grad).collect();
             let (inputs, outputs) = (Some(&inputs[..]), Some(&outputs[..]));
             let context = Context { inputs, outputs, gradients: &[], tangents: &tangents, needed };
-            context.run(&*jvp, ["jvp", "tangent", "output"], node.slots(), &wanted)
+            context.run(&*jvp, [name, "jvp", "tangent", "output"], node.slots(), &wanted)
         }))
     }
 
     fn rule(&self, slots: Vec<Slot>) -> impl Fn(Joint<'_>) -> Result<Vec<Option<Tensor>>> + use<O> {
-        let Self { saves_inputs, saves_outputs, is_once_differentiable, .. } = *self;
+        let Self { name, saves_inputs, saves_outputs, is_once_differentiable, .. } = *self;
         let backward = self.backward.clone();
         move |Joint { gradients, saved, needed, .. }| {
             check_recordable(is_once_differentiable)?;
@@ -161,7 +162,7 @@ impl<O: Outputs> CustomOp<O> {
                 (saves_inputs.then_some(inputs), saves_outputs.then_some(outputs));
             let gradients = &gradients.iter().map(tracked).collect::<Result<Vec<_>>>()?;
             let context = Context { inputs, outputs, gradients, tangents: &[], needed };
-            context.run(&*backward, ["backward", "gradient", "input"], &slots, needed)
+            context.run(&*backward, [name, "backward", "gradient", "input"], &slots, needed)
         }
     }
 }
@@ -237,11 +238,14 @@ impl Context<'_> {
     fn run(
         &self,
         rule: &Rule,
-        [name, result, role]: [&str; 3],
+        [op, name, result, role]: [&'static str; 4],
         slots: &[Slot],
         wanted: &[bool],
     ) -> Result<Vec<Option<Tensor>>> {
-        let results = user_code(|| format!("its {name}"), || rule(self))?;
+        let reads = is_grad_enabled().then(Reads::default);
+        let run = || user_code(|| format!("its {name}"), || rule(self));
+        let results = Reads::scope(reads.clone(), run)?;
+        let reads = reads.map_or_else(Vec::new, Reads::into_edges);
         ensure!(
             results.len() == slots.len(),
             Autograd,
@@ -254,16 +258,38 @@ impl Context<'_> {
             let given = given.filter(|_| wanted[index]);
             if let Some(given) = given.as_ref().filter(|_| is_grad_enabled()) {
                 ensure!(
-                    given.requires_grad() || !given.ne(0)?.any_all()?.item::<bool>()?,
+                    given.requires_grad()
+                        || reads.is_empty() && !given.ne(0)?.any_all()?.item::<bool>()?,
                     Autograd,
                     "its {name} computed {what} outside tensor ops, so `create_graph` can't go \
                      through it, nor can forward mode without a `jvp` rule"
                 );
             }
-            given.map(|given| slots[index].accept(&what, given)).transpose()
+            let given = given.map(|given| slots[index].accept(&what, given)).transpose()?;
+            Ok(given.map(|given| guarded([op, name], given, &reads)))
         };
         results.into_iter().enumerate().map(accept).collect()
     }
+}
+
+/// The `result` of a rule, with an error in place of its derivative by anything that the rule has read.
+fn guarded([op, rule]: [&'static str; 2], result: Tensor, reads: &[Edge]) -> Tensor {
+    if reads.is_empty() {
+        return result;
+    }
+    let pass_on = move |Joint { gradients, needed, .. }: Joint<'_>| {
+        ensure!(
+            !needed[1..].contains(&true),
+            Autograd,
+            "its {rule} read a tensor's numbers and so computed in part outside tensor ops, which \
+             can't be differentiated; use tensor ops, or `detach` that tensor if it is a constant there"
+        );
+        let passed = |nth| (nth == 0 && needed[0]).then(|| gradients[0].clone());
+        Ok((0..needed.len()).map(passed).collect())
+    };
+    let edges = [result.edge()].into_iter().chain(reads.iter().cloned().map(Some)).collect();
+    let data = vec![result.data().into_owned()];
+    record_on_edges(op, edges, data, (&[], false), Box::new(pass_on)).remove(0)
 }
 
 fn pick<'a>(role: &str, tensors: Option<&'a [Tensor]>, index: usize) -> Result<&'a Tensor> {

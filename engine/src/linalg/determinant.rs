@@ -32,6 +32,10 @@ pub fn det(a: &Tensor) -> Result<Tensor> {
             let (sign, log) = slogdet(&a.to_dtype(DType::F64)?)?;
             return sign.mul(log.exp()?)?.to_dtype(a.dtype());
         }
+        if a.dtype() != DType::F64 && a.requires_grad() {
+            // The gradient is a multiple of the determinant, and may fit a dtype where that does not.
+            return det(&a.to_dtype(DType::F64)?)?.to_dtype(a.dtype());
+        }
         Record::new(from_host(&host::run(Kernel::Determinant, &[&to_host(a)?])?[0], a)?)
             .input(a, [a, &Output], |grad, [a, det]| cofactors(a, det)?.mul(spread(grad)?))
             .finish()

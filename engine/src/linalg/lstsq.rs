@@ -60,6 +60,10 @@ pub fn lstsq_with(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<Tenso
         }
         // The terms of the gradients cancel, as do those of a wide matrix's solution.
         let (a, b) = (a.to_dtype(DType::F64)?, sides.columns.to_dtype(DType::F64)?);
+        let (a, b, damping) = match unit_of(&a, damping)? {
+            Some(unit) => (a.div(unit)?, b.div(unit)?, damping / unit),
+            None => (a, b, damping),
+        };
         let x = if rows >= columns {
             fit(&Factors::new(&a, damping)?, &a, &b)?
         } else {
@@ -68,6 +72,15 @@ pub fn lstsq_with(a: &Tensor, b: &Tensor, options: LstsqOptions) -> Result<Tenso
         };
         sides.restore(&x.to_dtype(sides.columns.dtype())?)
     })
+}
+
+/// A power of two by which to divide the problem, if the squares in its Gram matrix could overflow
+/// or vanish.
+fn unit_of(a: &Tensor, damping: f64) -> Result<Option<f64>> {
+    let numbers = a.detach().stored_values()?;
+    let peak = if numbers.numel()? == 0 { 0. } else { numbers.abs()?.amax_all()?.item::<f64>()? };
+    let octave = peak.max(damping).log2().floor();
+    Ok((octave.is_finite() && octave.abs() > 200.).then(|| octave.max(-1022.).exp2()))
 }
 
 /// Those of a tall matrix that stands on the damping times the identity.

@@ -6,7 +6,8 @@ use rushlight_autograd::{is_grad_enabled, with_grad_enabled};
 
 use crate::random::with_own_generator;
 use crate::tensor::{
-    AnomalyOptions, Journal, detection, is_tracing, outside_ops, with_detection, with_tracing,
+    AnomalyOptions, Journal, Reads, detection, is_tracing, outside_ops, with_detection,
+    with_tracing,
 };
 
 #[derive(Clone)]
@@ -15,6 +16,7 @@ pub(super) struct Modes {
     detects: Option<AnomalyOptions>,
     traces: bool,
     journal: Option<Arc<Journal>>,
+    reads: Option<Reads>,
 }
 
 impl Modes {
@@ -24,18 +26,19 @@ impl Modes {
             detects: detection(),
             traces: is_tracing(),
             journal: Journal::current(),
+            reads: Reads::current(),
         }
     }
 
     pub(super) fn scope<R>(self, body: impl FnOnce() -> R) -> R {
-        let Self { records, detects, traces, journal } = self;
-        let body = || Journal::scope(journal, || outside_ops(body));
+        let Self { records, detects, traces, journal, reads } = self;
+        let body = || Journal::scope(journal, || Reads::scope(reads, || outside_ops(body)));
         with_grad_enabled(records, || with_detection(detects, || with_tracing(traces, body)))
     }
 }
 
 /// Runs `body` as a new thread would, and leaves this one's modes and generator as they are.
 pub(super) fn afresh<R>(body: impl FnOnce() -> R) -> R {
-    let modes = Modes { records: true, detects: None, traces: false, journal: None };
+    let modes = Modes { records: true, detects: None, traces: false, journal: None, reads: None };
     modes.scope(|| with_own_generator(&mut None, body))
 }

@@ -7,7 +7,7 @@ use super::groups::Grouping;
 use super::table::{checked_rows, look_up, table_layer, unpadded};
 use super::weights::check_shape;
 use super::{Init, Module, ParamStore};
-use crate::ops::{Reduce, check_alike, spmm};
+use crate::ops::{Reduce, check_alike, check_float, spmm};
 use crate::options::options;
 use crate::tensor::op;
 use crate::{DType, Result, Tensor};
@@ -74,17 +74,22 @@ pub fn embedding_bag_with(
             bags,
         );
 
-        let factors = match per_sample_weights {
-            Some(factors) => checked_factors(factors, indices, weight, options.mode)?,
-            None => Tensor::ones([kept.bound(), 1], weight.dtype(), weight.device())?,
+        let checked = |factors| checked_factors(factors, indices, weight, options.mode);
+        let (given, bags) = (per_sample_weights.map(checked).transpose()?, Grouping::new(owners)?);
+        let (dtype, device) = (weight.dtype().widened(), weight.device());
+        let factors = match (given, options.mode) {
+            (Some(given), _) => given.gather_by(&kept, 0)?,
+            (None, Reduce::Sum) => Tensor::ones([places.len(), 1], dtype, device)?,
+            // A sum that is divided afterwards could overflow.
+            (None, Reduce::Mean) => {
+                check_float(weight)?;
+                bags.shares(dtype, device)?
+            }
+            (None, extreme) => {
+                return bags.reduce(&look_up(weight, &rows, None, options.sparse)?, extreme);
+            }
         };
-        let bags = Grouping::new(owners)?;
-        if matches!(options.mode, Reduce::Max | Reduce::Min) {
-            return bags.reduce(&look_up(weight, &rows, None, options.sparse)?, options.mode);
-        }
-        let sums = weighted_sums(weight, &rows, &bags, &factors.gather_by(&kept, 0)?, &options)?;
-        if options.mode == Reduce::Mean { bags.averaged(&sums)? } else { sums }
-            .to_dtype(weight.dtype())
+        weighted_sums(weight, &rows, &bags, &factors, &options)?.to_dtype(weight.dtype())
     })
 }
 

@@ -1,11 +1,11 @@
 //! Combining the rows of a matrix that belong together.
 
-use rushlight_dense::{IndexMap, Indices, shape};
+use rushlight_dense::{IndexMap, Indices};
 use rushlight_sparse::Pattern;
 
-use crate::ops::{Parts, Reduce, widened};
+use crate::ops::{Parts, Reduce};
 use crate::sparse;
-use crate::{Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
 /// Gives each row a group: a node its graph, or an index its bag.
 #[derive(Clone)]
@@ -41,10 +41,9 @@ impl Grouping {
         }
     }
 
-    /// The groups' `sums` over their sizes.
-    pub(super) fn averaged(&self, sums: &Tensor) -> Result<Tensor> {
-        let sizes = Tensor::constant(self.owners.groups()?.offsets.lengths(sums.device())?);
-        let column = shape::resized(&vec![1; sums.dim()], 0, self.owners.bound());
-        widened(sums, |sums| sums.div(sizes.clamp_min(1)?.view_as(&column)?))
+    /// For each row, one over the size of its group, as a column of `dtype`.
+    pub(super) fn shares(&self, dtype: DType, device: Device) -> Result<Tensor> {
+        let sizes = Tensor::constant(self.owners.groups()?.offsets.lengths(device)?);
+        sizes.to_dtype(dtype)?.reciprocal()?.as_column(2)?.gather_by(&self.owners, 0)
     }
 }

@@ -226,7 +226,7 @@ fn remainder_dense(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     Record::new(whole_division(&formulas::REMAINDER, a, b)?)
         .input(a, [], |grad, []| Ok(grad.clone()))
         .input(b, [a, b], |grad, [a, b]| {
-            grad.mul(a.widen()?.div(b.widen()?)?.detach().floor()?)?.neg()
+            grad.mul(a.widen()?.floor_divide(b.widen()?)?.detach())?.neg()
         })
         .finish_pointwise()
 }
@@ -257,7 +257,11 @@ fn pow_number(x: &Tensor, exponent: &Tensor, power: f64) -> Result<Tensor> {
 fn pow_dense(base: &Tensor, exponent: &Tensor) -> Result<Tensor> {
     Record::new(compute(&formulas::POW, &[base, exponent])?)
         .input(base, [base, exponent], |grad, [base, exponent]| {
-            let (grad, base, exponent) = (grad.widen()?, &base.widen()?, &exponent.widen()?);
+            let (grad, base) = (grad.widen()?, &base.widen()?);
+            // An integer could wrap around when it is lowered by one.
+            let wide =
+                if exponent.dtype().is_float() { exponent.dtype().widened() } else { grad.dtype() };
+            let exponent = &exponent.to_dtype(wide)?;
             // x^0 is constant, also at 0, where x^-1 is not finite.
             let is_flat = exponent.eq(0)?.mul(base.eq(0)?)?;
             grad.mul(exponent)?.mul(is_flat.where_cond(1, base)?.pow(exponent.sub(1)?)?)

@@ -21,10 +21,14 @@ pub(crate) fn averaged(
     op("mean", "MeanBackward1", &[x], || {
         // A trace follows the steps of a sum.
         if is_tracing() && x.requires_grad() {
-            return sum(x)?.div(count)?.to_dtype(x.dtype());
+            return mean_of(x, sum, &|sums| sums.div(count)?.to_dtype(x.dtype()));
         }
         let (count, shape) = (count.detach(), shape::copy(x.shape()));
-        Record::new(mean_of(&x.detach(), &count, sum)?.dense()?)
+        let over_count = |sums: &Tensor| {
+            compute_as(&formulas::DIV, &[sums, &count], sums.dtype(), x.dtype())
+                .map(Tensor::constant)
+        };
+        Record::new(mean_of(&x.detach(), sum, &over_count)?.dense()?)
             .input(x, [], move |grad, []| spread(&grad.div(&count)?)?.expand_to(&shape))
             .finish()
     })
@@ -32,14 +36,10 @@ pub(crate) fn averaged(
 
 fn mean_of(
     terms: &Tensor,
-    count: &Tensor,
     sum: &dyn Fn(&Tensor) -> Result<Tensor>,
+    over_count: &dyn Fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    let dtype = terms.dtype();
-    let over_count = |sums: &Tensor| {
-        compute_as(&formulas::DIV, &[sums, count], sums.dtype(), dtype).map(Tensor::constant)
-    };
-    let careful = || match dtype.compute() {
+    let careful = || match terms.dtype().compute() {
         Compute::F32 | Compute::I64 => over_count(&sum(&terms.to_dtype(DType::F64)?)?),
         Compute::F64 => over_count(&sum(&terms.div(MAX_TERMS)?)?)?.mul(MAX_TERMS),
     };

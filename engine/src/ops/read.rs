@@ -27,6 +27,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.note_read();
         call("to_vec", || {
             let (dtype, wanted) = (self.dtype(), T::DTYPE);
             ensure!(
@@ -41,6 +42,7 @@ impl Tensor {
     /// The only element, converted to `T`.
     #[track_caller]
     pub fn item<T: Element>(&self) -> Result<T> {
+        self.note_read();
         call("item", || {
             let shape = self.shape();
             let is_single = shape.iter().all(|&size| size == 1);

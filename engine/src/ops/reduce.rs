@@ -132,16 +132,25 @@ pub(super) fn power_or_zero(x: &Tensor, power: f64) -> Result<Tensor> {
 
 pub(super) fn norm(x: &Tensor, over: &Reducer, p: f64) -> Result<Tensor> {
     ensure!(!p.is_nan(), Argument, "p is NaN");
+    let general = |x: &Tensor| {
+        in_range(x, over, (p, 1), &|x| {
+            power_or_zero(&over.sum(&power_or_zero(&x.abs()?, p)?)?, 1. / p)
+        })
+    };
     match p {
         f64::INFINITY => extreme(&x.abs()?, over, Fold::Max),
         f64::NEG_INFINITY => extreme(&x.abs()?, over, Fold::Min),
-        0. => over.sum(&x.sign()?.abs()?),
+        0. => over.sum(&x.isnan()?.where_cond(1, x.sign()?.abs()?)?),
         1. => over.sum(&x.abs()?),
         2. => in_range(x, over, (p, 1), &|x| power_or_zero(&over.sum(&x.square()?)?, 0.5)),
         _ if p < 0. && over.is_sparse => Err(would_densify("map_values")),
-        _ => in_range(x, over, (p, 1), &|x| {
-            power_or_zero(&over.sum(&power_or_zero(&x.abs()?, p)?)?, 1. / p)
-        }),
+        _ if p < 0. && x.requires_grad() => {
+            // One zero makes the norm zero, by way of infinities that would spoil the gradient.
+            let is_zero = x.eq(0)?;
+            let of_others = general(&is_zero.where_cond(1, x)?)?;
+            over.sum(&is_zero)?.gt(0)?.where_cond(of_others.mul(0)?, of_others)
+        }
+        _ => general(x),
     }
 }
 

@@ -265,6 +265,10 @@ impl Tensor {
 
     /// The sum over the dimensions along which `shape` expands to this tensor's shape.
     pub(crate) fn sum_to(&self, shape: &[usize]) -> Result<Self> {
+        // A sum over no dimension would be one over all.
+        if shape == self.shape() {
+            return Ok(self.clone());
+        }
         shape::check_expands(shape, self.shape())?;
         let added = self.dim() - shape.len();
         let grown = |dim: &usize| *dim < added || shape[dim - added] != self.shape()[*dim];

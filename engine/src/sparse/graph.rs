@@ -84,12 +84,14 @@ pub fn to_undirected(a: &Tensor, how: Reduce) -> Result<Tensor> {
         let [there, back] = both_ways(&counts.as_column(forward.values.dim())?)?;
         let (has_both, count) = (there.gt(0)?.mul(back.gt(0)?)?, there.add(back)?);
         let [forward, reverse] = both_ways(&forward.values)?;
-        let sum = forward.add(&reverse)?;
+        let sum = || forward.add(&reverse);
         let values = match how {
-            Reduce::Sum => sum,
-            Reduce::Mean => widened(&sum, |sum| sum.div(count))?,
-            Reduce::Max => has_both.where_cond(forward.maximum(&reverse)?, &sum)?,
-            Reduce::Min => has_both.where_cond(forward.minimum(&reverse)?, &sum)?,
+            Reduce::Sum => sum()?,
+            Reduce::Mean => widened(&forward, |forward| {
+                forward.div(&count)?.add(reverse.widen()?.div(&count)?)
+            })?,
+            Reduce::Max => has_both.where_cond(forward.maximum(&reverse)?, sum()?)?,
+            Reduce::Min => has_both.where_cond(forward.minimum(&reverse)?, sum()?)?,
         };
         Parts { pattern: union.pattern, values }.build()
     })

@@ -6,7 +6,7 @@ use rushlight_dense::{Dims, ensure, shape};
 use rushlight_sparse::{Matrix, Pattern};
 
 use super::matrix_parts;
-use crate::ops::{Parts, Reduce, check_alike, sddmm, spmm, times_dense};
+use crate::ops::{Parts, Reduce, check_alike, sddmm, spmm, times_dense, widened};
 use crate::tensor::op;
 use crate::{Result, Tensor};
 
@@ -44,12 +44,7 @@ pub fn mm(a: &Tensor, x: &Tensor, how: Reduce) -> Result<Tensor> {
 fn combine(matrix: &Matrix, values: &Tensor, x: &Tensor, how: Reduce) -> Result<Tensor> {
     match how {
         Reduce::Sum => spmm(matrix, values, x, None),
-        Reduce::Mean => crate::ops::widened(x, |x| {
-            let counts = matrix.row_lengths(x.device())?;
-            let counts =
-                Tensor::constant(counts.reshape(&[matrix.height(), 1, 1])?).clamp_min(1)?;
-            spmm(matrix, &values.to_dtype(x.dtype())?, x, None)?.div(counts)
-        }),
+        Reduce::Mean => widened(x, |x| mean(matrix, &values.to_dtype(x.dtype())?, x)),
         Reduce::Max | Reduce::Min => {
             let [weights, features] =
                 matrix.extreme_terms(&values.array()?, &x.array()?, how.fold())?;
@@ -60,6 +55,21 @@ fn combine(matrix: &Matrix, values: &Tensor, x: &Tensor, how: Reduce) -> Result<
             winners.picked_among(|| spmm(matrix, values, x, None))
         }
     }
+}
+
+/// Divides the values or the sums, whichever are fewer. Only the first way never overflows.
+fn mean(matrix: &Matrix, values: &Tensor, x: &Tensor) -> Result<Tensor> {
+    let counts = Tensor::constant(matrix.row_lengths(x.device())?);
+    // To ask a GPU whether a sum has overflowed would wait for it.
+    if x.device().is_synchronous()
+        && matrix.height().saturating_mul(x.shape()[2]) < matrix.entries()
+    {
+        let sums = spmm(matrix, values, x, None)?;
+        if sums.is_surely_within(f64::MIN, f64::MAX)? {
+            return sums.div(counts.clamp_min(1)?.as_column(3)?);
+        }
+    }
+    spmm(matrix, &values.div(counts.as_column(2)?.gather_by(&matrix.row_map()?, 0)?)?, x, None)
 }
 
 /// At each stored position `(i, j)` of `a`, the dot product of `left[i]` and `right[j]`. The values

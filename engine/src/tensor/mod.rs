@@ -10,6 +10,7 @@ mod operand;
 mod outputs;
 mod pattern;
 mod pins;
+mod reads;
 mod record;
 mod stored;
 
@@ -26,6 +27,7 @@ pub(crate) use operand::tensors;
 pub use outputs::Outputs;
 pub use pattern::Pattern;
 pub(crate) use pattern::dense_argument;
+pub(crate) use reads::Reads;
 pub use record::anomaly::AnomalyOptions;
 pub(crate) use record::*;
 use rushlight_dense::{Array, Dims, Indices, Lazy, bail, shape};

@@ -14,6 +14,10 @@ const FIRST_DAMPING: f64 = 1e-3;
 /// A step is taken if the sum of squares falls by this share of what the Jacobian promised.
 const LEAST_GAIN: f64 = 1e-4;
 
+/// The last step gains next to nothing, or towards a sum of zero more than 1 - 1/e² of it. Near a
+/// pole steps are short too, but gain a share in between.
+const FINAL_GAIN: f64 = 0.8;
+
 /// The `u` near `guess` at which the sum of the squares of `f(u)` is least, by the method of
 /// Levenberg and Marquardt on the sparse [Jacobian](crate::autograd::sparse_jacobian).
 ///
@@ -116,7 +120,8 @@ impl Problem<'_> {
                     let fresh = self.model(&point, &jacobian, &lengths)?;
                     let bold = self.try_step(&point, &fresh, damping.least)?;
                     let gains = bold.gained > bold.noise;
-                    if gains && bold.length > self.tolerance * fresh.size {
+                    let is_midway = (self.tolerance.sqrt()..FINAL_GAIN).contains(&bold.gained);
+                    if gains && (is_midway || bold.length > self.tolerance * fresh.size) {
                         (scales, damping.value) = (lengths, damping.least);
                         break bold;
                     }

@@ -14,6 +14,10 @@ use crate::{ErrorKind, Result, Tensor};
 /// The line search gives up below this share of a step.
 const LEAST_SHARE: f64 = 1e-12;
 
+/// Near a root of any multiplicity, a correction is less than 1/e of the step before it. Near a
+/// pole steps are short too, but do not shrink like that.
+const CONTRACTION: f64 = 0.4;
+
 /// How many roundings of its terms a residual may hold.
 const ROUNDINGS: f64 = 16.;
 
@@ -101,7 +105,8 @@ impl Problem<'_> {
             };
             (point, share) = (found.point, found.share);
             let size = largest(&point.unknowns)? + self.least_size()?;
-            if largest(&found.correction)? <= self.tolerance * size
+            let correction = largest(&found.correction)?;
+            if correction <= (self.tolerance * size).min(CONTRACTION * stride)
                 && self.is_nearly_root(&point, &sizes, self.tolerance)?
             {
                 let last = self.beside(&point, &found.correction)?;

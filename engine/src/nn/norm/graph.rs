@@ -105,16 +105,18 @@ impl GraphNorm {
 
 /// `x` in a unit for each graph and channel in which no sum of squares overflows.
 fn in_safe_units(x: &Tensor, batch: &Tensor, graphs: usize) -> Result<Tensor> {
-    let limit = 2f64.powi(match x.dtype().compute() {
-        Compute::F64 => 400,
-        Compute::F32 | Compute::I64 => 40,
-    });
+    // The gradient divides by the cube of the deviation, so that has to fit too.
+    let [limit, most_excess] = match x.dtype().compute() {
+        Compute::F64 => [150, 1024 - 150],
+        Compute::F32 | Compute::I64 => [30, 128 - 30],
+    }
+    .map(|octaves| 2f64.powi(octaves));
     if x.is_surely_within(-limit, limit)? {
         return Ok(x.clone());
     }
     let peaks = global_pool(&x.detach().abs()?, batch, graphs, Reduce::Max)?;
     // Powers of two, which change no digit.
-    let octaves = peaks.div(limit)?.clamp(1, limit * limit * limit.sqrt())?.log2()?.ceil()?;
+    let octaves = peaks.div(limit)?.clamp(1, most_excess)?.log2()?.ceil()?;
     let units = Tensor::number(0.5.into()).pow(octaves)?;
     // Beside numbers near the limit, `eps` only keeps a constant channel from dividing by zero.
     x.mul(units.index_select(0, batch)?)

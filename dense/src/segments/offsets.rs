@@ -120,6 +120,25 @@ impl Offsets {
         Ok((Self::with_total(Indices::map(count + 1, Extent::Below(len + 1), bound)?, len), starts))
     }
 
+    /// The segments that have entries, and their old numbers.
+    pub fn without_empty(&self) -> Result<(Self, Indices)> {
+        let (bounds, total) = (self, self.total());
+        let kept = Indices::compact(
+            self.count(),
+            rule!([bounds], |nth| bounds.at(nth) < bounds.at(nth + 1)),
+        )?;
+        let count = kept.len();
+        let bound = rule!([bounds, kept, count, total], |nth| if nth < count {
+            bounds.at(kept.at(nth))
+        } else {
+            total
+        });
+        Ok((
+            Self::with_total(Indices::map(count + 1, Extent::Below(total + 1), bound)?, total),
+            kept,
+        ))
+    }
+
     /// The `segments` by themselves, and their entries.
     pub fn slice(&self, segments: Range<usize>) -> Result<(Self, Range<usize>)> {
         if segments == (0..self.count()) {

@@ -26,6 +26,15 @@ impl Pattern {
     pub fn project(&self, dims: &[usize]) -> Result<Projection> {
         self.derive("project", dims, || {
             let (len, shape) = (self.entries(), shape::pick(self.shape(), dims));
+            if let ([_], Some(lines)) = (dims, self.offsets_of(dims)) {
+                let (offsets, kept) = lines.without_empty()?;
+                let (groups, count) = (offsets.segment_of_each_entry()?, offsets.count());
+                let map = IndexMap::grouped(groups, Groups { offsets, members: None });
+                return Ok(Projection {
+                    pattern: Self::listing(vec![kept], count, &shape, true),
+                    map,
+                });
+            }
             let lists =
                 dims.iter().map(|&dim| self.coordinates(dim)).collect::<Result<Vec<_>>>()?;
             if dims.is_empty() {

@@ -147,3 +147,13 @@ fn a_remainder_follows_its_divisor_by_the_exact_quotient() -> Result<()> {
     assert_eq!(flat(&autograd::grad(&[total], &[&divisors])?[0]), [-9., 1.]);
     Ok(())
 }
+
+#[test]
+fn atan2_is_flat_at_infinity() -> Result<()> {
+    let y = tensor([INF, 1., -INF]).requires_grad_(true)?;
+    let x = tensor([1., INF, INF]).requires_grad_(true)?;
+    for gradient in autograd::grad(&[y.atan2(&x)?.sum_all()?], &[&y, &x])? {
+        assert_eq!(flat(&gradient), [0.; 3]);
+    }
+    Ok(())
+}

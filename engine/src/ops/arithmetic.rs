@@ -207,11 +207,11 @@ fn over_squared_length(grad: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> 
         b.or_scalar(dtype, device)?.to_dtype(dtype)?,
     );
     let unit = a.detach().abs()?.maximum(b.detach().abs()?)?;
-    let is_origin = unit.eq(0)?;
-    let unit = is_origin.where_cond(1, unit)?;
-    let (a, b) = (a.div(&unit)?, b.div(&unit)?);
-    let length = is_origin.where_cond(f64::INFINITY, a.square()?.add(b.square()?)?)?;
-    grad.mul(a.div(length)?.div(unit)?)
+    // At the origin and at infinity the slope counts as zero.
+    let is_flat = unit.eq(0)?.logical_or(&unit.isinf()?)?;
+    let unit = is_flat.where_cond(1, unit)?;
+    let (a, b) = (is_flat.where_cond(0, a)?.div(&unit)?, is_flat.where_cond(1, b)?.div(&unit)?);
+    grad.mul(a.div(a.square()?.add(b.square()?)?)?.div(unit)?)
 }
 
 /// A quotient or a remainder, which integers don't have for a divisor of zero.

@@ -201,10 +201,11 @@ impl HeteroConv {
             Shape,
             "the layers into {kind:?} give shapes {shapes:?}; give them one width, or use `concat(true)`"
         );
-        let sum = || results[1..].iter().try_fold(results[0].clone(), |sum, next| sum.add(next));
         match self.options.aggr {
-            Reduce::Sum => sum(),
-            Reduce::Mean => sum()?.div(results.len()),
+            Reduce::Sum => {
+                results[1..].iter().try_fold(results[0].clone(), |sum, next| sum.add(next))
+            }
+            Reduce::Mean => Tensor::stack(results, 0)?.mean(0),
             Reduce::Max => Tensor::stack(results, 0)?.amax(0),
             Reduce::Min => Tensor::stack(results, 0)?.amin(0),
         }

@@ -1,10 +1,11 @@
 //! Stopping and resuming a run.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rushlight::io::{self, Checkpoint};
-use rushlight::nn::{Init, ParamStore};
-use rushlight::optim::{Adagrad, Adam, AdamW, Optimizer, Sgd};
+use rushlight::nn::{self, EmbeddingOptions, Init, ParamStore};
+use rushlight::optim::{Adagrad, Adam, AdamW, Optimizer, ParamGroup, Schedule, Sgd};
 use rushlight::{DType, Generator, Layout, LayoutOptions, Result, Tensor};
 use serde_json::Value;
 
@@ -126,6 +127,59 @@ fn other_optimizers_and_rare_forms_of_version_1_open() -> Result<()> {
             let loaded = checkpoint.get(&at.to_string())?.to_device(device())?;
             assert_eq!(loaded.to_string(), form.to_string());
         }
+    }
+    Ok(())
+}
+
+/// A run with AMSGrad, two groups, a schedule, a row-sparse gradient and random numbers.
+struct Scheduled(ParamStore, AdamW, Schedule);
+
+impl Scheduled {
+    fn new() -> Result<Self> {
+        let store = ParamStore::new(DType::F64, device());
+        let start = tensor(WEIGHT).to_dtype(DType::F64)?;
+        let weight = store.parameter_from("w", &start.to_layout(Layout::Csc)?)?;
+        let table = ParamGroup::new([store.parameter_from("table", &start.t()?)?], 0.5);
+        let optimizer = AdamW::new([weight], 0.25).betas(0.8, 0.5).amsgrad(true).group(table);
+        let schedule = Schedule::cosine(&optimizer, 6, 0.).warmup(1, 0.5);
+        Ok(Self(store, optimizer, schedule))
+    }
+
+    /// The gradients shrink, so the largest mean of squares is not the last.
+    fn train(&mut self, steps: Range<usize>) -> Result<()> {
+        let Self(store, optimizer, schedule) = self;
+        for step in steps {
+            schedule.apply(optimizer, step)?;
+            let (rows, options) = (Tensor::randint(0, 4, [3], device())?, EmbeddingOptions::new());
+            let x = nn::embedding_with(&rows, &store.get("table")?, options.sparse(true))?;
+            let loss = x.matmul(&store.get("w")?)?.square()?.sum_all()?;
+            optimizer.backward_step(&loss.div(1 << (2 * step))?)?;
+        }
+        Ok(())
+    }
+}
+
+/// A sparse tensor of each dtype but `F32`, in all layouts in turn.
+fn sparse_dtypes() -> Result<Vec<Tensor>> {
+    use DType::*;
+    let forms = [Bool, U8, I32, I64, F16, BF16, F64].into_iter().zip(LAYOUTS.into_iter().cycle());
+    forms.map(|(dtype, layout)| tensor(WEIGHT).to_dtype(dtype)?.to_layout(layout)).collect()
+}
+
+/// Release 0.1.0 saved this fixture after three steps, and added its parameters after three more.
+#[test]
+fn a_run_of_version_1_goes_on_as_it_did_in_that_release() -> Result<()> {
+    let checkpoint = Checkpoint::load(fixture("checkpoint_v1_amsgrad.safetensors"))?;
+    let mut run = Scheduled::new()?;
+    checkpoint.restore(&run.0, &mut run.1)?;
+    run.train(3..6)?;
+    for (name, parameter) in run.0.state_dict() {
+        let expected = flat(&checkpoint.get(&name)?);
+        approx::assert_relative_eq!(&flat(&parameter)[..], &expected[..], max_relative = 1e-12);
+    }
+    for (at, form) in sparse_dtypes()?.iter().enumerate() {
+        let loaded = checkpoint.get(&at.to_string())?.to_device(device())?;
+        assert_eq!(loaded.to_string(), form.to_string());
     }
     Ok(())
 }

@@ -89,6 +89,20 @@ fn every_layout_is_read() -> Result<()> {
 }
 
 #[test]
+fn unsorted_indices_are_sorted_and_their_repeats_added() -> Result<()> {
+    let all = io::load_all(fixture("unsorted.pt"), device())?;
+    let found = Vec::from_iter(all.iter().map(|(name, a)| (&name[..], a.layout(), flat(a))));
+    let expected = [
+        ("blocks", Layout::Bsr([1, 2]), vec![3., 4., 1., 2., 0., 0., 12., 14.]),
+        ("hybrid", Layout::Csc, vec![3., 4., 0., 0., 1., 2., 12., 14.]),
+        ("product", Layout::Csr, vec![1., 1., 2., 0.]),
+    ];
+    assert_eq!(found, expected);
+    assert_eq!(all["blocks"].col_indices()?.dtype(), DType::I32);
+    Ok(())
+}
+
+#[test]
 fn a_nested_checkpoint_gets_dotted_names_in_both_formats() -> Result<()> {
     for name in ["run.pt", "run_old.pth"] {
         let all = io::load_all(fixture(name), device())?;

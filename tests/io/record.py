@@ -114,6 +114,19 @@ def record_pytorch_fixtures(folder):
     torch.save(parts, folder / "tensors.pt")
     torch.save(matrix.to_sparse_csr(), folder / "one.pt", pickle_protocol=4)
 
+    # Its CSR product leaves columns unsorted, and its constructors don't check them.
+    values = torch.arange(1.0, 9.0).view(4, 2)
+    arrays = torch.tensor([0, 2, 4]).int(), torch.tensor([1, 0, 1, 1]).int()
+    swap, full = torch.tensor([[0.0, 1.0], [1.0, 0.0]]), torch.tensor([[1.0, 1.0], [0.0, 2.0]])
+    unsorted = {
+        "product": full.to_sparse_csr() @ swap.to_sparse_csr(),
+        "hybrid": torch.sparse_csc_tensor(*arrays, values, (2, 2, 2)),
+        "blocks": torch.sparse_bsr_tensor(*arrays, values.view(4, 1, 2), (2, 4)),
+        "bytes": [b"", bytearray(b"a")],
+    }
+    assert unsorted["product"].col_indices().tolist() == [1, 0, 0]
+    torch.save(unsorted, folder / "unsorted.pt")
+
     model = torch.nn.Linear(2, 1)
     model.load_state_dict({"weight": torch.tensor([[1.0, 2.0]]), "bias": torch.tensor([3.0])})
     shared = collections.defaultdict(list, {("a", "to", "b"): [base[:1], None]})

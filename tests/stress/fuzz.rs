@@ -117,7 +117,12 @@ fn scipy_matrices() {
 
 #[test]
 fn pytorch_files() {
-    fuzz("a.pt", fixtures(&["tensors.pt", "one.pt", "run.pt"]), mutate::pt, load_all);
+    fuzz(
+        "a.pt",
+        fixtures(&["tensors.pt", "one.pt", "run.pt", "unsorted.pt"]),
+        mutate::pt,
+        load_all,
+    );
     fuzz("old.pth", fixtures(&["run_old.pth"]), mutate::pickle, load_all);
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use rushlight_dense::{bail, ensure};
 
 use super::numpy::Archive;
-use super::{file, scipy, with_file, within};
+use super::{compressed, file, scipy, with_file, within};
 use crate::graph::Graph;
 use crate::{DType, Device, Result, Tensor};
 
@@ -108,7 +108,7 @@ pub fn load_graph(path: impl AsRef<Path>, device: Device) -> Result<LabeledGraph
 /// The edges of an adjacency matrix that is known to be valid.
 fn edges(archive: &mut Archive, nodes: usize) -> Result<Graph> {
     let (targets, values) = (integers(archive, "adj_indices")?, archive.tensor("adj_data")?);
-    let Some(sources) = scipy::lines_of(&archive.tensor("adj_indptr")?, &targets)? else {
+    let Some(sources) = compressed::lines_of(&archive.tensor("adj_indptr")?, &targets)? else {
         bail!(Format, "adj_indptr must rise from 0 to the number of entries");
     };
     let graph = Graph::new(&Tensor::stack(&[sources, targets], 0)?, nodes)?;

@@ -23,6 +23,7 @@
 
 mod bytes;
 mod checkpoint;
+mod compressed;
 mod edge_list;
 mod file;
 mod graph;

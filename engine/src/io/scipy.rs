@@ -1,15 +1,13 @@
 //! The archives of `scipy.sparse.save_npz`.
 
-use std::iter::repeat_n;
-
-use rushlight_dense::{bail, ensure, shape};
+use rushlight_dense::{bail, ensure};
 
 use super::file::Output;
 use super::numpy::{self, Archive};
-use super::{MOST_DIMS, Named, try_collect};
+use super::{MOST_DIMS, Named, compressed, try_collect};
 use crate::args::shape_of;
 use crate::maps::map_of;
-use crate::{DType, Device, ErrorKind, Layout, LayoutOptions, Pattern, Result, Tensor};
+use crate::{DType, Device, Layout, Pattern, Result, Tensor};
 
 /// SciPy's name for the layout, if it wrote the archive.
 pub(super) fn format_of(archive: &mut Archive) -> Option<String> {
@@ -46,29 +44,11 @@ pub(super) fn read(archive: &mut Archive, format: &str, prefix: &str) -> Result<
     };
     let (pointers, plain) = (array("indptr")?, array("indices")?);
     let dtype = pointers.dtype().promote(plain.dtype());
-    let (pointers, plain) = (pointers.to_dtype(dtype)?, plain.to_dtype(dtype)?);
-    match Pattern::compressed(layout, &pointers, &plain, &shape[..]) {
-        Ok(pattern) => Tensor::from_pattern(&pattern, &data),
-        Err(error) if error.kind() == ErrorKind::Index => match lines_of(&pointers, &plain)? {
-            Some(lines) => sorted(layout, [&lines, &plain], &data, &shape),
-            None => Err(error),
-        },
-        Err(error) => Err(error),
-    }
-}
-
-/// The row (or column) of each entry, if the pointers are valid.
-pub(super) fn lines_of(pointers: &Tensor, plain: &Tensor) -> Result<Option<Tensor>> {
-    let (pointers, nnz) = (pointers.to_vec::<i64>()?, plain.numel()?);
-    if !pointers.is_sorted()
-        || pointers.first() != Some(&0)
-        || pointers.last() != Some(&(nnz as i64))
-    {
-        return Ok(None);
-    }
-    let spans = pointers.windows(2).zip(0i64..);
-    let lines = spans.flat_map(|(span, line)| repeat_n(line, (span[1] - span[0]) as usize));
-    Tensor::from_vec(try_collect(lines)?, [nnz], Device::Cpu).map(Some)
+    let arrays = [pointers.to_dtype(dtype)?, plain.to_dtype(dtype)?, data];
+    compressed::in_any_order(&arrays, &|arrays| {
+        let pattern = Pattern::compressed(layout, &arrays[0], &arrays[1], &shape[..])?;
+        Tensor::from_pattern(&pattern, &arrays[2])
+    })
 }
 
 /// A COO matrix from DIA, where `data[k, j]` lies in column `j` and row `j - offsets[k]`. Zeros pad
@@ -93,19 +73,6 @@ fn from_diagonals(data: &Tensor, offsets: &Tensor, shape: &[usize]) -> Result<Te
     let entries = Tensor::from_slice(&entries, [entries.len() / 3, 3], Device::Cpu)?.t()?;
     let values = data.flatten_all()?.index_select(0, &entries.select(0, 2)?)?;
     Tensor::sparse_coo(&entries.narrow(0, 0, 2)?, &values, shape)?.coalesce()
-}
-
-/// A compressed matrix from indices in any order and with repeats, which SciPy allows.
-fn sorted(layout: Layout, indices: [&Tensor; 2], data: &Tensor, size: &[usize]) -> Result<Tensor> {
-    let cell = layout.block().unwrap_or([1, 1]);
-    let cells = layout.axes().map(|axis| size[axis] / cell[axis]);
-    let block = &data.shape()[1..];
-    let options = LayoutOptions::new().dense_dim(block.len()).index_dtype(indices[1].dtype());
-    let lines =
-        Tensor::sparse_coo(&Tensor::stack(&indices, 0)?, data, shape::join(&[&cells, block]))?
-            .to_layout_with(Layout::Csr, options)?;
-    let pattern = Pattern::compressed(layout, &lines.crow_indices()?, &lines.col_indices()?, size)?;
-    Tensor::from_pattern(&pattern, &lines.values()?)
 }
 
 /// Writes a sparse CPU tensor.

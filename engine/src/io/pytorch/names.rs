@@ -68,7 +68,12 @@ impl Walk<'_, '_> {
                     | ("builtins" | "__builtin__", "set"),
                     &[contents],
                 )) => self.visit(contents, name, level + 1),
-                Ok((("torch", "device") | ("_codecs", "encode"), _)) => Ok(()),
+                Ok((
+                    ("torch", "device")
+                    | ("_codecs", "encode")
+                    | ("builtins" | "__builtin__", "bytes" | "bytearray"),
+                    _,
+                )) => Ok(()),
                 _ => self.add(name, |tensors| tensors.rebuild(id)),
             },
         }

@@ -7,7 +7,7 @@ use rushlight_dense::{bail, ensure, error, shape};
 use super::pickle::{Id, Object, Pickle, malformed};
 use crate::io::bytes::{self, Stored};
 use crate::io::text::quoted;
-use crate::io::{MOST_DIMS, NO_DTYPE, sparse_from_arrays};
+use crate::io::{MOST_DIMS, NO_DTYPE, compressed, sparse_from_arrays};
 use crate::{DType, Device, Error, Result, Tensor};
 
 /// The classes of storages, and the dtypes that have none.
@@ -87,7 +87,10 @@ impl<'a> Tensors<'a> {
         for indices in &arrays[..count - 1] {
             check_repeats(indices.numel()?, indices.array()?.unexpanded().numel())?;
         }
-        sparse_from_arrays(layout, &arrays, sizes(pickle, size)?)
+        let size = sizes(pickle, size)?;
+        compressed::in_any_order(&arrays, &|arrays| {
+            sparse_from_arrays(layout, arrays, size.clone())
+        })
     }
 
     fn dense(&mut self, callable: (&str, &str), arguments: &[Id]) -> Result<Tensor> {

@@ -1,5 +1,7 @@
 //! Chooses the order of the contractions.
 
+use std::iter::zip;
+
 use super::contract::Term;
 use super::{Set, set_of};
 
@@ -16,6 +18,14 @@ struct Estimate {
     sparse: Set,
     dense: Set,
     entries: f64,
+}
+
+/// The labels that at least one term has, two, three and four. A step takes at most three.
+type Tally = [Set; 4];
+
+fn tallied([one, two, three, four]: Tally, term: &Estimate) -> Tally {
+    let own = term.sparse | term.dense;
+    [one | own, two | one & own, three | two & own, four | three & own]
 }
 
 /// The terms to contract next: two, or a sparse one and the two dense ones that it samples.
@@ -50,10 +60,10 @@ impl Planner<'_> {
     /// The least cost, and the first step of an order that has it.
     fn best(&self, terms: &[Estimate]) -> (f64, Vec<usize>) {
         let mut best = (0., Vec::new());
+        let in_all = terms.iter().fold(Tally::default(), tallied);
         let mut consider = |step: &[usize]| {
-            let rest = (0..terms.len()).filter(|nth| !step.contains(nth)).map(|nth| terms[nth]);
-            let mut rest: Vec<_> = rest.collect();
-            let needed = rest.iter().fold(self.kept, |set, term| set | term.sparse | term.dense);
+            let in_step = step.iter().map(|&nth| &terms[nth]).fold(Tally::default(), tallied);
+            let needed = zip(in_all, in_step).fold(self.kept, |set, (all, own)| set | all & !own);
             let (work, result) = match *step {
                 [s, x, y] => match self.sampled([terms[s], terms[x], terms[y]], needed) {
                     Some(outcome) => outcome,
@@ -63,19 +73,18 @@ impl Planner<'_> {
             };
             let mut cost = work + WRITE * result.entries * self.size(result.dense);
             if terms.len() <= EXHAUSTIVE {
-                rest.push(result);
-                cost += self.best(&rest).0;
+                let rest = (0..terms.len()).filter(|nth| !step.contains(nth)).map(|nth| terms[nth]);
+                cost += self.best(&rest.chain([result]).collect::<Vec<_>>()).0;
             }
             if best.1.is_empty() || cost < best.0 {
                 best = (cost, step.to_vec());
             }
         };
+        let sparse = Vec::from_iter((0..terms.len()).filter(|&s| terms[s].sparse != 0));
         for (x, y) in (0..terms.len()).flat_map(|y| (0..y).map(move |x| (x, y))) {
             consider(&[x, y]);
             if terms[x].sparse | terms[y].sparse == 0 {
-                (0..terms.len())
-                    .filter(|&s| terms[s].sparse != 0)
-                    .for_each(|s| consider(&[s, x, y]));
+                sparse.iter().for_each(|&s| consider(&[s, x, y]));
             }
         }
         best

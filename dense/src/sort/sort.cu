@@ -1,4 +1,4 @@
-// As in `sort_cuda.rs`. A thread looks after the digit of its own number.
+// As in `cuda.rs`. A thread looks after the digit of its own number.
 constexpr int DIGITS = BLOCK;
 
 // The keys that a thread holds at once.

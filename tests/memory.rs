@@ -250,6 +250,66 @@ fn the_gradients_of_many_columns_and_elements_add_up_in_place() -> Result<()> {
 }
 
 #[test]
+fn the_gradients_of_many_boxes_add_up_in_place() -> Result<()> {
+    assert_allocates_linearly("boxes", |size| {
+        let x = Tensor::ones([3, size + 1, 32], F32, Cpu)?.requires_grad_(true)?;
+        let term = |at: usize| x.i((-1, at))?.sum_all()?.add(x.i((1.., at..at + 2, 5))?.sum_all()?);
+        let terms = (0..size).map(term).collect::<Result<Vec<_>>>()?;
+        Tensor::stack(&terms, 0)?.sum_all()?.backward()?;
+        let expected = (0..3 * (size + 1) * 32).map(|place| {
+            let (slab, row, column) =
+                (place / 32 / (size + 1), place / 32 % (size + 1), place % 32);
+            let windows = u8::from(row < size) + u8::from(row > 0);
+            u8::from(slab == 2 && row < size) + u8::from(slab > 0 && column == 5) * windows
+        });
+        assert_eq!(flat(&x.grad().unwrap()), Vec::from_iter(expected.map(f64::from)));
+        Ok(())
+    })
+}
+
+#[test]
+fn recorded_gradients_of_many_slices_add_up_in_place() -> Result<()> {
+    type Row = fn(&Tensor, i64) -> Result<Tensor>;
+    let select: Row = |x, row| x.select(0, row);
+    let listed: Row = |x, row| x.index_select(0, &Tensor::new([row], Cpu)?);
+    let cases: [(&str, Layout, Row); 9] = [
+        ("select", Layout::Strided, select),
+        ("CSR select", Layout::Csr, select),
+        ("CSC select", Layout::Csc, select),
+        ("index_select", Layout::Strided, listed),
+        ("CSR index_select", Layout::Csr, listed),
+        ("boxes", Layout::Strided, |x, row| Tensor::cat(&[x.i((row, ..1))?, x.i((row, 1..))?], 0)),
+        ("gather", Layout::Strided, |x, row| x.gather(0, &Tensor::new([[row; 4]], Cpu)?)),
+        ("a part of gather", Layout::Strided, |x, row| {
+            let first = x.gather(0, &Tensor::new([[row; 3]], Cpu)?)?;
+            Tensor::cat(&[first, x.i((row..=row, 3..))?], 1)
+        }),
+        ("embedding", Layout::Strided, |x, row| {
+            let options = EmbeddingOptions::new().padding_idx(0);
+            let rows = nn::embedding_with(&Tensor::new([0, row], Cpu)?, x, options)?;
+            if row == 0 { x.select(0, 0) } else { Ok(rows) }
+        }),
+    ];
+    for (name, layout, row_of) in cases {
+        assert_allocates_linearly(name, |rows| {
+            let start = Tensor::arange(1, 4 * rows + 1, F64, Cpu)?.reshape([rows, 4])?;
+            let x = start.to_layout(layout)?.requires_grad_(true)?;
+            let terms = (0..rows as i64).map(|row| row_of(&x, row)?.pow(3)?.sum_all());
+            let mut loss = Tensor::stack(&terms.collect::<Result<Vec<_>>>()?, 0)?.sum_all()?;
+            // Each order weighs the last, so that no row can stand in for another.
+            for factor in [3, 6, 6] {
+                let options = autograd::BackwardOptions::new().create_graph(true);
+                let grad = autograd::grad_with(&[loss], &[&x], options)?.remove(0);
+                assert_eq!(flat(&grad), flat(&start.square()?.mul(factor)?), "{name}");
+                loss = grad.mul(&start)?.sum_all()?;
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
 fn a_few_slices_of_a_transpose_copy_no_others() -> Result<()> {
     let x = Tensor::arange(0, 40_000, F32, Cpu)?.reshape([200, 200])?;
     let (index, before) = (Tensor::new([7i64, 199, 7], Cpu)?, requested_bytes());

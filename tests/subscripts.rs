@@ -1,6 +1,6 @@
 //! `x.i(..)` with steps and several tensors, and diagonals off the main one.
 
-use rushlight::{DType, Layout, LayoutOptions, Result, Step, Tensor, check, sparse};
+use rushlight::{DType, Layout, LayoutOptions, Result, Step, Tensor, autograd, check, sparse};
 
 use crate::common::{LAYOUTS, assert_fails, device, flat, tensor};
 
@@ -15,6 +15,34 @@ fn counted() -> Result<Vec<Tensor>> {
         }
     }
     Ok(all)
+}
+
+#[test]
+fn a_small_box_of_a_large_tensor_has_the_derivatives_of_its_slices() -> Result<()> {
+    let x = Tensor::arange(0, 3 * 50 * 60, DType::F64, device())?.reshape([3, 50, 60])?;
+    let (x, columns) = (x.requires_grad_(true)?, tensor([7i64, 7, 0]));
+    type Cut<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+    let cuts: [[Cut; 2]; 5] = [
+        [&|x| x.i((1, -2, 3)), &|x| x.select(0, 1)?.select(0, 48)?.select(0, 3)],
+        [&|x| x.i((1.., .., -2..)), &|x| x.narrow(0, 1, 2)?.narrow(2, 58, 2)],
+        [&|x| x.i((2, Step(4..7, 2))), &|x| x.select(0, 2)?.narrow(0, 4, 3)?.i(Step(.., 2))],
+        [&|x| x.i((0, 9, &columns)), &|x| x.select(0, 0)?.select(0, 9)?.i(&columns)],
+        [&|x| x.i((0, 70..)), &|x| x.select(0, 0)?.narrow(0, 50, 0)],
+    ];
+    for pair in cuts {
+        let [got, expected] = pair.map(|cut| {
+            let (part, twice) = (cut(&x)?, cut(&x)?.mul(cut(&x)?)?.sum_all()?);
+            let options = autograd::BackwardOptions::new().create_graph(true);
+            let first = autograd::grad_with(&[twice], &[&x], options)?.remove(0);
+            let second = autograd::grad(&[first.square()?.sum_all()?], &[&x])?.remove(0);
+            let tangent = autograd::jvp(|inputs| cut(&inputs[0]), &[&x], &[x.neg()?])?.1;
+            let name = part.grad_fn().unwrap().name().to_owned();
+            Ok::<_, rushlight::Error>((name, part, first, second, tangent))
+        });
+        assert_eq!(got?, expected?);
+    }
+    assert_fails(x.i((0, 50)), &["i: ", "index 50", "size 50"]);
+    Ok(())
 }
 
 #[test]

@@ -214,7 +214,7 @@ impl IndexMap {
         let sums = sums.to_dtype(x.dtype())?;
         if dim > 0 {
             return listed.iter().enumerate().try_for_each(|(nth, source)| {
-                total.add_along(dim, source, &sums.narrow(0, nth, 1).transpose(0, dim))
+                total.add_at(&[(dim, source)], &sums.narrow(0, nth, 1).transpose(0, dim))
             });
         }
         let mut rows = listed.gather_rows(total)?;

@@ -138,12 +138,15 @@ impl Array {
         self.to_dtype(dtype)?.contiguous().map(Cow::Owned)
     }
 
-    /// Adds `part` to the positions from `start` on along `dim` of this writable array.
-    pub fn add_along(&mut self, dim: usize, start: usize, part: &Self) -> Result<()> {
-        let old = self.narrow(dim, start, part.shape()[dim]);
+    /// Adds `part` to the box of its shape in this writable array. The box begins at the position that
+    /// `corner` lists for a dimension, and at 0 in the others.
+    pub fn add_at(&mut self, corner: &[(usize, usize)], part: &Self) -> Result<()> {
+        let cut = |old: Self, &(dim, start): &_| old.narrow(dim, start, part.shape()[dim]);
+        let old = corner.iter().fold(self.clone(), cut);
         let sums = map(&formulas::ADD, &[(&old).into(), part.into()], self.dtype())?;
         drop(old);
-        self.write_along(dim, start, &sums)
+        let skipped = |&(dim, start): &(_, usize)| start * shape::around(self.shape(), dim)[2];
+        self.write_at(corner.iter().map(skipped).sum(), &sums)
     }
 }
 

@@ -49,8 +49,12 @@ pub(super) fn look_up(
     let (found, rows) = (weight.dense()?.gather(rows, 0)?, rows.clone());
     let mut record = Record::new(found);
     if rows.lists_few(0, weight.device()) {
-        let rows = rows.clone();
-        record = record.adding_in_place(move |grad, total| {
+        let (selected, rows) = (rows.clone(), rows.clone());
+        let again = move |table: &Tensor| {
+            let (kept, rows) = unpadded(&selected, padding)?;
+            table.gather_by(&rows, 0)?.sum_by(&kept, 0)
+        };
+        record = record.adding_in_place(again, move |grad, total| {
             let (kept, rows) = unpadded(&rows, padding)?;
             rows.add_sum_to(&kept.gather(grad, 0)?, 0, total)
         });

@@ -89,7 +89,9 @@ impl Picks {
             let (mut record, picks) = (Record::new(places.gather(&x.array()?)?), self.clone());
             // The gradient of a few elements need not touch the others.
             if places.shape()[places.dim()] < x.shape()[places.dim()] / 16 {
-                record = record.adding_in_place(move |grad, total| {
+                let selected = self.clone();
+                let again = move |x: &Tensor| selected.gather(x);
+                record = record.adding_in_place(again, move |grad, total| {
                     add_to_elements(&places.to_map()?, &grad.reshape(&[grad.numel()])?, total)
                 });
             }

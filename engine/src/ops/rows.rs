@@ -26,9 +26,11 @@ impl Tensor {
             let (mut record, map) = (Record::new(self.dense()?.gather(map, dim)?), map.clone());
             // The gradient of a few rows, such as a batch of a table, need not touch the others.
             if map.lists_few(dim, self.device()) {
-                let map = map.clone();
-                record =
-                    record.adding_in_place(move |grad, total| map.add_sum_to(grad, dim, total));
+                let (selected, added) = (map.clone(), map.clone());
+                record = record.adding_in_place(
+                    move |x| x.gather_by(&selected, dim),
+                    move |grad, total| added.add_sum_to(grad, dim, total),
+                );
             }
             record.input(self, [], move |grad, []| grad.sum_by(&map, dim)).finish_as(derivative)
         })
@@ -47,13 +49,14 @@ impl Tensor {
 
     /// The elements of this dense tensor that `map` lists in row-major order, as a vector.
     pub(super) fn gather_elements(&self, map: &IndexMap) -> Result<Self> {
-        let flat = |x: &Self| x.view_as(&[map.bound()])?.gather_by(map, 0);
+        let [selected, added, spread] = [(); 3].map(|()| map.clone());
+        let flat = move |x: &Self| x.view_as(&[selected.bound()])?.gather_by(&selected, 0);
         if !map.lists_few(0, self.device()) {
             return flat(self);
         }
-        let (added, spread, shape) = (map.clone(), map.clone(), shape::copy(self.shape()));
+        let shape = shape::copy(self.shape());
         Record::new(flat(&self.detach())?.array()?)
-            .adding_in_place(move |grad, total| add_to_elements(&added, grad, total))
+            .adding_in_place(flat, move |grad, total| add_to_elements(&added, grad, total))
             .input(self, [], move |grad, []| grad.sum_by(&spread, 0)?.view_as(&shape))
             .finish_as(|| Derivative::moves([Step::select(&[map.bound()], 0, map)]))
     }

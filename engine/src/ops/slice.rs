@@ -6,7 +6,7 @@ use rushlight_sparse::{Pattern, Plan, Transfer};
 
 use super::Parts;
 use crate::args::{dim_of, position_of};
-use crate::tensor::{Derivative, Record, Sparse, call, op, record_joint};
+use crate::tensor::{Derivative, Record, Sparse, call, is_tracing, op, record_joint};
 use crate::{Int, Result, Tensor};
 
 /// The most parts of a split. Only the memory for their handles limits it.
@@ -47,8 +47,10 @@ impl Tensor {
             let size = self.shape()[dim];
             let mut record = Record::new(self.dense()?.narrow(dim, start, len));
             if !self.dense()?.pads_lazily(dim, len) {
-                record =
-                    record.adding_in_place(move |grad, total| total.add_along(dim, start, grad));
+                record = record.adding_in_place(
+                    move |x| x.narrow(dim, start, len),
+                    move |grad, total| total.add_at(&[(dim, start)], grad),
+                );
             }
             return record
                 .input(self, [], move |grad, []| grad.padded(dim, start, size))
@@ -59,6 +61,32 @@ impl Tensor {
             |pattern| pattern.narrow(dim, start, len),
             |values, dim| values.narrowed(dim, start, len),
         )
+    }
+
+    /// The box of this dense tensor that has `sizes`, and begins at a position in each listed
+    /// dimension of `corner`.
+    pub(super) fn cropped(&self, corner: &[(usize, usize)], sizes: &[usize]) -> Result<Self> {
+        op("narrow", "SliceBackward0", &[self], || {
+            let (mut part, mut steps) = (self.dense()?, vec![]);
+            for &(dim, start) in corner {
+                steps.extend(
+                    is_tracing().then(|| Step::narrow(part.shape(), dim, start, sizes[dim])),
+                );
+                part = part.narrow(dim, start, sizes[dim]);
+            }
+            let [selected, added, corner] = [(); 3].map(|()| corner.to_vec());
+            let (whole, sizes) = (shape::copy(self.shape()), shape::copy(sizes));
+            Record::new(part)
+                .adding_in_place(
+                    move |x| x.cropped(&selected, &sizes),
+                    move |grad, total| total.add_at(&added, grad),
+                )
+                .input(self, [], move |grad, []| {
+                    let pad = |x: Self, &(dim, start): &_| x.padded(dim, start, whole[dim]);
+                    corner.iter().rev().try_fold(grad.clone(), pad)
+                })
+                .finish_as(|| Derivative::moves(steps))
+        })
     }
 
     /// [`Parts::along`] for an op that keeps some entries. Where it can be added in place, its
@@ -74,14 +102,17 @@ impl Tensor {
             return parts.along(dim, select, dense);
         }
         let Plan { pattern, transfer } = select(&parts.pattern)?;
-        let kept = Sparse::new(pattern, parts.values.detach().transfer(&transfer)?.dense()?);
-        let (whole, record) = (parts.pattern, Record::new(kept));
+        let values = parts.values.detach().transfer(&transfer)?.dense()?;
+        let (whole, record) = (parts.pattern, Record::new(Sparse::new(pattern.clone(), values)));
+        let moved = transfer.clone();
+        let again = move |x: &Self| {
+            Parts { pattern: pattern.clone(), values: x.parts()?.values.transfer(&moved)? }.build()
+        };
         let record = match transfer.clone() {
-            Transfer::Slice(rows) => {
-                record.adding_in_place(move |grad, total| total.add_along(0, rows.start, grad))
-            }
+            Transfer::Slice(rows) => record
+                .adding_in_place(again, move |grad, total| total.add_at(&[(0, rows.start)], grad)),
             Transfer::Gather(map) if map.lists_few(0, self.device()) => {
-                record.adding_in_place(move |grad, total| map.add_sum_to(grad, 0, total))
+                record.adding_in_place(again, move |grad, total| map.add_sum_to(grad, 0, total))
             }
             _ => record,
         };

@@ -2,8 +2,10 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
+use rushlight_autograd::is_grad_enabled;
 use rushlight_dense::{Dims, ensure, shape};
 
+use crate::args::position_of;
 use crate::tensor::{call, op};
 use crate::{DType, Int, Result, Tensor};
 
@@ -34,6 +36,13 @@ pub enum Selector {
 /// The end of a range that includes `last`; none if that is the last position.
 fn after(last: impl Int) -> Option<i128> {
     Some(last.widen() + 1).filter(|&end| end != 0)
+}
+
+/// The start and the length of what a range covers of `size` positions.
+fn fitted(start: i128, end: Option<i128>, size: usize) -> (usize, usize) {
+    let fit =
+        |at: i128| (if at < 0 { at + size as i128 } else { at }).clamp(0, size as i128) as usize;
+    (fit(start), end.map_or(size, fit).saturating_sub(fit(start)))
 }
 
 macro_rules! subscripts {
@@ -115,8 +124,9 @@ impl Tensor {
     #[track_caller]
     pub fn i(&self, subscripts: impl Subscripts) -> Result<Self> {
         call("i", || {
-            let (mut result, mut dim, mut listed) = (self.clone(), 0, vec![]);
-            for selector in subscripts.selectors() {
+            let mut selectors = subscripts.selectors();
+            let (mut result, mut dim, mut listed) = (self.cropped_to(&mut selectors)?, 0, vec![]);
+            for selector in selectors {
                 ensure!(
                     dim < result.dim(),
                     Shape,
@@ -153,15 +163,44 @@ impl Tensor {
         })
     }
 
+    /// Cuts a small box out in one step, and moves the `selectors` into it. Cut one dimension at a
+    /// time, its gradient would fill all that the first cut keeps.
+    fn cropped_to(&self, selectors: &mut [Selector]) -> Result<Self> {
+        /// A smaller gradient takes less time to fill than another node does to run.
+        const WORTH_A_NODE: usize = 1 << 11;
+        if selectors.len() < 2 || !is_grad_enabled() || !self.requires_grad() || self.is_sparse() {
+            return Ok(self.clone());
+        }
+        let (mut corner, mut sizes) = (vec![], shape::copy(self.shape()));
+        for (dim, (selector, size)) in selectors.iter().zip(&mut sizes).enumerate() {
+            let (start, len) = match *selector {
+                Selector::Position(position) => (position_of(position, *size)?, 1),
+                Selector::Run { start, end, .. } => fitted(start, end, *size),
+                Selector::Listed(_) => break,
+            };
+            corner.extend((len < *size).then_some((dim, start)));
+            *size = len;
+        }
+        let [(first, _), _, ..] = corner[..] else { return Ok(self.clone()) };
+        let kept = shape::count(&shape::resized(self.shape(), first, sizes[first]))?;
+        if kept < WORTH_A_NODE || kept / 16 < shape::count(&sizes)? {
+            return Ok(self.clone());
+        }
+        for &(dim, _) in &corner {
+            match &mut selectors[dim] {
+                Selector::Run { start, end, .. } => (*start, *end) = (0, Some(sizes[dim] as i128)),
+                position => *position = Selector::Position(0),
+            }
+        }
+        self.cropped(&corner, &sizes)
+    }
+
     fn run(&self, dim: usize, start: i128, end: Option<i128>) -> Result<Self> {
         if (start, end) == (0, None) {
             return Ok(self.clone());
         }
-        let size = self.shape()[dim];
-        let fit = |at: i128| {
-            (if at < 0 { at + size as i128 } else { at }).clamp(0, size as i128) as usize
-        };
-        self.narrow(dim, fit(start), end.map_or(size, fit).saturating_sub(fit(start)))
+        let (start, len) = fitted(start, end, self.shape()[dim]);
+        self.narrow(dim, start, len)
     }
 
     fn every(&self, dim: usize, step: usize) -> Result<Self> {

@@ -96,14 +96,15 @@ impl Record {
         self
     }
 
-    /// Adds a faster way for a pass that is not recorded and has a gradient of the only input
-    /// already. It gets the output's gradient, and adds the input's to that one. Of a sparse
-    /// gradient it gets the values.
+    /// For an op that selects a part of its only input: adds a faster way for a pass that has a
+    /// gradient of that input already. `add` gets the output's gradient, and adds the input's to that
+    /// one; of sparse gradients it gets the values. `select` is the op itself, for higher orders.
     pub(crate) fn adding_in_place(
         mut self,
-        formula: impl Fn(&Array, &mut Array) -> Result<()> + Send + Sync + 'static,
+        select: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
+        add: impl Fn(&Array, &mut Array) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.rule.shortcut = self.records.then(|| Shortcut::AddInPlace(Box::new(formula)));
+        self.rule.shortcut = self.records.then(|| Shortcut::AddInPlace(Arc::new((select, add))));
         self
     }
 

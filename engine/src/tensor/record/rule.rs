@@ -6,9 +6,13 @@ use rushlight_autograd::{Gradients, Rule, is_grad_enabled};
 use rushlight_dense::Array;
 use smallvec::SmallVec;
 
-use super::{Edge, Node, Slot, anomaly, scope};
-use crate::tensor::Data;
+use super::{Edge, Node, Slot, anomaly, is_tracing, record_on_edges, scope};
+use crate::tensor::{Data, Sparse};
 use crate::{Result, Tensor};
+
+/// A recorded pass adds a gradient in place if the total has this many times its numbers. A larger
+/// one may be padded without being stored.
+const SMALL_PART: usize = 32;
 
 /// A tensor's value and edge at one moment. It holds no handle, so it can't form a cycle or see a
 /// leaf change.
@@ -88,12 +92,32 @@ fn restore_each<const N: usize>(saved: &[Saved; N], node: &Arc<Node>) -> [Tensor
 pub(super) type Input = Option<Box<dyn Formula>>;
 
 type BothAtOnce = dyn Fn(&Tensor, [&[Tensor]; 2]) -> Result<[Tensor; 2]> + Send + Sync;
-type AddInPlace = dyn Fn(&Array, &mut Array) -> Result<()> + Send + Sync;
 
-/// A faster way than the formulas, for a pass that is not recorded.
+/// The part of its input that an op selects.
+pub(super) trait Selection: Send + Sync {
+    /// The same part of another tensor.
+    fn of(&self, whole: &Tensor) -> Result<Tensor>;
+    fn add(&self, part: &Array, whole: &mut Array) -> Result<()>;
+}
+
+impl<S, A> Selection for (S, A)
+where
+    S: Fn(&Tensor) -> Result<Tensor> + Send + Sync,
+    A: Fn(&Array, &mut Array) -> Result<()> + Send + Sync,
+{
+    fn of(&self, whole: &Tensor) -> Result<Tensor> {
+        self.0(whole)
+    }
+
+    fn add(&self, part: &Array, whole: &mut Array) -> Result<()> {
+        self.1(part, whole)
+    }
+}
+
+/// A faster way than the formulas.
 pub(super) enum Shortcut {
     BothAtOnce(Box<BothAtOnce>),
-    AddInPlace(Box<AddInPlace>),
+    AddInPlace(Arc<dyn Selection>),
 }
 
 /// The rule of a node.
@@ -159,6 +183,16 @@ fn writable_values<'a>(total: &'a mut Tensor, slot: &Slot) -> Option<&'a mut Arr
     total.own_sparse()?.values.writable()
 }
 
+/// Records `sum` as a whole plus a part that was added at `selection`.
+fn record_sum(sum: Data, terms: [Option<Edge>; 2], selection: Arc<dyn Selection>) -> Tensor {
+    let formula = Box::new(move |joint: Joint<'_>| {
+        let whole = &joint.gradients[0];
+        let part = joint.needed[1].then(|| selection.of(whole)).transpose()?;
+        Ok(vec![Some(whole.clone()), part])
+    });
+    record_on_edges("AddBackward0", terms.into(), vec![sum], (&[], false), formula).remove(0)
+}
+
 impl Rule<Tensor> for PerInput {
     fn apply(
         &self,
@@ -202,18 +236,42 @@ impl Rule<Tensor> for PerInput {
         gradients: &Gradients<Tensor>,
         total: &mut Tensor,
     ) -> Result<bool> {
-        if let (Some(Shortcut::AddInPlace(add)), Some(gradient)) = (&self.shortcut, &gradients[0])
-            && !is_grad_enabled()
-            && !anomaly::is_detecting()
-            && let [Some(input)] = node.edges()
-            && let Some(total) = writable_values(total, input.slot())
-        {
+        let (Some(Shortcut::AddInPlace(selection)), Some(gradient), [Some(input)]) =
+            (&self.shortcut, &gradients[0], node.edges())
+        else {
+            return Ok(false);
+        };
+        let add = |total: &mut Array| {
             let values =
                 gradient.as_sparse().map_or_else(|| gradient.array(), |it| it.values.array())?;
-            backward_of(node, || add(&values, total).map(|()| Gradients::new()))?;
-            return Ok(true);
+            backward_of(node, || selection.add(&values, total).map(|()| Gradients::new()))
+        };
+        if anomaly::is_detecting() {
+            return Ok(false);
         }
-        Ok(false)
+        if !is_grad_enabled() {
+            return Ok(writable_values(total, input.slot()).map(add).transpose()?.is_some());
+        }
+        // Only forms and sizes decide here, so that fusion has no say in the graph or its sums' order.
+        let numel = |x: &Tensor| x.data().stored().map_or(0, |values| values.numel());
+        let is_small = (1..=numel(total) / SMALL_PART).contains(&numel(gradient));
+        if !is_small || is_tracing() || total.is_sparse() != input.slot().pattern.is_some() {
+            return Ok(false);
+        }
+        let (earlier, mut sum) = (total.edge(), total.data().into_owned());
+        let (Data::Dense(values) | Data::Sparse(Sparse { values, .. })) = &mut sum else {
+            return Ok(false);
+        };
+        // The old handle would keep the numbers shared.
+        *total = gradient.clone();
+        let values = values.array_mut()?;
+        if !values.is_writable() {
+            *values = values.copy()?;
+        }
+        add(values)?;
+        let terms = [earlier, gradient.edge()];
+        *total = scope::in_backward_of(node, || Ok(record_sum(sum, terms, selection.clone())))?;
+        Ok(true)
     }
 
     fn saved_bytes(&self) -> usize {
@@ -222,7 +280,7 @@ impl Rule<Tensor> for PerInput {
     }
 }
 
-/// What the formula of [`record_joint`] works from.
+/// What the formula of [`record_joint`](super::record_joint) works from.
 pub(crate) struct Joint<'a> {
     /// One for each output; zeros where none arrived.
     pub(crate) gradients: &'a [Tensor],

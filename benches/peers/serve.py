@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import json
+import os
 import statistics
 import sys
 import time
@@ -24,8 +25,10 @@ WAYS = kernels.WAYS | programs.WAYS | sampling.WAYS | training.WAYS
 WAYS |= sweep_ops.WAYS | sweep_steps.WAYS
 SECONDS = 0.3
 RUNS = 3
-# A way whose first two calls each take this many times the best median is not run again.
+# A way whose first call and next timed one each take this many times the best median is given up.
 HOPELESS = 1.5
+# A heap that keeps freed memory takes several calls to reach its size. So many of them go untimed.
+WARM_UPS = 8 if "MALLOC_TRIM_THRESHOLD_" in os.environ else 0
 
 
 def status_bytes(key: str) -> float:
@@ -48,6 +51,7 @@ def measure(prepare: Prepare, inputs: Inputs, mode: str, best: float) -> dict[st
     idle = reset_peak_memory()
     step = prepare(inputs)
     times: list[float] = []
+    resident, warm_ups = idle, 0
     while len(times) <= RUNS or sum(times[1:]) < SECONDS:
         if mode == "fresh":
             step = prepare(inputs)
@@ -57,7 +61,11 @@ def measure(prepare: Prepare, inputs: Inputs, mode: str, best: float) -> dict[st
         if inputs["expected"].is_cuda:
             torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
-        if len(times) > 1 and min(times) > HOPELESS * best:
+        before, resident = resident, status_bytes("VmRSS:")
+        if len(times) > 1 and resident > 1.001 * before and warm_ups < WARM_UPS:
+            times.pop()
+            warm_ups += 1
+        elif len(times) > 1 and min(times) > HOPELESS * best:
             break
     peak_bytes = status_bytes("VmHWM:") - idle
 
